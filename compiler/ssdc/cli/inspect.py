@@ -1,0 +1,57 @@
+"""`ssdc inspect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from ssdc.bundle.summary import summarise
+from ssdc.cli.terminal import json_option, print_json, readable_size
+
+
+@click.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@json_option
+def inspect(bundle: Path, as_json: bool) -> None:
+    """Show what is in BUNDLE, its sizes, and the memory that it needs."""
+    summary = summarise(bundle)
+    if as_json:
+        print_json(summary)
+    else:
+        Console(markup=False, highlight=False).print(_overview(summary), "", _graphs(summary))
+
+
+def _overview(summary: dict[str, Any]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(overflow="fold")
+    table.add_row("Bundle", f"{summary['bundle']} (format {summary['format']})")
+    table.add_row("Platform", summary["platform"])
+    for role, model in summary["models"].items():
+        millions = model["parameters"] / 1e6
+        table.add_row(
+            role.title(), f"{model['name']}, {millions:,.0f}M parameters, {model['precision']}"
+        )
+    table.add_row("Context", f"{summary['context']} tokens")
+    table.add_row("Tree", "up to {nodes} nodes, depth {depth}".format(**summary["tree"]))
+    table.add_row("Disk", readable_size(summary["disk_bytes"]))
+    parts = ", ".join(f"{name} {readable_size(size)}" for name, size in summary["memory"].items())
+    table.add_row("Memory", f"about {readable_size(summary['device_bytes'])}: {parts}")
+    return table
+
+
+def _graphs(summary: dict[str, Any]) -> Table:
+    table = Table("Graph", "Placement", box=None, pad_edge=False)
+    for heading in ("Shapes", "ONNX", "Engine"):
+        table.add_column(heading, justify="right")
+    for name, graph in summary["graphs"].items():
+        sizes = (graph["onnx_bytes"], graph["engine_bytes"])
+        table.add_row(
+            name,
+            graph["placement"],
+            str(graph["shapes"]),
+            *(readable_size(size) if size else "-" for size in sizes),
+        )
+    return table

@@ -1,0 +1,32 @@
+"""What the commands share in how they print."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+import rich.console
+import rich.progress
+
+from ssdc.progress import Item, Progress
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+class TerminalProgress(Progress):
+    def note(self, message: str) -> None:
+        click.echo(message, err=True)
+
+    def track(self, items: Sequence[Item], label: str) -> Iterable[Item]:
+        return rich.progress.track(items, f"{label:<20}", console=rich.console.Console(stderr=True))
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"

@@ -1,0 +1,223 @@
+"""Writing an ONNX graph as arithmetic, with weights streamed straight to disk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
+from onnx_ir import DataType
+
+Shape = Sequence[int | str]  # a name stands for a size that each step fixes
+
+BOOL, FLOAT, INT32, INT64 = DataType.BOOL, DataType.FLOAT, DataType.INT32, DataType.INT64
+
+_OPSET = 24
+_IR_VERSION = 11
+_PAGE = 4096  # weights start on a page, so that they can be memory-mapped
+_COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a graph, and the buffer whose start it is bound to."""
+
+    buffer: str
+    dtype: DataType
+    shape: tuple[int | str, ...]
+
+
+class Graph:
+    """A graph under construction. It is saved as `name`.onnx, with weights in `name`.data."""
+
+    def __init__(self, name: str, folder: Path, opset: int = _OPSET) -> None:
+        self.name = name
+        self.inputs: dict[str, Port] = {}
+        self.outputs: dict[str, Port] = {}
+        self._folder = folder
+        self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)
+        self._constants: dict[tuple[DataType, tuple[int, ...], bytes], Tensor] = {}
+
+    def input(self, buffer: str, dtype: DataType, shape: Shape) -> Tensor:
+        value = ir.Value(name=buffer, type=ir.TensorType(dtype), shape=ir.Shape(shape))
+        self._graph.inputs.append(value)
+        self.inputs[buffer] = Port(buffer, dtype, tuple(shape))
+        return Tensor(self, value, dtype)
+
+    def output(self, buffer: str, tensor: Tensor, shape: Shape) -> None:
+        """Declare a result. One whose buffer is also an input is an update in place."""
+        name = f"{buffer}.updated" if buffer in self.inputs else buffer
+        tensor.value.name = name
+        tensor.value.type = ir.TensorType(tensor.dtype)
+        tensor.value.shape = ir.Shape(shape)
+        self._graph.outputs.append(tensor.value)
+        self.outputs[name] = Port(buffer, tensor.dtype, tuple(shape))
+
+    def constant(self, values: ArrayLike, dtype: DataType = INT64) -> Tensor:
+        array = np.asarray(values).astype(dtype.numpy())
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            name = f"constant.{len(self._constants)}"
+            self._constants[key] = self._initializer(ir.Tensor(array, dtype, name=name))
+        return self._constants[key]
+
+    def weight(
+        self, name: str, dtype: DataType, shape: Shape, blocks: Iterable[NDArray[Any]]
+    ) -> Tensor:
+        """A tensor in external data. Its bytes are those of `blocks`, one after another."""
+        filename = f"{self.name}.data"
+        with (self._folder / filename).open("ab") as file:
+            file.write(bytes(-file.tell() % _PAGE))
+            offset = file.tell()
+            for block in blocks:
+                file.write(np.ascontiguousarray(block).view(np.uint8).data)
+            length = file.tell() - offset
+        name = f"{name}.{len(self._graph.initializers)}"
+        return self._initializer(
+            ir.ExternalTensor(filename, offset, length, dtype, shape=ir.Shape(shape), name=name)
+        )
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        dtypes: Sequence[DataType],
+        domain: str = "",
+        **attributes: Any,
+    ) -> list[Tensor]:
+        """Add an operator with one output for each of `dtypes`."""
+        if domain:
+            self._graph.opset_imports[domain] = 1
+        values = [tensor.value if tensor else None for tensor in inputs]
+        node = ir.node(op, values, attributes, domain=domain, num_outputs=len(dtypes))
+        self._graph.append(node)
+        return [Tensor(self, *output) for output in zip(node.outputs, dtypes, strict=True)]
+
+    def save(self) -> Path:
+        path = self._folder / f"{self.name}.onnx"
+        ir.save(ir.Model(self._graph, ir_version=_IR_VERSION, producer_name="ssdc"), path)
+        return path
+
+    def _initializer(self, tensor: ir.TensorProtocol) -> Tensor:
+        value = ir.Value(name=tensor.name, const_value=tensor)
+        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+        self._graph.register_initializer(value)
+        return Tensor(self, value, tensor.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value in a graph. A Python number beside it becomes a constant of the same type."""
+
+    graph: Graph
+    value: ir.Value
+    dtype: DataType
+
+    def apply(self, op: str, *operands: Tensor | float, **attributes: Any) -> Tensor:
+        """An operator with this tensor as its first input."""
+        inputs = [self, *(self.like(operand) for operand in operands)]
+        dtype = BOOL if op in _COMPARISONS else self.dtype
+        return self.graph.node(op, inputs, [dtype], **attributes)[0]
+
+    def like(self, operand: Tensor | float) -> Tensor:
+        return operand if isinstance(operand, Tensor) else self.graph.constant(operand, self.dtype)
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Div", other)
+
+    def __mod__(self, other: Tensor | int) -> Tensor:
+        return self.apply("Mod", other)
+
+    def __neg__(self) -> Tensor:
+        return self.apply("Neg")
+
+    def __lt__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Less", other)
+
+    def __gt__(self, other: Tensor | float) -> Tensor:
+        return self.apply("Greater", other)
+
+    def __ge__(self, other: Tensor | float) -> Tensor:
+        return self.apply("GreaterOrEqual", other)
+
+    def __and__(self, other: Tensor) -> Tensor:
+        return self.apply("And", other)
+
+    def __or__(self, other: Tensor) -> Tensor:
+        return self.apply("Or", other)
+
+    def equals(self, other: Tensor | float) -> Tensor:
+        return self.apply("Equal", other)
+
+    def cast(self, dtype: DataType) -> Tensor:
+        if dtype == self.dtype:
+            return self
+        return self.graph.node("Cast", [self], [dtype], to=int(dtype))[0]
+
+    def reshape(self, *shape: int) -> Tensor:
+        return self.apply("Reshape", self.graph.constant(shape))
+
+    def unsqueeze(self, *axes: int) -> Tensor:
+        return self.apply("Unsqueeze", self.graph.constant(axes))
+
+    def transpose(self, *order: int) -> Tensor:
+        return self.apply("Transpose", perm=list(order))
+
+    def slice(self, start: int, stop: int, axis: int = -1) -> Tensor:
+        return self.apply("Slice", *(self.graph.constant([n]) for n in (start, stop, axis)))
+
+    def column(self, index: int) -> Tensor:
+        """[..., n] to [..., 1]."""
+        return self.slice(index, index + 1)
+
+    def split(self, sizes: Sequence[int]) -> list[Tensor]:
+        inputs = [self, self.graph.constant(sizes)]
+        return self.graph.node("Split", inputs, [self.dtype] * len(sizes), axis=-1)
+
+    def take(self, indices: Tensor, axis: int = 0) -> Tensor:
+        return self.apply("Gather", indices, axis=axis)
+
+    def pick(self, columns: Tensor) -> Tensor:
+        """In each row, the values at that row's `columns`."""
+        return self.apply("GatherElements", columns, axis=1)
+
+    def put(self, columns: Tensor, values: Tensor) -> Tensor:
+        """A copy with `values` at each row's `columns`. Repeated columns must agree."""
+        return self.apply("ScatterElements", columns, values, axis=1)
+
+    def reduce(self, kind: str, axis: int = -1) -> Tensor:
+        """Sum, Max or Min along an axis, which is kept."""
+        return self.apply(f"Reduce{kind}", self.graph.constant([axis]), keepdims=1)
+
+    def argmax(self) -> Tensor:
+        """[rows, n] to [rows, 1]. The first of equal values wins."""
+        return self.graph.node("ArgMax", [self], [INT64], axis=1, keepdims=1)[0].cast(INT32)
+
+    def top(self, count: int) -> tuple[Tensor, Tensor]:
+        """The largest values of each row in falling order, and their columns."""
+        inputs = [self, self.graph.constant([count])]
+        values, columns = self.graph.node("TopK", inputs, [self.dtype, INT64], axis=-1)
+        return values, columns.cast(INT32)
+
+
+def where(condition: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
+    return condition.graph.node(
+        "Where", [condition, chosen, chosen.like(otherwise)], [chosen.dtype]
+    )[0]
+
+
+def concatenate(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
+    return tensors[0].apply("Concat", *tensors[1:], axis=axis)

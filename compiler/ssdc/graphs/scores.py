@@ -1,0 +1,127 @@
+"""Logit processing: penalties, temperature, top-k, top-p and min-p, in transformers' order.
+
+The result is called scores: log-probabilities up to a constant, 0 at the best token and -inf at
+a filtered one. Each row is one node of a tree.
+"""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from math import inf
+
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
+
+NARROW = 256  # the most tokens that the quick filters rank
+_FLOOR = -128.0  # below this score a probability is 0 in fp32
+_BISECTIONS = 31  # down to 2^-24, where two fp32 probabilities no longer differ
+
+
+class Status(IntEnum):
+    """What a row's result is worth. runtime/src/sampling.h has the same values."""
+
+    OK = 0
+    TOO_WIDE = 1  # the filters keep more than NARROW tokens; run the wide graph
+    NOT_FINITE = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The entries of a `settings` buffer, in order, each [1, 1]."""
+
+    temperature: Tensor  # 1 when greedy
+    noise: Tensor  # 0 when greedy, else 1
+    top_k: Tensor  # 0 when off
+    top_p: Tensor
+    log_min_p: Tensor
+    repetition_penalty: Tensor
+    presence_penalty: Tensor
+    frequency_penalty: Tensor
+
+
+def read_settings(graph: Graph, scope: str) -> Settings:
+    count = len(fields(Settings))
+    return Settings(*graph.input(f"{scope}.settings", FLOAT, [1, count]).split([1] * count))
+
+
+def finite_status(logits: Tensor) -> Tensor:
+    """[rows, 1]. A comparison is used because TensorRT may simplify x - x or 0 * x away."""
+    finite = logits.reduce("Sum").apply("Abs") < 3e38
+    return where(finite, logits.graph.constant(Status.OK, INT32), Status.NOT_FINITE)
+
+
+def penalised_scores(
+    logits: Tensor, scope: str, settings: Settings, vocabulary: int, depth: int
+) -> Tensor:
+    """Apply penalties and temperature. Each row's penalties see that node's own path."""
+    graph = logits.graph
+    # For each token: twice its count in the output, plus 1 if it is in the prompt.
+    counts = graph.input(f"{scope}.counts", INT32, [vocabulary])
+    # The drafted tokens from the root down to each node, then -1.
+    drafted = graph.input(f"{scope}.drafted", INT32, ["rows", depth])
+
+    # Few tokens differ from row to row, so those are worked out apart and put in afterwards.
+    columns = drafted.apply("Max", 0)
+    repeats = columns.unsqueeze(2).equals(drafted.unsqueeze(1)).cast(INT32).reduce("Sum")
+    own_counts = counts.take(columns) + repeats.reshape(-1, depth) * 2
+    own = _penalise(logits.pick(columns), own_counts, settings)
+    penalised = _penalise(logits, counts.unsqueeze(0), settings).put(columns, own)
+    return (penalised - penalised.reduce("Max")) / settings.temperature
+
+
+def _penalise(logits: Tensor, counts: Tensor, settings: Settings) -> Tensor:
+    generated = (counts / 2).cast(FLOAT)
+    factor = where(counts > 0, settings.repetition_penalty, 1.0)
+    toll = generated * settings.frequency_penalty
+    toll = toll + generated.apply("Min", 1.0) * settings.presence_penalty
+    return logits.apply("Max", 0.0) / factor + logits.apply("Min", 0.0) * factor - toll
+
+
+def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[Tensor, Tensor]:
+    """Filter by ranking the best NARROW tokens. Also gives [rows, 1]: was that too few?
+
+    A filter that reaches past those tokens is left out.
+    """
+    ranked = min(NARROW, vocabulary)
+    best, _ = scores.top(ranked)
+
+    k_too_wide = settings.top_k > ranked
+    index = (settings.top_k.apply("Min", ranked).apply("Max", 1.0) - 1).cast(INT32).reshape(1)
+    k_applies = (settings.top_k > 0) & k_too_wide.apply("Not")
+    k_cutoff = where(k_applies, best.take(index, axis=1), -inf)
+
+    goal = _mass(scores.apply("Exp"), scores, k_cutoff) * settings.top_p
+    weights = best.apply("Exp") * (best >= k_cutoff).cast(FLOAT)
+    before = weights.apply("CumSum", scores.graph.constant(1), exclusive=1)
+    p_is_set = settings.top_p < 1
+    reached = weights.reduce("Sum") >= goal
+    p_cutoff = where(p_is_set & reached, where(before < goal, best, 0.0).reduce("Min"), -inf)
+
+    too_wide = k_too_wide | (p_is_set & reached.apply("Not"))
+    return _cut(scores, k_cutoff.apply("Max", p_cutoff), settings), too_wide
+
+
+def filter_wide(scores: Tensor, settings: Settings) -> Tensor:
+    """Filter however many tokens are kept. It bisects, because TensorRT's TopK stops at 3840."""
+    k_cutoff = where(settings.top_k > 0, _bisect(scores, None, settings.top_k), -inf)
+    weights = scores.apply("Exp")
+    goal = _mass(weights, scores, k_cutoff) * settings.top_p
+    p_cutoff = where(settings.top_p < 1, _bisect(scores, weights, goal), -inf)
+    return _cut(scores, k_cutoff.apply("Max", p_cutoff), settings)
+
+
+def _bisect(scores: Tensor, weights: Tensor | None, goal: Tensor) -> Tensor:
+    """The highest cutoff that keeps at least `goal` of the weight."""
+    cutoff = scores.graph.constant([[_FLOOR]], FLOAT)
+    for halving in range(1, _BISECTIONS + 1):
+        trial = cutoff + -_FLOOR / 2**halving
+        cutoff = where(_mass(weights, scores, trial) >= goal, trial, cutoff)
+    return cutoff
+
+
+def _mass(weights: Tensor | None, scores: Tensor, cutoff: Tensor) -> Tensor:
+    """The weight of the tokens at or above a cutoff; with no weights, their number."""
+    kept = (scores >= cutoff).cast(FLOAT)
+    return (kept if weights is None else kept * weights).reduce("Sum")
+
+
+def _cut(scores: Tensor, cutoff: Tensor, settings: Settings) -> Tensor:
+    return where(scores >= cutoff.apply("Max", settings.log_min_p), scores, -inf)

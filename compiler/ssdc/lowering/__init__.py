@@ -1,0 +1,1 @@
+"""Lowerings: each turns a family's few operations into the operators one platform runs best."""

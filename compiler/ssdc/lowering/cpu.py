@@ -1,0 +1,60 @@
+"""ONNX Runtime on a CPU, in fp32."""
+
+from functools import cached_property
+
+import onnx_ir as ir
+
+from ssdc.checkpoint.weights import Weight
+from ssdc.graphs.builder import FLOAT, INT32, Tensor, where
+from ssdc.lowering.standard import StandardLowering
+from ssdc.models.rope import Rope
+
+MICROSOFT = "com.microsoft"
+
+
+class CpuLowering(StandardLowering):
+    def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
+        """The table keeps the checkpoint's type, which is exact and usually half the size."""
+        blocks = (block.astype(table.dtype) for block in table.blocks())
+        stored = self.graph.weight(
+            table.name, ir.DataType.from_numpy(table.dtype), table.shape, blocks
+        )
+        return stored.take(tokens).cast(FLOAT)
+
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        """GroupQueryAttention updates the caches in place and reads only their filled rows."""
+        size = self.caches.dimensions
+        if size.head_dim % 16:  # which its rotation refuses
+            return super().attention(layer, qkv, rope)
+        attended, *updated = self.graph.node(
+            "GroupQueryAttention",
+            [
+                qkv.unsqueeze(0),
+                None,
+                None,
+                *self.caches.read(self.graph, layer),
+                self._last_row,
+                # The true total would do, but onnxruntime 1.32 then takes a tree on an empty
+                # cache for a prompt and ignores its positions. The capacity is no slower.
+                self.graph.constant(self.caches.capacity, INT32),
+                *self.rope_tables(rope),
+                self.position_ids,
+                self._bias,
+            ],
+            [FLOAT] * 3,
+            domain=MICROSOFT,
+            num_heads=size.heads,
+            kv_num_heads=size.kv_heads,
+            do_rotary=1,
+        )
+        self.caches.update(layer, updated)
+        return attended.reshape(-1, size.heads * size.head_dim)
+
+    @cached_property
+    def _last_row(self) -> Tensor:
+        (width,) = self.graph.node("Shape", [self.this_pass.positions], [ir.DataType.INT64])
+        return self.this_pass.start + width.cast(INT32) - 1
+
+    @cached_property
+    def _bias(self) -> Tensor:
+        return where(self.this_pass.mask, self.graph.constant(0, FLOAT), -1e30).unsqueeze(0, 1)

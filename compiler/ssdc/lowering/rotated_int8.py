@@ -1,0 +1,70 @@
+"""ONNX Runtime on a CPU, with int8 weights and activations.
+
+Integer kernels make extra tokens in a pass cheap, which is what speculation needs. On their own
+they ruin the output, because a few huge activations set the scale for the rest. So both sides of
+each product are first turned by a Hadamard matrix, block by block. That leaves the product as it
+was and spreads the outliers. Activations are then scaled by token, and weights by output.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx_ir import DataType
+
+from ssdc.checkpoint.weights import Weight, row_blocks
+from ssdc.graphs.builder import FLOAT, Tensor
+from ssdc.lowering.cpu import MICROSOFT, CpuLowering
+
+_BLOCK = 64
+_WEIGHT_LIMIT = 63  # 7 bits: AVX2 adds pairs of products in 16 bits, and 8 would saturate
+_ACTIVATION_LIMIT = 127
+_ZERO_POINT = 128
+_TINY = 1e-30
+
+
+class RotatedInt8Lowering(CpuLowering):
+    def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
+        graph, name, inputs = self.graph, weights[0].name, weights[0].shape[1]
+        rotation = hadamard(math.gcd(inputs, _BLOCK))
+        integers, scales = _quantise(weights, rotation)
+
+        x = x.reshape(-1, len(rotation)).apply("MatMul", graph.constant(rotation, FLOAT))
+        x = x.reshape(-1, inputs)
+        step = x.apply("Abs").reduce("Max") * (1 / _ACTIVATION_LIMIT) + _TINY
+        one, zero = graph.constant(1, FLOAT), graph.constant(_ZERO_POINT, DataType.UINT8)
+        (rounded,) = graph.node("QuantizeLinear", [x / step, one, zero], [DataType.UINT8])
+        operands = [
+            rounded,
+            graph.weight(name, DataType.INT8, integers.shape, [integers]),
+            one,
+            graph.weight(f"{name}.scale", FLOAT, scales.shape, [scales]),
+            zero,
+        ]
+        return graph.node("MatMulIntegerToFloat", operands, [FLOAT], domain=MICROSOFT)[0] * step
+
+
+def hadamard(size: int) -> NDArray[np.float32]:
+    """Sylvester's matrix for a power of two, scaled to be its own inverse."""
+    matrix = np.ones((1, 1))
+    while len(matrix) < size:
+        matrix = np.kron(matrix, [[1, 1], [1, -1]])
+    return (matrix / math.sqrt(size)).astype(np.float32)
+
+
+def _quantise(
+    weights: Sequence[Weight], rotation: NDArray[np.float32]
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """[inputs, outputs] integers, and a scale for each output."""
+    outputs = sum(weight.shape[0] for weight in weights)
+    integers = np.empty((weights[0].shape[1], outputs), np.int8)
+    scales = np.empty(outputs, np.float32)
+    done = 0
+    for block in row_blocks(weights):
+        rows = slice(done, done + len(block))
+        rotated = (block.reshape(-1, len(rotation)) @ rotation).reshape(block.shape)
+        scales[rows] = np.abs(rotated).max(axis=1) / _WEIGHT_LIMIT + _TINY
+        integers[:, rows] = np.rint(rotated / scales[rows, None]).astype(np.int8).T
+        done += len(block)
+    return integers, scales

@@ -1,0 +1,80 @@
+"""Rotary position tables, for each kind of scaling."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frequencies = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True)
+class Rope:
+    frequencies: tuple[float, ...]  # radians a position, one for each pair of features
+    gain: float = 1.0
+
+    def tables(self, positions: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Cosines and sines, [positions, pairs]. Angles round to fp32, as they did in training."""
+        angles = np.outer(np.arange(positions, dtype=np.float32), np.float32(self.frequencies))
+        gain = np.float32(self.gain)
+        return np.cos(angles) * gain, np.sin(angles) * gain
+
+
+def read_rope(parameters: Mapping[str, Any], head_dim: int) -> Rope:
+    """The rotation for a transformers config's `rope_parameters`."""
+    kind = parameters.get("rope_type", "default")
+    if kind not in _SCALINGS:
+        raise ValueError(f"RoPE type {kind!r} is not supported; ssdc knows {', '.join(_SCALINGS)}")
+    if parameters.get("partial_rotary_factor") not in (None, 1):
+        raise ValueError("partial_rotary_factor is not supported")
+    exponents = np.arange(0, head_dim, 2, dtype=np.float32) / np.float32(head_dim)
+    base = 1 / (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
+    frequencies, gain = _SCALINGS[kind](base, parameters)
+    return Rope(tuple(frequencies.tolist()), gain)
+
+
+def _default(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    return base, 1.0
+
+
+def _linear(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    return base / parameters["factor"], 1.0
+
+
+def _llama3(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    """Pairs that turn often within the original context stay, and the slow ones are stretched."""
+    turns = base * parameters["original_max_position_embeddings"] / (2 * math.pi)
+    low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
+    kept = np.clip((turns - low) / (high - low), 0, 1)
+    return base * (kept + (1 - kept) / parameters["factor"]), 1.0
+
+
+def _yarn(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    """As llama3, but blended by the pair's index, and with a gain that sharpens attention."""
+    factor, pairs = parameters["factor"], len(base)
+
+    def pair_that_turns(times: float) -> float:
+        period = parameters["original_max_position_embeddings"] / times
+        return pairs * math.log(period / (2 * math.pi), parameters["rope_theta"])
+
+    def sharpening(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    first = pair_that_turns(parameters.get("beta_fast") or 32)
+    last = pair_that_turns(parameters.get("beta_slow") or 1)
+    if parameters.get("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    stretched = np.clip((np.arange(pairs) - first) / ((last - first) or 0.001), 0, 1)
+
+    gain = parameters.get("attention_factor")
+    if gain is None:
+        above, below = parameters.get("mscale"), parameters.get("mscale_all_dim")
+        gain = sharpening(above) / sharpening(below) if above and below else sharpening(1)
+    return base * (1 - stretched + stretched / factor), gain
+
+
+_SCALINGS = {"default": _default, "linear": _linear, "llama3": _llama3, "yarn": _yarn}

@@ -1,0 +1,57 @@
+// The interface between the loop and a device. A backend knows nothing of language models.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ssdc {
+
+enum class DType { fp32, fp16, bf16, int32 };
+
+// An input or output of a graph, stored densely at the start of a buffer. An output that shares
+// its buffer with an input is a cache, and must be updated in place.
+struct Binding {
+  std::string tensor;
+  std::string buffer;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+};
+
+// One graph at one static shape.
+struct Call {
+  std::string graph;
+  std::filesystem::path onnx;
+  std::filesystem::path engine;  // empty if the bundle has none
+  int profile;                   // the engine's optimisation profile for this shape
+  std::vector<Binding> inputs;
+  std::vector<Binding> outputs;
+};
+
+// Operations take effect in the order of the calls, and only `read` has to wait for the device.
+// The loop checks every name and range first, and calls a backend from one thread at a time.
+// A backend reports failure by throwing. Offsets and sizes are in bytes.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Creates a buffer of zeros whose address never changes. Called only while loading.
+  virtual void allocate(const std::string& buffer, std::size_t size) = 0;
+  // Binds calls that always run together, and returns a handle for `run`. Only while loading.
+  virtual int prepare(const std::vector<Call>& calls) = 0;
+
+  // `data` may be reused as soon as this returns.
+  virtual void write(const std::string& buffer, std::size_t offset, const void* data,
+                     std::size_t size) = 0;
+  virtual void read(const std::string& buffer, std::size_t offset, void* data,
+                    std::size_t size) = 0;
+  // Between two different buffers.
+  virtual void copy(const std::string& to, std::size_t to_offset, const std::string& from,
+                    std::size_t from_offset, std::size_t size) = 0;
+  virtual void zero(const std::string& buffer) = 0;
+  virtual void run(int step) = 0;
+};
+
+}  // namespace ssdc

@@ -1,0 +1,130 @@
+// Speculative decoding over a bundle, from token ids to token ids.
+//
+//   ssdc::Model model("artifacts/demo", backends);
+//   ssdc::Session session(model, prompt, model.default_options());
+//   while (!session.finished())
+//     for (ssdc::Token token : session.step()) use(token);
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace ssdc {
+
+class Backend;  // <ssdc/backend.h>
+struct Runtime;
+
+using Token = std::int32_t;
+
+// A bundle is missing, damaged, or of a newer format.
+struct BundleError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The target's logits were not finite, as after an overflow in fp16.
+struct NumericError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+enum class Mode {
+  plain,  // the target alone
+  sd,     // speculative decoding
+};
+
+// How sampled drafts are judged. Both keep the target's distribution exactly.
+enum class Verify {
+  coupled,    // draft and target share their noise, so a seed's text is the same in every mode
+  rejection,  // multi-candidate rejection sampling
+};
+
+enum class FinishReason { none, stop, length, cancelled };
+
+struct Options {
+  std::optional<int> max_tokens;  // unset: until an end token or the end of the context
+  double temperature = 0;         // 0 is greedy
+  int top_k = 0;                  // 0 is off
+  double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;      // over the prompt and the output
+  double presence_penalty = 0;        // over the output
+  double frequency_penalty = 0;       // over the output
+  std::optional<std::uint64_t> seed;  // unset: a random one
+  bool deterministic = false;         // neither timings nor earlier requests may choose a shape
+  Mode mode = Mode::sd;
+  Verify verify = Verify::coupled;
+};
+
+struct Stats {
+  int rounds = 0;              // after the first token, which comes from the prompt's own pass
+  int drafted = 0;             // tree nodes that the target judged
+  int accepted = 0;            // drafted tokens that are in the output
+  int prefill_tokens = 0;      // prompt tokens that the target really computed
+  double prefill_seconds = 0;  // the prompt passes of both models
+  double decode_seconds = 0;
+  bool draft_failed = false;  // its logits were not finite, so the target went on alone
+};
+
+// Gives the backend for a placement, such as "target" or "draft". Placements may share one.
+using BackendFactory = std::function<std::shared_ptr<Backend>(const std::string& placement)>;
+
+// A loaded bundle, with its weights and caches. Copies share them, and any thread may use one.
+class Model {
+ public:
+  // Throws BundleError, or whatever a backend throws.
+  Model(const std::filesystem::path& bundle, const BackendFactory& backends);
+
+  Options default_options() const;  // with the target's own sampling defaults
+  int context() const;              // the most tokens of prompt and output together
+  int vocabulary() const;
+  const std::vector<Token>& end_tokens() const;
+
+  // For checking a bundle: the logits of the "target" or the "draft" for a tree, from one pass.
+  // Node 0 is the last token of `prompt`, and node i + 1 is `tokens[i]` under the earlier node
+  // `parents[i]`. The result has one row for each node. The tree must fit the bundle's.
+  std::vector<float> logits(const std::string& role, const std::vector<Token>& prompt,
+                            const std::vector<Token>& tokens = {},
+                            const std::vector<int>& parents = {}) const;
+
+ private:
+  friend class Session;
+  std::shared_ptr<Runtime> runtime_;
+};
+
+// One request. It keeps its model alive, and belongs to one thread at a time, but for `cancel`.
+// Sessions of one model take turns by the round. They cannot corrupt each other, but they share
+// one cache, so each change of turn computes a prompt again.
+class Session {
+ public:
+  // Throws std::invalid_argument for a bad prompt or option. Computes nothing.
+  Session(const Model& model, std::vector<Token> prompt, const Options& options);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  // Runs one round, and returns its tokens, cut at an end token or the limit. Empty once finished.
+  // If it throws, the round has not happened, and the model and the session remain usable.
+  std::vector<Token> step();
+
+  // Finishes for a reason of the caller's, such as a stop string. The last `unused` tokens of the
+  // latest round leave the statistics.
+  void stop(int unused = 0);
+
+  // From any thread. A running `step` returns after its current pass.
+  void cancel();
+
+  bool finished() const { return finish_reason() != FinishReason::none; }
+  FinishReason finish_reason() const;
+  const Stats& stats() const;
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace ssdc

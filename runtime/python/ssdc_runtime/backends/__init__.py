@@ -1,0 +1,35 @@
+"""Backends. Each knows one kind of device, and nothing of language models."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ssdc_runtime._core import BundleError, Call
+
+
+class Backend(Protocol):
+    """The Python side of runtime/include/ssdc/backend.h, which states the contract."""
+
+    def allocate(self, buffer: str, size: int) -> None: ...
+
+    def prepare(self, calls: Sequence[Call]) -> int: ...
+
+    def write(self, buffer: str, offset: int, data: bytes) -> None: ...
+
+    def read(self, buffer: str, offset: int, size: int) -> bytes: ...
+
+    def copy(self, to: str, to_offset: int, source: str, source_offset: int, size: int) -> None: ...
+
+    def zero(self, buffer: str) -> None: ...
+
+    def run(self, step: int) -> None: ...
+
+
+def open_backend(platform: str, threads: int | None) -> Backend:
+    if platform != "cpu":
+        raise BundleError(
+            f"this bundle is for the platform {platform}, and the runtime has a backend only for "
+            "cpu; build it with `--platform cpu`"
+        )
+    from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+    return OnnxRuntimeBackend(threads)

@@ -1,0 +1,25 @@
+"""Opening a bundle's manifest. The C++ core is the one judge of whether it is sound."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ssdc_runtime._core import FORMAT, BundleError, check_bundle
+
+__all__ = ["FORMAT", "MANIFEST", "TOKENIZER", "BundleError", "read_manifest"]
+
+MANIFEST = "manifest.json"
+TOKENIZER = "tokenizer.json"
+
+# What Python reads and the core does not.
+_OTHER_KEYS = {"platform": str, "built": dict, "special_tokens": dict, "chat_template": str | None}
+
+
+def read_manifest(bundle: Path) -> dict[str, Any]:
+    """Raises BundleError unless the manifest is valid and every file is present and whole."""
+    check_bundle(bundle)
+    manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_bytes())
+    for key, kind in _OTHER_KEYS.items():
+        if not isinstance(manifest.get(key), kind):  # type: ignore[arg-type]
+            raise BundleError(f'{bundle / MANIFEST}: "{key}" is missing or of the wrong type')
+    return manifest

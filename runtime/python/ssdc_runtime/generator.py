@@ -1,0 +1,82 @@
+"""The runtime's front door."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ssdc_runtime import _core
+from ssdc_runtime.backends import Backend, open_backend
+from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.options import Options, apply_options, stop_strings
+from ssdc_runtime.result import Result
+from ssdc_runtime.stream import Stream
+from ssdc_runtime.text.answer import Answer
+from ssdc_runtime.text.tokenizer import Prompt, Tokenizer
+from ssdc_runtime.turns import Turns
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Generator:
+    """A loaded bundle. Threads may share one; their requests take turns.
+
+    `threads` limits the CPU threads that a pass uses. `backend` replaces the one that the
+    bundle's platform would get.
+    """
+
+    def __init__(
+        self,
+        bundle: str | os.PathLike[str],
+        threads: int | None = None,
+        *,
+        backend: Backend | None = None,
+    ) -> None:
+        if threads is not None and (type(threads) is not int or threads < 1):
+            raise ValueError(f"threads is {threads!r}, and must be a whole number from 1")
+        folder = Path(bundle).expanduser()
+        manifest = read_manifest(folder)
+        self.tokenizer = Tokenizer(folder, manifest)
+        device = backend or open_backend(manifest["platform"], threads)
+        self._model = _core.Model(folder, lambda placement: device)
+        self._turns = Turns()
+
+    @property
+    def context(self) -> int:
+        """The most tokens of prompt and output together."""
+        return self._model.context
+
+    def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Result:
+        """Answer token ids, raw text, or a list of {"role", "content"} messages.
+
+        A bad argument raises ValueError, and the generator stays usable after any error.
+        """
+        return self.stream(prompt, **options).result()
+
+    def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
+        """As `generate`, but gives the text in pieces as it is made."""
+        settings = apply_options(options, self._model.default_options())
+        answer = Answer(self.tokenizer.decode, stop_strings(options))
+        session = _core.Session(self._model, self.tokenizer.encode(prompt), settings)
+        return Stream(session, answer, self._model.end_tokens, self._turns)
+
+    def logits(
+        self,
+        prompt: Prompt,
+        tokens: Sequence[int] = (),
+        parents: Sequence[int] | None = None,
+        *,
+        role: str = "target",
+    ) -> NDArray[np.float32]:
+        """For checking a bundle: [1 + len(tokens), vocabulary] logits, from one pass.
+
+        Row 0 follows the prompt. Row i + 1 follows `tokens[i]`, which hangs under the row
+        `parents[i]`; by default they make a chain. The tree must fit the bundle's.
+        """
+        parents = range(len(tokens)) if parents is None else parents
+        data = self._model.logits(role, self.tokenizer.encode(prompt), list(tokens), list(parents))
+        return np.frombuffer(data, np.float32).reshape(1 + len(tokens), -1)

@@ -1,0 +1,42 @@
+"""What a request gives back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Stats:
+    rounds: int  # after the first token, which comes from the prompt's own pass
+    drafted: int  # tree nodes that the target judged
+    accepted: int  # drafted tokens that are in the output
+    prefill_tokens: int  # prompt tokens that the target really computed
+    prefill_seconds: float  # the prompt passes of both models
+    decode_seconds: float
+    cache_hits: int = 0  # of the speculation cache, which only SSD has
+    cache_misses: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens: list[int]  # new ids; the last is the end token if one stopped it
+    text: str  # without the end token or the stop string
+    finish_reason: Literal["stop", "length"]
+    stats: Stats
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """The speed of decoding, or None if there was no round after the first token."""
+        return _ratio(len(self.tokens) - 1, self.stats.decode_seconds)
+
+    @property
+    def tokens_per_round(self) -> float | None:
+        return _ratio(len(self.tokens) - 1, self.stats.rounds)
+
+    @property
+    def acceptance(self) -> float | None:
+        """The share of drafted tokens that were accepted, or None if none were drafted."""
+        return _ratio(self.stats.accepted, self.stats.drafted)
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,70 @@
+"""Prompts to token ids, and token ids to text, as transformers would do it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from ssdc_runtime.bundle import TOKENIZER, BundleError
+from ssdc_runtime.text.chat import ChatTemplate, Message
+
+Prompt = str | Iterable[int] | Iterable[Message]
+
+
+class Tokenizer:
+    def __init__(self, bundle: Path, manifest: Mapping[str, Any]) -> None:
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise BundleError(f"{bundle / TOKENIZER} cannot be read: {error}") from error
+        # Some checkpoints were saved with the settings of their training still on.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        source = manifest.get("chat_template")
+        self._template = ChatTemplate(source, manifest["special_tokens"]) if source else None
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._template is not None
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        if isinstance(prompt, str):
+            if not prompt:
+                raise ValueError("the prompt is empty")
+            return self._encode_text(prompt, add_special_tokens=True)
+        if isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping):
+            items: list[Any] = list(prompt)
+            if all(isinstance(item, Integral) and not isinstance(item, bool) for item in items):
+                return [_token_id(int(item)) for item in items]
+            if all(isinstance(item, Mapping) for item in items):
+                return self._encode_chat(items)
+        raise ValueError(
+            'a prompt must be text, a list of token ids, or a list of {"role", "content"} '
+            f"messages, but this is {prompt!r:.60}"
+        )
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        if self._template is None:
+            raise ValueError("this model has no chat template; give the prompt as raw text")
+        # A template writes its own start token.
+        return self._encode_text(self._template.render(messages), add_special_tokens=False)
+
+    def _encode_text(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"the prompt is not valid Unicode at character {error.start}"
+            ) from None
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+
+def _token_id(number: int) -> int:
+    if abs(number) >= 2**31:  # the core checks the ids that it can hold
+        raise ValueError(f"the prompt has the token id {number}, outside the vocabulary")
+    return number

@@ -1,0 +1,58 @@
+#include "drafters/model_drafter.h"
+#include "policies/fixed_policy.h"
+#include "runtime.h"
+
+namespace ssdc {
+
+Runtime::Runtime(const std::filesystem::path& bundle, const BackendFactory& backends)
+    : manifest(read_manifest(bundle)),
+      executor(manifest, backends),
+      target(executor, manifest, "target", manifest.target),
+      verifier(executor, manifest),
+      policy(std::make_unique<FixedPolicy>(manifest.tree)) {
+  if (!manifest.draft) return;
+  draft.emplace(executor, manifest, "draft", *manifest.draft);
+  drafter = std::make_unique<ModelDrafter>(executor, manifest, *draft);
+}
+
+Model::Model(const std::filesystem::path& bundle, const BackendFactory& backends)
+    : runtime_(std::make_shared<Runtime>(bundle, backends)) {}
+
+Options Model::default_options() const { return runtime_->manifest.defaults; }
+int Model::context() const { return runtime_->manifest.context; }
+int Model::vocabulary() const { return runtime_->manifest.target.vocabulary; }
+const std::vector<Token>& Model::end_tokens() const { return runtime_->manifest.end_tokens; }
+
+std::vector<float> Model::logits(const std::string& role, const std::vector<Token>& prompt,
+                                 const std::vector<Token>& tokens,
+                                 const std::vector<int>& parents) const {
+  if (role != "target" && (role != "draft" || !runtime_->draft))
+    throw std::invalid_argument("the bundle has no model called " + role);
+  if (tokens.size() != parents.size())
+    throw std::invalid_argument("each of the tree's tokens needs one parent");
+  const Request request(prompt, {}, runtime_->manifest);
+  Tree tree(prompt.back());
+  for (std::size_t index = 0; index < tokens.size(); ++index) {
+    const int parent = parents[index];
+    if (parent < 0 || parent >= tree.size() || tokens[index] < 0 || tokens[index] >= vocabulary())
+      throw std::invalid_argument("node " + std::to_string(index + 1) +
+                                  " has a bad token or parent");
+    if (tree[parent].depth == runtime_->manifest.tree.depth)
+      throw std::invalid_argument("the tree is deeper than the bundle's");
+    tree.add(parent, tokens[index], false);
+  }
+
+  const std::lock_guard lock(runtime_->mutex);
+  runtime_->owner = 0;
+  Decoder& decoder = role == "target" ? runtime_->target : *runtime_->draft;
+  decoder.begin(request);
+  decoder.rewind(request, request.size() - 1);
+  decoder.extend(request, request.size() - 1);
+  decoder.score(tree, tree.all());
+  std::vector<float> logits = decoder.read_logits(tree.size());
+  // If the next call goes on from the last node, it need not compute that path again.
+  decoder.keep(tree, tree.path(tree.size() - 1));
+  return logits;
+}
+
+}  // namespace ssdc

@@ -1,0 +1,81 @@
+#include "request.h"
+
+#include <algorithm>
+#include <random>
+#include <sstream>
+
+namespace ssdc {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw std::invalid_argument(message.str());
+}
+
+void check_range(const char* name, double value, double least, double most) {
+  if (!(value >= least && value <= most))
+    refuse(name, " is ", value, ", and must be from ", least, " to ", most);
+}
+
+void check(const Options& options) {
+  if (options.max_tokens && *options.max_tokens < 1)
+    refuse("max_tokens is ", *options.max_tokens, ", and must be at least 1");
+  if (options.top_k < 0) refuse("top_k is ", options.top_k, ", and must be 0 (off) or more");
+  if (!(options.top_p > 0 && options.top_p <= 1))
+    refuse("top_p is ", options.top_p, ", and must be above 0 and at most 1");
+  check_range("min_p", options.min_p, 0, 1);
+  // These bounds are far past any use, and keep the scores within fp32.
+  check_range("temperature", options.temperature, 0, 1e6);
+  check_range("repetition_penalty", options.repetition_penalty, 1e-6, 1e6);
+  check_range("presence_penalty", options.presence_penalty, -1e6, 1e6);
+  check_range("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
+}
+
+void check(const std::vector<Token>& prompt, const Manifest& manifest) {
+  if (prompt.empty()) refuse("the prompt is empty");
+  if (prompt.size() >= static_cast<std::size_t>(manifest.context))
+    refuse("the prompt has ", prompt.size(), " tokens, which leaves no room in a context of ",
+           manifest.context, "; shorten it, or build with a larger `context`");
+  for (const Token token : prompt)
+    if (token < 0 || token >= manifest.target.vocabulary)
+      refuse("the prompt has the token id ", token, ", outside the vocabulary of 0 to ",
+             manifest.target.vocabulary - 1);
+}
+
+std::uint64_t random_seed() {
+  std::random_device device;
+  return std::uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+std::string step_name(const std::string& graph, Rule rule) {
+  if (rule == Rule::greedy) return graph + ".greedy";
+  return graph + (rule == Rule::coupled ? ".coupled" : ".rejection");
+}
+
+Request::Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest)
+    : tokens(std::move(prompt)),
+      prompt_size(size()),
+      options(requested),
+      seed(requested.seed ? *requested.seed : random_seed()) {
+  check(options);
+  check(tokens, manifest);
+  const int room = manifest.context - prompt_size;
+  limit = prompt_size + std::min(room, options.max_tokens.value_or(room));
+}
+
+bool Request::has_penalties() const {
+  return options.repetition_penalty != 1 || options.presence_penalty != 0 ||
+         options.frequency_penalty != 0;
+}
+
+Rule Request::rule() const {
+  // The greedy graphs skip logit processing. With penalties, greedy is coupling without noise.
+  if (options.temperature == 0) return has_penalties() ? Rule::coupled : Rule::greedy;
+  return options.verify == Verify::coupled ? Rule::coupled : Rule::rejection;
+}
+
+}  // namespace ssdc

@@ -1,0 +1,34 @@
+// What a session asks for, and the tokens that it has so far.
+#pragma once
+
+#include <atomic>
+
+#include "manifest.h"
+
+namespace ssdc {
+
+// How children are proposed and judged. It names the variant of `propose` and `verify` that runs.
+enum class Rule { greedy, coupled, rejection };
+
+std::string step_name(const std::string& graph, Rule rule);
+
+struct Request {
+  // Throws std::invalid_argument.
+  Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest);
+
+  int size() const { return static_cast<int>(tokens.size()); }
+  bool has_penalties() const;
+  Rule rule() const;
+
+  std::vector<Token> tokens;  // the prompt, then the output
+  const int prompt_size;
+  const Options options;
+  const std::uint64_t seed;
+  int limit;  // the size at which it ends with the reason `length`
+  std::atomic<bool> cancelled{false};
+};
+
+// Thrown between two passes to leave a round early. It never reaches a caller.
+struct Cancelled {};
+
+}  // namespace ssdc

@@ -1,0 +1,63 @@
+#include "verifier.h"
+
+namespace ssdc {
+namespace {
+
+// `verify.result` is a status, the next token, and the path with its last node repeated.
+constexpr int kStatus = 0, kToken = 1, kPath = 2;
+
+}  // namespace
+
+Verifier::Verifier(Executor& executor, const Manifest& manifest)
+    : executor_(executor),
+      limits_(manifest.tree),
+      vocabulary_(manifest.target.vocabulary),
+      inputs_(executor, "verify", vocabulary_, limits_.depth) {}
+
+std::optional<Verdict> Verifier::judge(const Request& request, const Tree& tree) {
+  // With nothing to reject the two rules draw alike, and coupling is the cheaper.
+  const Rule rule =
+      request.rule() == Rule::rejection && tree.size() == 1 ? Rule::coupled : request.rule();
+  const std::string step = step_name("verify", rule);
+  inputs_.write(request, tree, tree.all(), Stream::token);
+  write_trials(request, tree, executor_.find(step, {0, tree.size()}).sizes.rows, rule);
+
+  std::vector<int> result = run(step, tree);
+  // The wide graph computes the same function of the same random numbers, so this is no retry.
+  if (result[kStatus] == static_cast<int>(Status::too_wide)) result = run(step + ".wide", tree);
+  if (result[kStatus] != static_cast<int>(Status::ok)) return std::nullopt;
+
+  const int last = result.back();
+  if (last < 0 || last >= tree.size() || result[kToken] < 0 || result[kToken] >= vocabulary_)
+    throw BundleError("the step " + step + " gave an impossible result; build the bundle again");
+  return Verdict{tree.path(last), result[kToken]};
+}
+
+void Verifier::write_trials(const Request& request, const Tree& tree, int rows, Rule rule) {
+  const std::size_t trials = static_cast<std::size_t>(rows) * limits_.branching;
+  std::vector<int> children(trials), tokens(trials), drawn(trials);
+  std::vector<float> uniforms(trials);
+  for (int node = 0; node < tree.size(); ++node) {
+    int trial = node * limits_.branching;
+    for (const int child : tree[node].children) {
+      children[trial] = child;
+      tokens[trial] = tree[child].token;
+      drawn[trial] = tree[child].drawn;
+      uniforms[trial] =
+          RandomKey(request.seed, Stream::acceptance, request.size(), child).uniform();
+      ++trial;
+    }
+  }
+  executor_.write("verify.children", children);
+  executor_.write("verify.tokens", tokens);
+  if (rule != Rule::rejection) return;
+  executor_.write("verify.drawn", drawn);
+  executor_.write("verify.uniforms", uniforms);
+}
+
+std::vector<int> Verifier::run(const std::string& step, const Tree& tree) {
+  executor_.run(executor_.find(step, {0, tree.size()}));
+  return executor_.read<int>("verify.result", kPath + limits_.depth + 1);
+}
+
+}  // namespace ssdc
