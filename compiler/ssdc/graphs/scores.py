@@ -88,8 +88,8 @@ def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[
     k_applies = (settings.top_k > 0) & k_too_wide.apply("Not")
     k_cutoff = where(k_applies, best.take(index, axis=1), -inf)
 
-    goal = _mass(scores.apply("Exp"), scores, k_cutoff) * settings.top_p
-    weights = best.apply("Exp") * (best >= k_cutoff).cast(FLOAT)
+    goal = _weights(scores, k_cutoff).reduce("Sum") * settings.top_p
+    weights = _weights(best, k_cutoff)
     before = weights.apply("CumSum", scores.graph.constant(1), exclusive=1)
     p_is_set = settings.top_p < 1
     reached = weights.reduce("Sum") >= goal
@@ -99,28 +99,35 @@ def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[
     return _cut(scores, k_cutoff.apply("Max", p_cutoff), settings), too_wide
 
 
-def filter_wide(scores: Tensor, settings: Settings) -> Tensor:
+def filter_wide(scores: Tensor, settings: Settings, vocabulary: int) -> Tensor:
     """Filter however many tokens are kept. It bisects, because TensorRT's TopK stops at 3840."""
-    k_cutoff = where(settings.top_k > 0, _bisect(scores, None, settings.top_k), -inf)
-    weights = scores.apply("Exp")
-    goal = _mass(weights, scores, k_cutoff) * settings.top_p
-    p_cutoff = where(settings.top_p < 1, _bisect(scores, weights, goal), -inf)
+    k_cutoff = where(settings.top_k > 0, _bisect(scores, None, -settings.top_k + vocabulary), -inf)
+    weights = _weights(scores, k_cutoff)
+    tail = weights.reduce("Sum") * (-settings.top_p + 1)
+    p_cutoff = where(settings.top_p < 1, _bisect(scores, weights, tail), -inf)
     return _cut(scores, k_cutoff.apply("Max", p_cutoff), settings)
 
 
-def _bisect(scores: Tensor, weights: Tensor | None, goal: Tensor) -> Tensor:
-    """The highest cutoff that keeps at least `goal` of the weight."""
+def _bisect(scores: Tensor, weights: Tensor | None, tail: Tensor) -> Tensor:
+    """The highest cutoff that drops at most `tail` of the weight; with no weights, of the tokens.
+
+    It sums what is dropped, because that is the smaller side and so the more exact in fp32.
+    """
     cutoff = scores.graph.constant([[_FLOOR]], FLOAT)
     for halving in range(1, _BISECTIONS + 1):
         trial = cutoff + -_FLOOR / 2**halving
-        cutoff = where(_mass(weights, scores, trial) >= goal, trial, cutoff)
+        dropped = (scores < trial).cast(FLOAT)
+        dropped = (dropped if weights is None else dropped * weights).reduce("Sum")
+        cutoff = where(tail >= dropped, trial, cutoff)
+        if halving % 4 == 0:
+            # This changes nothing, but it cannot be fused. TensorRT-RTX 1.7 otherwise fuses the
+            # whole search for vocabularies up to about 32,000, in time exponential in its length.
+            cutoff, _ = cutoff.top(1)
     return cutoff
 
 
-def _mass(weights: Tensor | None, scores: Tensor, cutoff: Tensor) -> Tensor:
-    """The weight of the tokens at or above a cutoff; with no weights, their number."""
-    kept = (scores >= cutoff).cast(FLOAT)
-    return (kept if weights is None else kept * weights).reduce("Sum")
+def _weights(scores: Tensor, cutoff: Tensor) -> Tensor:
+    return scores.apply("Exp") * (scores >= cutoff).cast(FLOAT)
 
 
 def _cut(scores: Tensor, cutoff: Tensor, settings: Settings) -> Tensor:

@@ -27,7 +27,7 @@ def write_scores(graph: Graph, vocabulary: int, tree: TreeLimits, *, wide: bool)
     scores = processing.penalised_scores(logits, "verify", settings, vocabulary, tree.depth)
     status = processing.finite_status(logits)
     if wide:
-        scores = processing.filter_wide(scores, settings)
+        scores = processing.filter_wide(scores, settings, vocabulary)
     else:
         scores, too_wide = processing.filter_narrow(scores, settings, vocabulary)
         status = status.apply("Max", too_wide.cast(INT32) * processing.Status.TOO_WIDE)

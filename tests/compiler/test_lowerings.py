@@ -1,0 +1,103 @@
+"""Each lowering gives transformers' logits, at every node of a tree."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import ssdc
+from ssdc.lowering.rotated_int8 import hadamard
+from toys import checkpoints, parity, reference
+
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+ORIGINAL = {"original_max_position_embeddings": 64}
+VARIANTS = {
+    "grouped heads": {},
+    "one head a key": {"num_key_value_heads": 4, "tie_word_embeddings": True},
+    "biases": {"attention_bias": True, "mlp_bias": True},
+    "wide heads": {"head_dim": 32, "rms_norm_eps": 0.01},
+    "odd sizes": {"hidden_size": 40, "intermediate_size": 50},
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("platform", "precision", "tolerance"), [("cpu", "fp32", 1e-4), ("rtx", "fp16", 0.03)]
+)
+def test_logits_match_transformers(build, platform, precision, tolerance, variant):
+    model = checkpoints.random_model(**VARIANTS[variant])
+    generator = parity.on_the_cpu(
+        build(model, model, platform=platform, precision=precision, speculation=parity.TREE)
+    )
+    for length in (1, 7, 150):  # the first puts a tree on an empty cache
+        ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(length, length))
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+def test_bf16_graphs_match_transformers(build):
+    model = checkpoints.random_model().bfloat16().float()
+    bundle = build(model, model, platform="rtx", precision="bf16", speculation=parity.TREE)
+    manifest = json.loads((bundle / "manifest.json").read_text().replace('"bf16"', '"fp32"'))
+    for graph in manifest["graphs"].values():
+        parity.widen_bf16(bundle / graph["onnx"])
+        manifest["files"][graph["onnx"]] = (bundle / graph["onnx"]).stat().st_size
+    checkpoints.edit_json(bundle / "manifest.json", **manifest)
+    ours, theirs = parity.tree_logits(
+        parity.on_the_cpu(bundle), model, reference.random_prompt(150)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=0.05)  # the rotary tables are rounded to bf16
+
+
+@pytest.mark.parametrize("variant", ["biases", "odd sizes"])
+def test_int8_stays_close(build, variant):
+    model = checkpoints.random_model(**VARIANTS[variant])
+    generator = parity.on_the_cpu(build(model, model, precision="int8", speculation=parity.TREE))
+    ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(70))
+    assert 0 < reference.mean_kl(theirs, ours) < 0.01
+
+
+def test_the_rotation_undoes_itself():
+    np.testing.assert_allclose(hadamard(32) @ hadamard(32), np.eye(32), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"rope_theta": 500.0, "rope_scaling": None},
+        {"rope_theta": 500.0, "rope_scaling": {"type": "linear", "factor": 4.0}},
+        {"rope_theta": 500.0, "rope_scaling": {"rope_type": "llama3", **LLAMA3, **ORIGINAL}},
+        {"rope_parameters": {"rope_type": "llama3", "rope_theta": 9e3, **LLAMA3, **ORIGINAL}},
+        {"rope_parameters": {"rope_type": "yarn", "rope_theta": 9e3, "factor": 8.0, **ORIGINAL}},
+    ],
+)
+def test_rope_scalings_in_both_config_layouts(tmp_path, layout):
+    model = checkpoints.random_model(**json.loads(json.dumps(layout)))
+    recipe = checkpoints.write_recipe(tmp_path, model, model, context=512, speculation=parity.TREE)
+    checkpoints.edit_json(tmp_path / "target/config.json", **{"rope_parameters": None} | layout)
+    generator = parity.on_the_cpu(ssdc.build(recipe, tmp_path / "bundle"))
+    np.testing.assert_allclose(
+        *parity.tree_logits(generator, model, reference.random_prompt(500)), atol=3e-4
+    )
+
+
+def test_the_standard_lowering_decodes_speculatively(build, target):
+    bundle = build(
+        target,
+        checkpoints.blurred(target),
+        platform="rtx",
+        precision="fp16",
+        speculation=parity.TREE,
+    )
+    prompt = reference.random_prompt(140)
+    result = parity.on_the_cpu(bundle).generate(prompt)
+    rows = reference.logits(target, prompt + result.tokens)[len(prompt) - 1 : -1]
+    assert len(result.tokens) == 192 - 140
+    assert result.stats.accepted > 10
+    assert (rows.max(axis=1) - rows[range(len(rows)), result.tokens]).max() < 0.03  # near-ties
+
+    for path in bundle.glob("*.onnx"):
+        onnx.checker.check_model(path, full_check=True)
+        assert [(opset.domain, opset.version) for opset in onnx.load(path).opset_import] == [
+            ("", 24)
+        ]

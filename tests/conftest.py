@@ -1,0 +1,49 @@
+from functools import cache
+
+import pytest
+import torch
+import transformers
+
+import ssdc
+from ssdc_runtime import Generator
+from toys import checkpoints
+
+SHAPES = {"chain": {"depth": 4, "nodes": 4}, "tree": {"depth": 4, "nodes": 12}}
+
+
+def pytest_configure():
+    torch.set_num_threads(1)  # tiny models only wait on one another's threads
+    transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def target():
+    return checkpoints.random_model()
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Builds a bundle from models and recipe settings."""
+
+    def build(*models, **settings):
+        folder = tmp_path_factory.mktemp("toy")
+        return ssdc.build(checkpoints.write_recipe(folder, *models, **settings), folder / "bundle")
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def toy_bundle(target, build):
+    """The toy target with a "perfect", "partial" or "useless" draft, as a "chain" or a "tree"."""
+    drafts = {
+        "perfect": target,
+        "partial": checkpoints.blurred(target),
+        "useless": checkpoints.random_model(seed=9, num_hidden_layers=1, hidden_size=32),
+    }
+    return cache(lambda draft, shape: build(target, drafts[draft], speculation=SHAPES[shape]))
+
+
+@pytest.fixture(scope="session")
+def toy(toy_bundle):
+    """As `toy_bundle`, but a generator that tests share."""
+    return cache(lambda draft, shape: Generator(toy_bundle(draft, shape), threads=1))

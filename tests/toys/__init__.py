@@ -1,0 +1,1 @@
+"""Tiny checkpoints, and the independent references that tests compare with."""
