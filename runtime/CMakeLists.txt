@@ -21,17 +21,8 @@ if(NOT SSDC_JSON_INCLUDE_DIR)
                       "or set SSDC_JSON_INCLUDE_DIR")
 endif()
 
-add_library(ssdc_runtime
-  src/decoder.cpp
-  src/drafters/model_drafter.cpp
-  src/executor.cpp
-  src/manifest.cpp
-  src/model.cpp
-  src/policies/fixed_policy.cpp
-  src/request.cpp
-  src/sampling.cpp
-  src/session.cpp
-  src/verifier.cpp)
+add_library(ssdc_runtime)
+add_subdirectory(src)
 add_library(ssdc::runtime ALIAS ssdc_runtime)
 target_compile_features(ssdc_runtime PUBLIC cxx_std_17)
 target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from ssdc.errors import BuildError
+from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.lowering.cpu import CpuLowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
@@ -24,6 +25,7 @@ class Platform:
     name: str
     formats: Mapping[str, Format]  # by precision; the first is the default
     chunk: int  # prompt tokens in one pass
+    tree: TreeLimits  # the room that an adaptive policy gets
     engines: bool  # whether graphs become TensorRT engines, where every shape costs build time
 
     def precision(self, requested: str | None, role: str) -> str:
@@ -45,8 +47,8 @@ _CPU = {
     "int8": Format(RotatedInt8Lowering, DataType.FLOAT),
 }
 PLATFORMS = {
-    "cpu": Platform("cpu", _CPU, chunk=64, engines=False),
-    "rtx": Platform("rtx", _HALF, chunk=128, engines=True),
+    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, engines=False),
+    "rtx": Platform("rtx", _HALF, chunk=128, tree=GPU_TREE, engines=True),
 }
 
 

@@ -49,6 +49,11 @@ class Field {
     return value_->get_ref<const std::string&>();
   }
 
+  bool flag() const {
+    if (!value_->is_boolean()) fail("must be true or false");
+    return value_->get<bool>();
+  }
+
   double number() const {
     if (!value_->is_number()) fail("must be a number");
     return value_->get<double>();

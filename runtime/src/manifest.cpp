@@ -72,6 +72,8 @@ class Reader {
     manifest_.tree.depth = tree["depth"].integer(1, 32);
     manifest_.tree.nodes = tree["nodes"].integer(manifest_.tree.depth, 255);
     manifest_.tree.branching = tree["branching"].integer(1, manifest_.tree.nodes);
+    manifest_.tree.frontier = tree["frontier"].integer(1, manifest_.tree.nodes);
+    manifest_.tree.adaptive = tree["adaptive"].flag();
     for (const Field& token : root_["end_tokens"].items())
       manifest_.end_tokens.push_back(token.integer(0, kMostRows));
     manifest_.defaults = read_defaults(root_["sampling"]);

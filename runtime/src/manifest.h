@@ -14,6 +14,8 @@ struct TreeLimits {
   int depth;
   int nodes;  // without the root
   int branching;
+  int frontier;   // nodes that the draft expands in one pass
+  bool adaptive;  // whether a policy may choose a smaller tree
 };
 
 // A step's static shape. 0 stands for a size that its graphs do not have.

@@ -9,7 +9,8 @@ Runtime::Runtime(const std::filesystem::path& bundle, const BackendFactory& back
       executor(manifest, backends),
       target(executor, manifest, "target", manifest.target),
       verifier(executor, manifest),
-      policy(std::make_unique<FixedPolicy>(manifest.tree)) {
+      policy(std::make_unique<FixedPolicy>(manifest.tree.adaptive ? TreeLimits{3, 3, 1, 1, false}
+                                                                  : manifest.tree)) {
   if (!manifest.draft) return;
   draft.emplace(executor, manifest, "draft", *manifest.draft);
   drafter = std::make_unique<ModelDrafter>(executor, manifest, *draft);

@@ -132,7 +132,8 @@ def test_a_seed_repeats_after_another_request_and_in_a_new_process(toy, toy_bund
     assert generator.generate(PROMPT, seed=8, presence_penalty=1, **options).tokens != first
     assert generator.generate(PROMPT, seed=7, **options).tokens == first
     program = (
-        f"from ssdc_runtime import Generator; g = Generator({str(toy_bundle('partial', 'tree'))!r});"
+        "from ssdc_runtime import Generator;"
+        f"g = Generator({str(toy_bundle('partial', 'tree'))!r});"
         f"print(g.generate({PROMPT}, seed=7, **{options}).tokens)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == str(first)

@@ -12,10 +12,9 @@ from ssdc.graphs.limits import TreeLimits, limits_for
 from ssdc.models import read_model
 from ssdc.models.family import Family
 from ssdc.platforms import Platform
-from ssdc.recipe import Recipe, Speculation
+from ssdc.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
-_DEFAULT_SPECULATION = Speculation(depth=3)
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def draw_blueprint(recipe: Recipe, platform: Platform, sources: Mapping[str, Sou
     if context > positions:
         raise BuildError(f"context is {context}, but the target has only {positions} positions")
 
-    tree = limits_for(recipe.speculation or _DEFAULT_SPECULATION, min(outputs.values()))
+    tree = limits_for(recipe.speculation, platform.tree, min(outputs.values()))
     chunk = min(platform.chunk, context)
     capacity = context + max(chunk, tree.nodes + 1 + tree.frontier)
     return Blueprint(

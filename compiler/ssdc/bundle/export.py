@@ -1,5 +1,6 @@
 """Writing every ONNX graph of a bundle, and saying which steps run them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -42,13 +43,14 @@ def export(blueprint: Blueprint, folder: Path, progress: Progress) -> Program:
 
 def _add_verify(program: Program, blueprint: Blueprint) -> None:
     vocabulary, tree = blueprint.models["target"].outputs, blueprint.tree
-    for variant, write in {
+    variants: dict[str, Callable[..., None]] = {
         "greedy": verify.write_greedy,
         "scores": partial(verify.write_scores, wide=False),
         "scores.wide": partial(verify.write_scores, wide=True),
         "coupled": verify.write_coupled,
         "rejection": verify.write_rejection,
-    }.items():
+    }
+    for variant, write in variants.items():
         program.add_graph(
             f"verify.{variant}", "target", partial(write, vocabulary=vocabulary, tree=tree)
         )

@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
-_DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype(np.float32),
+    "F16": np.dtype(np.float16),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+}
 _BLOCK_VALUES = 1 << 22
 
 
@@ -28,7 +32,7 @@ class Weight:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(_DTYPES[self.stored_as])
+        return _DTYPES[self.stored_as]
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
         rows = max(1, _BLOCK_VALUES // int(np.prod(self.shape[1:])))

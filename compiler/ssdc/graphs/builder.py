@@ -104,7 +104,7 @@ class Graph:
 
     def _initializer(self, tensor: ir.TensorProtocol) -> Tensor:
         value = ir.Value(name=tensor.name, const_value=tensor)
-        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         self._graph.register_initializer(value)
         return Tensor(self, value, tensor.dtype)
 

@@ -47,7 +47,7 @@ class RotatedInt8Lowering(CpuLowering):
 
 def hadamard(size: int) -> NDArray[np.float32]:
     """Sylvester's matrix for a power of two, scaled to be its own inverse."""
-    matrix = np.ones((1, 1))
+    matrix: NDArray[np.floating] = np.ones((1, 1))
     while len(matrix) < size:
         matrix = np.kron(matrix, [[1, 1], [1, -1]])
     return (matrix / math.sqrt(size)).astype(np.float32)

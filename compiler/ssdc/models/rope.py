@@ -18,7 +18,9 @@ class Rope:
 
     def tables(self, positions: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Cosines and sines, [positions, pairs]. Angles round to fp32, as they did in training."""
-        angles = np.outer(np.arange(positions, dtype=np.float32), np.float32(self.frequencies))
+        angles = np.outer(
+            np.arange(positions, dtype=np.float32), np.array(self.frequencies, np.float32)
+        )
         gain = np.float32(self.gain)
         return np.cos(angles) * gain, np.sin(angles) * gain
 

@@ -58,6 +58,8 @@ struct Options {
   bool deterministic = false;         // neither timings nor earlier requests may choose a shape
   Mode mode = Mode::sd;
   Verify verify = Verify::coupled;
+  std::optional<int>
+      depth;  // a chain of this length from the draft, in place of the bundle's policy
 };
 
 struct Stats {
@@ -68,6 +70,14 @@ struct Stats {
   double prefill_seconds = 0;  // the prompt passes of both models
   double decode_seconds = 0;
   bool draft_failed = false;  // its logits were not finite, so the target went on alone
+
+  // Where decode_seconds went. The rest is the loop's own.
+  double draft_seconds = 0;   // `draft` and `propose`
+  double target_seconds = 0;  // `target`
+  double verify_seconds = 0;  // `verify` and `compact`
+  // Entry d counts the rounds whose tree reached depth d + 1, and those that accepted so far.
+  std::vector<int> reached_by_depth;
+  std::vector<int> accepted_by_depth;
 };
 
 // Gives the backend for a placement, such as "target" or "draft". Placements may share one.

@@ -11,7 +11,7 @@ class NumericError(ArithmeticError):
 
 FORMAT: int = 1
 
-def check_bundle(bundle: str | os.PathLike) -> None: ...
+def check_bundle(bundle: str | os.PathLike[str]) -> None: ...
 
 class DType(enum.Enum):
     fp32 = 0
@@ -37,8 +37,8 @@ class Call:
     def __init__(
         self,
         graph: str,
-        onnx: str | os.PathLike,
-        engine: str | os.PathLike,
+        onnx: str | os.PathLike[str],
+        engine: str | os.PathLike[str],
         profile: int,
         inputs: Sequence[Binding],
         outputs: Sequence[Binding],
@@ -142,7 +142,9 @@ class Stats:
     def draft_failed(self) -> bool: ...
 
 class Model:
-    def __init__(self, bundle: str | os.PathLike, backends: Callable[[str], object]) -> None: ...
+    def __init__(
+        self, bundle: str | os.PathLike[str], backends: Callable[[str], object]
+    ) -> None: ...
     def default_options(self) -> Options: ...
     def logits(
         self, role: str, prompt: Sequence[int], tokens: Sequence[int], parents: Sequence[int]

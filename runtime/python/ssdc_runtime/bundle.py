@@ -20,6 +20,6 @@ def read_manifest(bundle: Path) -> dict[str, Any]:
     check_bundle(bundle)
     manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_bytes())
     for key, kind in _OTHER_KEYS.items():
-        if not isinstance(manifest.get(key), kind):  # type: ignore[arg-type]
+        if not isinstance(manifest.get(key), kind):
             raise BundleError(f'{bundle / MANIFEST}: "{key}" is missing or of the wrong type')
     return manifest
