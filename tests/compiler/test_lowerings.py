@@ -17,7 +17,7 @@ VARIANTS = {
     "one head a key": {"num_key_value_heads": 4, "tie_word_embeddings": True},
     "biases": {"attention_bias": True, "mlp_bias": True},
     "wide heads": {"head_dim": 32, "rms_norm_eps": 0.01},
-    "odd sizes": {"hidden_size": 40, "intermediate_size": 50},
+    "odd sizes": {"hidden_size": 40, "intermediate_size": 50, "head_dim": 8},
 }
 
 
@@ -36,7 +36,12 @@ def test_logits_match_transformers(build, platform, precision, tolerance, varian
 
 
 def test_bf16_graphs_match_transformers(build):
-    model = checkpoints.random_model().bfloat16().float()
+    model = checkpoints.random_model()
+    # The reference gets the same rounded weights and rotary tables, so little else may differ.
+    model.load_state_dict({name: x.bfloat16() for name, x in model.state_dict().items()})
+    model.model.rotary_emb.register_forward_hook(
+        lambda _, __, tables: [x.bfloat16().float() for x in tables]
+    )
     bundle = build(model, model, platform="rtx", precision="bf16", speculation=parity.TREE)
     manifest = json.loads((bundle / "manifest.json").read_text().replace('"bf16"', '"fp32"'))
     for graph in manifest["graphs"].values():
@@ -46,7 +51,7 @@ def test_bf16_graphs_match_transformers(build):
     ours, theirs = parity.tree_logits(
         parity.on_the_cpu(bundle), model, reference.random_prompt(150)
     )
-    np.testing.assert_allclose(ours, theirs, atol=0.05)  # the rotary tables are rounded to bf16
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 @pytest.mark.parametrize("variant", ["biases", "odd sizes"])
@@ -84,7 +89,7 @@ def test_rope_scalings_in_both_config_layouts(tmp_path, layout):
 def test_the_standard_lowering_decodes_speculatively(build, target):
     bundle = build(
         target,
-        checkpoints.blurred(target),
+        checkpoints.blurred(target, 0.005),
         platform="rtx",
         precision="fp16",
         speculation=parity.TREE,
