@@ -70,6 +70,8 @@ void Decoder::keep(const Tree& tree, const std::vector<int>& path) {
     executor_.write(role_ + ".sources", sources);
     executor_.write(role_ + ".destination", std::vector{destination});
     executor_.run(executor_.find("compact." + role_));
+    for (const auto& cache : spec_.caches)
+      executor_.append(cache, spec_.capacity, destination, depth_);
   }
   held_.insert(held_.end(), kept.begin(), kept.end());
 }
@@ -113,6 +115,7 @@ void Decoder::run(const std::vector<Entry>& entries, int start, std::vector<int>
   executor_.write(role_ + ".start", std::vector{start});
   executor_.write(role_ + ".wanted", wanted);
   executor_.run(step);
+  for (const auto& cache : spec_.caches) executor_.append(cache, spec_.capacity, start, count);
 }
 
 }  // namespace ssdc

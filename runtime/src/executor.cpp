@@ -91,6 +91,16 @@ void Executor::copy_row(const std::string& to, int to_row, int to_columns, const
   receiver.write(to, to_offset, staging_.data(), size);
 }
 
+void Executor::append(const std::string& cache, int capacity, int start, int count) {
+  const std::string fresh = cache + ".new";
+  if (!buffers_.count(fresh)) return;
+  const std::size_t row = buffers_.at(cache).size / capacity;
+  Backend& owner = home(cache, row * (start + count));
+  if (&owner != &home(fresh, row * count))
+    throw BundleError("the manifest must give " + fresh + " the placement of its cache");
+  owner.copy(cache, row * start, fresh, 0, row * count);
+}
+
 void Executor::zero(const std::string& buffer) { home(buffer, 0).zero(buffer); }
 
 Backend& Executor::home(const std::string& buffer, std::size_t end) const {

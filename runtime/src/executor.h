@@ -47,6 +47,9 @@ class Executor {
   // Copies one row between two fp32 matrices. The source's rows may be the shorter.
   void copy_row(const std::string& to, int to_row, int to_columns, const std::string& from,
                 int from_row, int from_columns);
+  // Graphs that cannot update a cache in place leave its new rows in the buffer `<cache>.new`.
+  // If there is one, copies `count` rows from it to the cache, from the row `start` on.
+  void append(const std::string& cache, int capacity, int start, int count);
   void zero(const std::string& buffer);
 
  private:

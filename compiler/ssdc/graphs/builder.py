@@ -16,7 +16,7 @@ Shape = Sequence[int | str]  # a name stands for a size that each step fixes
 
 BOOL, FLOAT, INT32, INT64 = DataType.BOOL, DataType.FLOAT, DataType.INT32, DataType.INT64
 
-_OPSET = 24
+OPSET = 24
 _IR_VERSION = 11
 _PAGE = 4096  # weights start on a page, so that they can be memory-mapped
 _COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
@@ -34,8 +34,9 @@ class Port:
 class Graph:
     """A graph under construction. It is saved as `name`.onnx, with weights in `name`.data."""
 
-    def __init__(self, name: str, folder: Path, opset: int = _OPSET) -> None:
+    def __init__(self, name: str, folder: Path, opset: int = OPSET) -> None:
         self.name = name
+        self.opset = opset
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
         self._folder = folder
@@ -201,6 +202,13 @@ class Tensor:
     def reduce(self, kind: str, axis: int = -1) -> Tensor:
         """Sum, Max or Min along an axis, which is kept."""
         return self.apply(f"Reduce{kind}", self.graph.constant([axis]), keepdims=1)
+
+    def sum_before(self, columns: int) -> Tensor:
+        """[rows, columns]: the sum of the values to the left of each."""
+        if self.graph.opset >= OPSET:
+            return self.apply("CumSum", self.graph.constant(1), exclusive=1)
+        # TensorRT 10.3 makes a loop of CumSum, and a CUDA graph cannot capture one.
+        return self.apply("MatMul", self.graph.constant(np.tri(columns, k=-1).T, self.dtype))
 
     def argmax(self) -> Tensor:
         """[rows, n] to [rows, 1]. The first of equal values wins."""

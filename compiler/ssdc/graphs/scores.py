@@ -90,7 +90,7 @@ def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[
 
     goal = _weights(scores, k_cutoff).reduce("Sum") * settings.top_p
     weights = _weights(best, k_cutoff)
-    before = weights.apply("CumSum", scores.graph.constant(1), exclusive=1)
+    before = weights.sum_before(ranked)
     p_is_set = settings.top_p < 1
     reached = weights.reduce("Sum") >= goal
     p_cutoff = where(p_is_set & reached, where(before < goal, best, 0.0).reduce("Min"), -inf)
