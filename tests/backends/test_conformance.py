@@ -44,7 +44,7 @@ def backend(subject):
 
 @pytest.fixture(scope="module")
 def bundles(build, target):
-    draft = checkpoints.blurred(target)
+    draft = checkpoints.blurred(target, amount=0.005)
     return cache(
         lambda platform, precision: build(
             target, draft, platform=platform, precision=precision, speculation=parity.TREE
