@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.22)
 project(ssdc VERSION 0.1.0 LANGUAGES CXX)
 
 option(SSDC_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(SSDC_BUILD_EXAMPLES "Build ssdc-generate, if a backend is found" ${PROJECT_IS_TOP_LEVEL})
+option(SSDC_BUILD_TESTS "Build the C++ tests, which need doctest" OFF)
+option(SSDC_INSTALL "Install the library, its headers and its package config" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -21,6 +24,12 @@ if(NOT SSDC_JSON_INCLUDE_DIR)
                       "or set SSDC_JSON_INCLUDE_DIR")
 endif()
 
+set(building_wheel OFF)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  set(building_wheel ON)
+  set(BUILD_SHARED_LIBS OFF)
+endif()
+
 add_library(ssdc_runtime)
 add_subdirectory(src)
 add_library(ssdc::runtime ALIAS ssdc_runtime)
@@ -30,6 +39,29 @@ target_include_directories(ssdc_runtime SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
 set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON)
 ssdc_warnings(ssdc_runtime)
 
-if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+# Python brings its own backends, so a wheel holds the loop alone and needs no SDK.
+if(building_wheel)
   add_subdirectory(python)
+  return()
+endif()
+
+find_package(Threads REQUIRED)
+target_link_libraries(ssdc_runtime PRIVATE Threads::Threads)
+target_sources(ssdc_runtime PRIVATE src/c_api.cpp)
+set_target_properties(ssdc_runtime PROPERTIES
+  OUTPUT_NAME ssdc
+  EXPORT_NAME runtime
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  VISIBILITY_INLINES_HIDDEN ON)
+
+include(cmake/backends.cmake)
+if(SSDC_BUILD_EXAMPLES AND ssdc_platforms)
+  add_subdirectory(examples)
+endif()
+if(SSDC_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
+if(SSDC_INSTALL)
+  include(cmake/install.cmake)
 endif()

@@ -66,6 +66,7 @@ class Reader {
       manifest_.buffers[name] = {buffer["placement"].text(), dtype,
                                  tensor_size(dtype, read_shape(buffer["shape"], {}))};
     }
+    manifest_.platform = root_["platform"].text();
     manifest_.context = root_["context"].integer(2, kMostRows);
     manifest_.chunk = root_["chunk"].integer(1, kMostWidth);
     const Field tree = root_["tree"];

@@ -49,6 +49,7 @@ struct ModelSpec {
 };
 
 struct Manifest {
+  std::string platform;
   int context;
   int chunk;
   TreeLimits tree;

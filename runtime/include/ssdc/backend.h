@@ -4,8 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include "ssdc/ssdc.h"
 
 namespace ssdc {
 
@@ -53,5 +56,12 @@ class Backend {
   virtual void zero(const std::string& buffer) = 0;
   virtual void run(int step) = 0;
 };
+
+// The platforms, such as "cpu", that this build of the library has a native backend for.
+std::vector<std::string> native_platforms();
+
+// A new native backend, for an application to wrap or to mix with its own. Throws DeviceError, or
+// std::invalid_argument for bad `hardware`.
+std::shared_ptr<Backend> open_backend(const std::string& platform, const Hardware& hardware = {});
 
 }  // namespace ssdc

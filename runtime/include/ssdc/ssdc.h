@@ -1,6 +1,6 @@
 // Speculative decoding over a bundle, from token ids to token ids.
 //
-//   ssdc::Model model("artifacts/demo", backends);
+//   ssdc::Model model("artifacts/demo");
 //   ssdc::Session session(model, prompt, model.default_options());
 //   while (!session.finished())
 //     for (ssdc::Token token : session.step()) use(token);
@@ -29,6 +29,11 @@ struct BundleError : std::runtime_error {
 
 // The target's logits were not finite, as after an overflow in fp16.
 struct NumericError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A native backend was not built in, its device is missing or full, or it failed to run a step.
+struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -80,13 +85,23 @@ struct Stats {
   std::vector<int> accepted_by_depth;
 };
 
+// What a native backend may use.
+struct Hardware {
+  int threads = 0;  // of the CPU, for one pass; 0 is every core that the process may use
+  int device = 0;   // which GPU, as CUDA numbers them
+};
+
 // Gives the backend for a placement, such as "target" or "draft". Placements may share one.
 using BackendFactory = std::function<std::shared_ptr<Backend>(const std::string& placement)>;
 
 // A loaded bundle, with its weights and caches. Copies share them, and any thread may use one.
 class Model {
  public:
-  // Throws BundleError, or whatever a backend throws.
+  // On the native backend for the bundle's platform. Throws BundleError, DeviceError, or
+  // std::invalid_argument for bad `hardware`. A failed load leaves nothing allocated.
+  explicit Model(const std::filesystem::path& bundle, const Hardware& hardware = {});
+  // On the application's backends, which it keeps alive and must not share with another model.
+  // The factory is called only here. Throws BundleError, or whatever a backend throws.
   Model(const std::filesystem::path& bundle, const BackendFactory& backends);
 
   Options default_options() const;  // with the target's own sampling defaults
@@ -130,7 +145,7 @@ class Session {
 
   bool finished() const { return finish_reason() != FinishReason::none; }
   FinishReason finish_reason() const;
-  const Stats& stats() const;
+  const Stats& stats() const;  // owned by the session, and changed by `step` and `stop`
 
  private:
   class Loop;

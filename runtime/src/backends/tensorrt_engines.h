@@ -1,0 +1,32 @@
+// Loading TensorRT's engines, and saying why it refused something.
+#pragma once
+
+#include <NvInferRuntime.h>
+
+#include <map>
+
+#include "ssdc/backend.h"
+
+namespace ssdc {
+
+// Belongs to the GPU that is current when it is made.
+class TensorRtEngines {
+ public:
+  explicit TensorRtEngines(int device);
+
+  // Loads the call's engine if it is new. Throws BundleError.
+  nvinfer1::ICudaEngine& engine(const Call& call);
+
+  // The errors that TensorRT has reported on this thread since this was last called.
+  static std::string take_errors();
+
+ private:
+  const int device_;
+  std::unique_ptr<nvinfer1::IRuntime> runtime_;
+  std::map<std::filesystem::path, std::unique_ptr<nvinfer1::ICudaEngine>> engines_;
+};
+
+// How to mend an engine that is missing or unfit.
+std::string rebuild_advice(const Call& call);
+
+}  // namespace ssdc
