@@ -1,5 +1,6 @@
 #include "manifest.h"
 
+#include <algorithm>
 #include <fstream>
 #include <limits>
 
@@ -118,6 +119,10 @@ class Reader {
                     {}};
     for (const Field& cache : field["caches"].items()) {
       buffer(cache);
+      // The loop writes up to the capacity, and not every operator checks a row that it is given.
+      const auto shape = read_shape(root_["buffers"][cache.text()]["shape"], {});
+      if (std::find(shape.begin(), shape.end(), model.capacity) == shape.end())
+        cache.fail("does not have its model's capacity of " + std::to_string(model.capacity));
       model.caches.push_back(cache.text());
     }
     return model;
@@ -135,6 +140,7 @@ class Reader {
             find_profile(graph["profiles"], sizes), read_bindings(graph["inputs"], sizes),
             read_bindings(graph["outputs"], sizes)}});
     }
+    if (step.calls.empty()) field["graphs"].fail("must name a graph");
     return step;
   }
 

@@ -15,7 +15,7 @@ from ssdc_runtime import BundleError, Generator
 from ssdc_runtime._core import Call
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.bundle import read_manifest
-from toys import checkpoints, parity, reference
+from toys import checkpoints, native, parity, reference
 from toys.calls import allocate_buffers, calls_of
 
 
@@ -29,6 +29,8 @@ class Subject:
 
 BACKENDS = [
     pytest.param(Subject(lambda: OnnxRuntimeBackend(threads=1)), id="onnxruntime"),
+    pytest.param(Subject(lambda: native.NativeBackend("cpu")), id="native-onnxruntime"),
+    pytest.param(Subject(native.SimulatedTensorRt), id="native-tensorrt-simulated"),
 ]
 
 

@@ -48,8 +48,10 @@ int OnnxSteps::prepare(const std::vector<Call>& calls, const Locate& locate) {
       step.push_back(
           {call.graph, &load(call.onnx), bind(call.inputs, locate), bind(call.outputs, locate)});
     } catch (const Ort::Exception& error) {
+      const bool is_old = error.GetOrtErrorCode() == ORT_NOT_IMPLEMENTED;
       throw BundleError("ONNX Runtime " + Ort::GetVersionString() + " cannot load " +
-                        call.onnx.string() + ": " + error.what());
+                        call.onnx.string() + ": " + error.what() +
+                        (is_old ? "; link a newer ONNX Runtime" : ""));
     }
   }
   steps_.push_back(std::move(step));

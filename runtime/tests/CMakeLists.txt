@@ -1,0 +1,28 @@
+# tests/embedding builds these, and runs them on a bundle that it names in SSDC_TEST_BUNDLE.
+find_package(doctest REQUIRED)
+if(NOT ssdc_has_onnxruntime OR ssdc_has_cuda)
+  message(FATAL_ERROR "SSDC_BUILD_TESTS needs ONNX Runtime, and simulates CUDA; set "
+                      "SSDC_ONNXRUNTIME_ROOT, and SSDC_WITH_CUDA and SSDC_WITH_TENSORRT to OFF")
+endif()
+
+function(ssdc_test_program name)
+  add_executable(${name} known_leaks.cpp ${ARGN})
+  target_link_libraries(${name} PRIVATE ssdc::runtime Threads::Threads)
+  target_include_directories(${name} PRIVATE ../src)
+  target_include_directories(${name} SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
+  ssdc_warnings(${name})
+endfunction()
+
+ssdc_test_program(ssdc-tests
+  main.cpp test_c_api.cpp test_executor.cpp test_manifest.cpp test_session.cpp)
+target_link_libraries(ssdc-tests PRIVATE doctest::doctest)
+
+ssdc_test_program(ssdc-backend-pipe
+  backend_pipe.cpp
+  ../src/backends/cuda_backend.cpp
+  ../src/backends/tensorrt.cpp
+  ../src/backends/tensorrt_engines.cpp
+  simulated_gpu/cuda_runtime.cpp
+  simulated_gpu/tensorrt_runtime.cpp)
+target_include_directories(ssdc-backend-pipe PRIVATE simulated_gpu)
+target_include_directories(ssdc-backend-pipe SYSTEM PRIVATE ${SSDC_ONNXRUNTIME_INCLUDE_DIR})

@@ -1,0 +1,65 @@
+"""The native TensorRT backend's own logic, on a simulated GPU. See also the conformance suite."""
+
+import re
+
+import numpy as np
+import pytest
+
+from ssdc_runtime import BundleError
+from ssdc_runtime._core import Binding, Call, DType
+from toys import native
+from toys.calls import allocate_buffers, calls_of
+
+
+@pytest.fixture
+def bundle(toy_bundle):
+    return toy_bundle("partial", "tree")
+
+
+@pytest.fixture
+def backend(bundle):
+    backend = native.SimulatedTensorRt()
+    allocate_buffers(backend, bundle)
+    return backend
+
+
+@pytest.mark.parametrize("value", [0, 1.5])
+def test_the_run_before_a_capture_leaves_no_trace(backend, bundle, value):
+    before = np.full(16, value, np.float32).tobytes()
+    if value:
+        backend.write("target.cache.0.key", 0, before)
+    backend.prepare(calls_of(bundle, "target"))
+    assert backend.read("target.cache.0.key", 0, len(before)) == before
+    assert backend.read("target.logits", 0, 64) == bytes(64)
+
+
+@pytest.mark.parametrize(
+    ("engine", "message"),
+    [
+        ("", "verify.greedy has no engine"),
+        ("tokenizer.json", r"TensorRT 10\.3\.0 on Simulated GPU \(SM 8\.7\).*for another version"),
+    ],
+)
+def test_an_unfit_engine_gives_the_command_that_rebuilds(bundle, engine, message):
+    (call,) = calls_of(bundle, "verify.greedy")
+    unfit = Call(call.graph, call.onnx, engine and bundle / engine, 0, call.inputs, call.outputs)
+    with pytest.raises(BundleError, match=f"{message}.*`ssdc build {re.escape(str(bundle))}`"):
+        native.NativeBackend("simulated").prepare([unfit])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tensor": "other"}, "has no buffer"),
+        ({"dtype": DType.fp16}, "has another type"),
+        ({"shape": [1]}, "has another shape"),
+    ],
+)
+def test_a_binding_that_the_engine_would_overrun_is_refused(backend, bundle, change, message):
+    (call,) = calls_of(bundle, "verify.greedy")
+    (output,) = call.outputs
+    fields = {name: getattr(output, name) for name in ("tensor", "buffer", "dtype", "shape")}
+    with pytest.raises(BundleError, match=message):
+        backend.prepare(
+            [Call(call.graph, call.onnx, "", 0, call.inputs, [Binding(**fields | change)])]
+        )
