@@ -60,7 +60,8 @@ void bind_values(nb::module_& module) {
       .def_rw("seed", &Options::seed)
       .def_rw("deterministic", &Options::deterministic)
       .def_rw("mode", &Options::mode)
-      .def_rw("verify", &Options::verify);
+      .def_rw("verify", &Options::verify)
+      .def_rw("depth", &Options::depth);
   nb::class_<Stats>(module, "Stats")
       .def_ro("rounds", &Stats::rounds)
       .def_ro("drafted", &Stats::drafted)
@@ -68,7 +69,12 @@ void bind_values(nb::module_& module) {
       .def_ro("prefill_tokens", &Stats::prefill_tokens)
       .def_ro("prefill_seconds", &Stats::prefill_seconds)
       .def_ro("decode_seconds", &Stats::decode_seconds)
-      .def_ro("draft_failed", &Stats::draft_failed);
+      .def_ro("draft_failed", &Stats::draft_failed)
+      .def_ro("draft_seconds", &Stats::draft_seconds)
+      .def_ro("target_seconds", &Stats::target_seconds)
+      .def_ro("verify_seconds", &Stats::verify_seconds)
+      .def_ro("reached_by_depth", &Stats::reached_by_depth)
+      .def_ro("accepted_by_depth", &Stats::accepted_by_depth);
 }
 
 void load(Model* model, const std::filesystem::path& bundle,

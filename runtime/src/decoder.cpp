@@ -14,6 +14,7 @@ Decoder::Decoder(Executor& executor, const Manifest& manifest, std::string role,
 
 void Decoder::begin(const Request& request) {
   clean_ = false;
+  scratch_.clear();
   // A reused prefix was computed at other widths, where low precisions round differently.
   if (request.options.deterministic) held_.clear();
 }
@@ -74,6 +75,17 @@ void Decoder::keep(const Tree& tree, const std::vector<int>& path) {
       executor_.append(cache, spec_.capacity, destination, depth_);
   }
   held_.insert(held_.end(), kept.begin(), kept.end());
+}
+
+int Decoder::width_for(int nodes) const {
+  return executor_.find(role_, {nodes, nodes}).sizes.width;
+}
+
+void Decoder::rehearse(int nodes) {
+  held_.clear();
+  scratch_.clear();
+  run(std::vector<Entry>(nodes, {0, 0, 0, {0}}), 0, std::vector<int>(nodes));
+  executor_.read<float>(role_ + ".logits", 1);
 }
 
 std::vector<float> Decoder::read_logits(int rows) {

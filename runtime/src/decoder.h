@@ -31,6 +31,11 @@ class Decoder {
   // Holds the nodes of an accepted path, as far as they were computed.
   void keep(const Tree& tree, const std::vector<int>& path);
 
+  // The width that a pass of `nodes` tree nodes is padded to.
+  int width_for(int nodes) const;
+  // Runs such a pass to its end, only so that it can be timed. The cache is forgotten.
+  void rehearse(int nodes);
+
   // The first rows of the logits. Only checks need them on the host.
   std::vector<float> read_logits(int rows);
 

@@ -73,7 +73,9 @@ const Executor::Step& Executor::find(const std::string& name, Sizes needed) cons
 void Executor::run(const Step& step) {
   for (const Leg& leg : step.legs) {
     for (const Binding& input : leg.imports) transfer(input, *leg.backend, home(input.buffer, 0));
+    Stopwatch watch;
     leg.backend->run(leg.handle);
+    busy_seconds_ += watch.lap();
     for (const Binding& output : leg.exports)
       transfer(output, home(output.buffer, 0), *leg.backend);
   }

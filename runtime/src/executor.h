@@ -1,7 +1,10 @@
 // A bundle's buffers and steps, spread over its backends.
 #pragma once
 
+#include <utility>
+
 #include "manifest.h"
+#include "stopwatch.h"
 
 namespace ssdc {
 
@@ -40,7 +43,9 @@ class Executor {
   std::vector<Value> read(const std::string& buffer, std::size_t count) {
     Backend& backend = home(buffer, count * sizeof(Value));
     std::vector<Value> values(count);
+    Stopwatch watch;
     backend.read(buffer, 0, values.data(), count * sizeof(Value));
+    busy_seconds_ += watch.lap();
     return values;
   }
 
@@ -51,6 +56,9 @@ class Executor {
   // If there is one, copies `count` rows from it to the cache, from the row `start` on.
   void append(const std::string& cache, int capacity, int start, int count);
   void zero(const std::string& buffer);
+
+  // The time spent running steps and waiting for their results, since the last call.
+  double take_busy_seconds() { return std::exchange(busy_seconds_, 0); }
 
  private:
   struct Buffer {
@@ -68,6 +76,7 @@ class Executor {
   std::map<std::string, Buffer> buffers_;
   std::map<std::string, std::vector<Step>> steps_;  // each list from small to large
   std::vector<std::byte> staging_;
+  double busy_seconds_ = 0;
 };
 
 }  // namespace ssdc

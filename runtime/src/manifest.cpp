@@ -125,6 +125,7 @@ class Reader {
         cache.fail("does not have its model's capacity of " + std::to_string(model.capacity));
       model.caches.push_back(cache.text());
     }
+    if (field.has("parameters")) model.parameters = std::max(1.0, field["parameters"].number());
     return model;
   }
 

@@ -46,6 +46,7 @@ struct ModelSpec {
   int vocabulary;  // tokens that its head scores
   int capacity;    // rows of each cache
   std::vector<std::string> caches;
+  double parameters = 1;
 };
 
 struct Manifest {

@@ -1,20 +1,6 @@
-#include "drafters/model_drafter.h"
-#include "policies/fixed_policy.h"
 #include "runtime.h"
 
 namespace ssdc {
-
-Runtime::Runtime(const std::filesystem::path& bundle, const BackendFactory& backends)
-    : manifest(read_manifest(bundle)),
-      executor(manifest, backends),
-      target(executor, manifest, "target", manifest.target),
-      verifier(executor, manifest),
-      policy(std::make_unique<FixedPolicy>(manifest.tree.adaptive ? TreeLimits{3, 3, 1, 1, false}
-                                                                  : manifest.tree)) {
-  if (!manifest.draft) return;
-  draft.emplace(executor, manifest, "draft", *manifest.draft);
-  drafter = std::make_unique<ModelDrafter>(executor, manifest, *draft);
-}
 
 Model::Model(const std::filesystem::path& bundle, const BackendFactory& backends)
     : runtime_(std::make_shared<Runtime>(bundle, backends)) {}

@@ -63,6 +63,9 @@ Request::Request(std::vector<Token> prompt, const Options& requested, const Mani
       seed(requested.seed ? *requested.seed : random_seed()) {
   check(options);
   check(tokens, manifest);
+  if (options.depth && !manifest.draft)
+    refuse("depth is for a draft model, and this bundle has none");
+  if (options.depth) check_range("depth", *options.depth, 1, manifest.tree.depth);
   const int room = manifest.context - prompt_size;
   limit = prompt_size + std::min(room, options.max_tokens.value_or(room));
 }
@@ -70,6 +73,11 @@ Request::Request(std::vector<Token> prompt, const Options& requested, const Mani
 bool Request::has_penalties() const {
   return options.repetition_penalty != 1 || options.presence_penalty != 0 ||
          options.frequency_penalty != 0;
+}
+
+bool Request::must_repeat() const {
+  // Under rejection sampling the text depends on the tree, so a seed must fix that too.
+  return options.deterministic || (options.seed && rule() == Rule::rejection);
 }
 
 Rule Request::rule() const {

@@ -19,6 +19,8 @@ struct Request {
   int size() const { return static_cast<int>(tokens.size()); }
   bool has_penalties() const;
   Rule rule() const;
+  // Whether its trees may depend on nothing that varies between runs.
+  bool must_repeat() const;
 
   std::vector<Token> tokens;  // the prompt, then the output
   const int prompt_size;

@@ -44,11 +44,9 @@ class Session::Loop {
   void begin() {
     runtime_->target.begin(request);
     runtime_->verifier.begin(request);
-    if (speculates()) runtime_->drafter->begin(request);
-  }
-
-  bool speculates() const {
-    return runtime_->drafter && request.options.mode != Mode::plain && !stats.draft_failed;
+    if (request.options.mode == Mode::plain) return;
+    for (const auto& drafter : runtime_->drafters) drafter->begin(request);
+    if (!policy_) policy_ = runtime_->make_policy(request);
   }
 
   std::vector<Token> first_token() {
@@ -66,29 +64,57 @@ class Session::Loop {
     Stopwatch watch;
     Runtime& runtime = *runtime_;
     // The target adds a token of its own, so a deeper tree would only overshoot the limit.
-    const int depth =
-        speculates() ? std::min(runtime.manifest.tree.depth, request.limit - request.size() - 1)
-                     : 0;
+    const int depth = std::min(runtime.manifest.tree.depth, request.limit - request.size() - 1);
+    const bool speculates = policy_ && depth > 0;
     prefill(request.size() - 1);  // nothing to do, unless another session has had a turn
-    if (depth > 0) runtime.drafter->prefill(request);
+    if (speculates)
+      for (const auto& drafter : runtime.drafters) drafter->prefill(request);
     stats.prefill_seconds += watch.lap();
+    runtime.executor.take_busy_seconds();
 
-    Tree tree(request.tokens.back());
-    if (depth > 0)
-      stats.draft_failed = !runtime.drafter->grow(request, tree, depth, *runtime.policy);
+    Tree offered(request.tokens.back());
+    if (speculates)
+      for (const auto& drafter : runtime.drafters)
+        stats.draft_failed |= !drafter->grow(request, offered, depth, *policy_);
+    const std::vector<int> chosen = speculates ? policy_->select(offered) : offered.all();
+    const Tree tree = offered.subtree(chosen);
+    const double drafting = runtime.executor.take_busy_seconds();
+
     runtime.target.score(tree, tree.all());
+    const double scoring = runtime.executor.take_busy_seconds();
     std::optional<Verdict> verdict = runtime.verifier.judge(request, tree);
+    const double verifying = runtime.executor.take_busy_seconds();
     if (verdict) {
       runtime.target.keep(tree, verdict->path);
     } else {
       verdict = recover();
     }
-    if (depth > 0) runtime.drafter->accept(tree, verdict->path);
 
-    stats.rounds += 1;
-    stats.drafted += tree.size() - 1;
+    if (speculates) {
+      const Outcome outcome{offered.path(chosen[verdict->path.back()]), verdict->token, tree.size(),
+                            drafting, scoring + verifying};
+      for (const auto& drafter : runtime.drafters) drafter->accept(offered, outcome.path);
+      policy_->learn(offered, outcome);
+    }
+    count_round(tree, *verdict);
+    stats.draft_seconds += drafting;
+    stats.target_seconds += scoring;
+    stats.verify_seconds += verifying + runtime.executor.take_busy_seconds();
     stats.decode_seconds += watch.lap();
     return emit(tree, *verdict);
+  }
+
+  void count_round(const Tree& tree, const Verdict& verdict) {
+    stats.rounds += 1;
+    stats.drafted += tree.size() - 1;
+    std::size_t deepest = 0;
+    for (const int node : tree.all()) deepest = std::max<std::size_t>(deepest, tree[node].depth);
+    stats.reached_by_depth.resize(std::max(deepest, stats.reached_by_depth.size()));
+    stats.accepted_by_depth.resize(stats.reached_by_depth.size());
+    for (std::size_t level = 0; level < deepest; ++level) {
+      stats.reached_by_depth[level] += 1;
+      stats.accepted_by_depth[level] += level + 1 < verdict.path.size();
+    }
   }
 
   // Brings the target's cache to the first `count` tokens. The newest token is never reused,
@@ -136,6 +162,7 @@ class Session::Loop {
 
   const std::shared_ptr<Runtime> runtime_;
   const std::uint64_t id_;
+  std::unique_ptr<Policy> policy_;  // null in plain mode
   int latest_tokens_ = 0;
   int latest_accepted_ = 0;
 };

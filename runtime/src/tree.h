@@ -8,6 +8,15 @@
 
 namespace ssdc {
 
+// What speaks for a drafted token. A policy judges a node by this alone, never by the token.
+struct Evidence {
+  int rank = -1;              // among the draft's candidates; -1 if it did not offer the token
+  float confidence = 0;       // the draft's
+  int match = 0;              // the length of the earlier text that prompt lookup matched
+  bool contradicted = false;  // lookup offered it, and the draft then offered other tokens
+  bool futile = false;        // a trial that repeats an earlier sibling, and so must fail
+};
+
 // Node 0 is the root: the newest token, which is already certain. Plain decoding is the root
 // alone, and a chain is a tree with no siblings. A node comes after its parent.
 class Tree {
@@ -16,20 +25,29 @@ class Tree {
     Token token;
     int parent;  // -1 at the root
     int depth;
-    bool drawn;                 // sampled from the draft; otherwise judged as a point mass
+    bool drawn;  // sampled from the draft; otherwise judged as a point mass
+    Evidence evidence;
     std::vector<int> children;  // in the order that they are tried
   };
 
-  explicit Tree(Token root) : nodes_{{root, -1, 0, false, {}}} {}
+  explicit Tree(Token root) : nodes_{{root, -1, 0, false, {}, {}}} {}
 
-  int add(int parent, Token token, bool drawn) {
+  int add(int parent, Token token, bool drawn, Evidence evidence = {}) {
     nodes_[parent].children.push_back(size());
-    nodes_.push_back({token, parent, nodes_[parent].depth + 1, drawn, {}});
+    nodes_.push_back({token, parent, nodes_[parent].depth + 1, drawn, evidence, {}});
     return size() - 1;
   }
 
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
+  Evidence& evidence(int node) { return nodes_[node].evidence; }
+
+  // The first child of `parent` that has the token, or 0.
+  int find(int parent, Token token) const {
+    for (const int child : nodes_[parent].children)
+      if (nodes_[child].token == token) return child;
+    return 0;
+  }
 
   // The nodes from the root down to `node`, both included.
   std::vector<int> path(int node) const {
@@ -43,6 +61,18 @@ class Tree {
     std::vector<int> nodes(nodes_.size());
     for (int node = 0; node < size(); ++node) nodes[node] = node;
     return nodes;
+  }
+
+  // A tree whose node i is nodes[i]. They begin with the root, and each follows its parent.
+  Tree subtree(const std::vector<int>& nodes) const {
+    Tree tree(nodes_[0].token);
+    std::vector<int> renumbered(nodes_.size());
+    for (std::size_t index = 1; index < nodes.size(); ++index) {
+      const Node& node = nodes_[nodes[index]];
+      renumbered[nodes[index]] =
+          tree.add(renumbered[node.parent], node.token, node.drawn, node.evidence);
+    }
+    return tree;
   }
 
  private:

@@ -28,6 +28,7 @@ from ssdc_runtime import Generator, Result
 @click.option("--deterministic", is_flag=True, help="Repeat a seed's text in any precision.")
 @click.option("--mode", type=click.Choice(["plain", "sd"]), help="[default: sd]")
 @click.option("--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]")
+@click.option("--depth", type=int, help="Draft a chain this long.  [default: as the bundle says]")
 @click.option("--threads", type=click.IntRange(min=1), help="[default: one for each core]")
 @json_option
 def run(

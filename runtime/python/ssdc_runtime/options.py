@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     deterministic: bool | None
     mode: Literal["plain", "sd"] | None
     verify: Literal["coupled", "rejection"] | None
+    depth: int | None
 
 
 def apply_options(options: Options, core: _core.Options) -> _core.Options:
@@ -55,7 +56,7 @@ def _convert(name: str, value: object) -> object:
         if not isinstance(value, bool):
             raise ValueError(f"deterministic is {value!r}, and must be True or False")
         return value
-    if name in ("max_tokens", "top_k", "seed"):
+    if name in ("max_tokens", "top_k", "seed", "depth"):
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ValueError(f"{name} is {value!r}, and must be a whole number")
         return int(value) % 2**64 if name == "seed" else max(_INT32[0], min(int(value), _INT32[-1]))

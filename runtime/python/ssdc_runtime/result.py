@@ -12,6 +12,11 @@ class Stats:
     prefill_tokens: int  # prompt tokens that the target really computed
     prefill_seconds: float  # the prompt passes of both models
     decode_seconds: float
+    draft_seconds: float  # of decode_seconds, in `draft` and `propose`
+    target_seconds: float  # in `target`
+    verify_seconds: float  # in `verify` and `compact`
+    reached_by_depth: list[int]  # rounds whose tree reached depth 1, 2 and so on
+    accepted_by_depth: list[int]  # rounds that accepted a token at that depth
     cache_hits: int = 0  # of the speculation cache, which only SSD has
     cache_misses: int = 0
 

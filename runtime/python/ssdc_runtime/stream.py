@@ -51,6 +51,11 @@ class Stream(Iterator[str]):
                 prefill_tokens=stats.prefill_tokens,
                 prefill_seconds=stats.prefill_seconds,
                 decode_seconds=stats.decode_seconds,
+                draft_seconds=stats.draft_seconds,
+                target_seconds=stats.target_seconds,
+                verify_seconds=stats.verify_seconds,
+                reached_by_depth=stats.reached_by_depth,
+                accepted_by_depth=stats.accepted_by_depth,
             ),
         )
 

@@ -11,13 +11,13 @@ class Drafter {
   virtual ~Drafter() = default;
 
   // Before a request's first round, or its first since another request's.
-  virtual void begin(const Request& request) = 0;
+  virtual void begin(const Request&) {}
   // Reads the prompt, if it has not yet. This comes after the first token, so as not to delay it.
-  virtual void prefill(const Request& request) = 0;
+  virtual void prefill(const Request&) {}
   // Adds nodes under the root, down to `depth` at most. False if it broke down and cannot go on.
   virtual bool grow(const Request& request, Tree& tree, int depth, Policy& policy) = 0;
   // Hears which path of that tree the target accepted.
-  virtual void accept(const Tree& tree, const std::vector<int>& path) = 0;
+  virtual void accept(const Tree&, const std::vector<int>& /*path*/) {}
 };
 
 }  // namespace ssdc

@@ -21,14 +21,17 @@ ModelDrafter::ModelDrafter(Executor& executor, const Manifest& manifest, Decoder
 void ModelDrafter::begin(const Request& request) {
   decoder_.begin(request);
   inputs_.begin(request);
+  broken_ = false;
 }
 
 void ModelDrafter::prefill(const Request& request) {
+  if (broken_) return;
   decoder_.rewind(request, request.size() - 1);
   decoder_.extend(request, request.prompt_size);
 }
 
 bool ModelDrafter::grow(const Request& request, Tree& tree, int depth, Policy& policy) {
+  if (broken_) return false;
   for (int level = 0; level < depth; ++level) {
     const std::vector<int> frontier = policy.frontier(tree, level);
     if (frontier.empty()) break;
@@ -41,16 +44,27 @@ bool ModelDrafter::grow(const Request& request, Tree& tree, int depth, Policy& p
     if (branch(request, tree, frontier, policy)) continue;
 
     // NaN may have been left by another request. If it returns in a clean cache, it is our own.
-    const bool may_be_stale = !decoder_.is_clean();
+    broken_ = decoder_.is_clean();
     decoder_.clear();
-    if (!may_be_stale) return false;
-    return level > 0 || grow(request, tree, depth, policy);
+    return level > 0 ? !broken_ : grow(request, tree, depth, policy);
   }
   return true;
 }
 
 void ModelDrafter::accept(const Tree& tree, const std::vector<int>& path) {
   decoder_.keep(tree, path);
+}
+
+void ModelDrafter::add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence) {
+  const int twin = tree.find(parent, token);  // from prompt lookup
+  if (twin && !drawn) {
+    tree.evidence(twin).rank = evidence.rank;
+    tree.evidence(twin).confidence = evidence.confidence;
+  } else {
+    // A draw that repeats a sibling is still a trial: leaving it out would bias the residual.
+    evidence.futile = twin != 0;
+    tree.add(parent, token, drawn, evidence);
+  }
 }
 
 bool ModelDrafter::branch(const Request& request, Tree& tree, const std::vector<int>& frontier,
@@ -72,7 +86,11 @@ bool ModelDrafter::branch(const Request& request, Tree& tree, const std::vector<
       offered.push_back(confidences[first + rank]);
     const int count =
         std::min(policy.children(tree, node, offered), static_cast<int>(offered.size()));
-    for (int rank = 0; rank < count; ++rank) tree.add(node, tokens[first + rank], drawn);
+    if (!drawn)
+      for (const int child : tree[node].children)
+        tree.evidence(child).contradicted = tree[child].token != tokens[first];
+    for (int rank = 0; rank < count; ++rank)
+      add(tree, node, tokens[first + rank], drawn, {rank, offered[rank]});
     if (drawn && count > 0)
       executor_.copy_row("verify.draft", node, target_vocabulary_, "propose.distribution", row,
                          vocabulary_);

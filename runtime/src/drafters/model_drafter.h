@@ -17,6 +17,7 @@ class ModelDrafter : public Drafter {
   void accept(const Tree& tree, const std::vector<int>& path) override;
 
  private:
+  static void add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence);
   // Gives children to `frontier`, whose logits are ready. False if those are not finite.
   bool branch(const Request& request, Tree& tree, const std::vector<int>& frontier, Policy& policy);
 
@@ -26,6 +27,7 @@ class ModelDrafter : public Drafter {
   const int target_vocabulary_;
   Decoder& decoder_;
   SamplingInputs inputs_;
+  bool broken_ = false;  // until the next request
 };
 
 }  // namespace ssdc

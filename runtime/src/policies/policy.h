@@ -1,20 +1,35 @@
-// A policy decides how much to draft.
+// A policy decides how much to draft. Each session has its own.
 #pragma once
 
 #include "tree.h"
 
 namespace ssdc {
 
-// The tree grows a level at a time, and a node that has joined it stays. A policy is shown the
-// candidates' confidences but not their tokens, so it cannot bias rejection sampling.
+// How a round ended, in terms of the whole drafted tree.
+struct Outcome {
+  std::vector<int> path;  // the accepted nodes, from the root
+  Token token;            // the target's own, after them
+  int judged;             // nodes that the target scored, with the root
+  double draft_seconds;
+  double target_seconds;  // with verification
+};
+
+// The tree grows a level at a time. A policy is shown evidence but no tokens before it admits a
+// node, and under rejection sampling it never takes one back, so it cannot bias the output.
 class Policy {
  public:
   virtual ~Policy() = default;
 
-  // The nodes at `depth` for which the draft should propose children. None ends the drafting.
+  // How many tokens of a lookup to put under the root. It matched `match` earlier tokens.
+  virtual int lookups(int /*match*/, int /*available*/) { return 0; }
+  // The nodes at `depth` for which the draft should propose children. They are children of the
+  // previous frontier. None ends the drafting.
   virtual std::vector<int> frontier(const Tree& tree, int depth) = 0;
   // How many of its leading candidates `node` takes.
   virtual int children(const Tree& tree, int node, const std::vector<float>& confidences) = 0;
+  // The nodes to put before the target: the root first, and each after its parent.
+  virtual std::vector<int> select(const Tree& tree) { return tree.all(); }
+  virtual void learn(const Tree&, const Outcome&) {}
 };
 
 }  // namespace ssdc

@@ -1,0 +1,181 @@
+#include "policies/adaptive_policy.h"
+
+#include <utility>
+
+namespace ssdc {
+namespace {
+
+constexpr std::size_t kProposalsKept = 32;
+// While the draft does not pay, it is still tried for about this share of the time.
+constexpr double kProbeShare = 0.012;
+
+// The count of leading `gains` that most exceeds its cost, or 0 if none does.
+template <class Cost>
+int best_count(const std::vector<double>& gains, Cost cost) {
+  int best = 0;
+  double sum = 0, most = 0;
+  for (int count = 1; count <= static_cast<int>(gains.size()); ++count) {
+    sum += gains[count - 1];
+    if (const double net = sum - cost(count); net > most) most = net, best = count;
+  }
+  return best;
+}
+
+// Ties keep their order, so a parent stays ahead of its children.
+void sort_by(std::vector<int>& nodes, const std::vector<double>& values) {
+  std::stable_sort(nodes.begin(), nodes.end(), [&](int a, int b) { return values[a] > values[b]; });
+}
+
+}  // namespace
+
+AdaptivePolicy::AdaptivePolicy(const TreeLimits& limits, const Request& request,
+                               std::shared_ptr<Experience> experience)
+    : limits_(limits),
+      commits_(request.rule() == Rule::rejection),
+      experience_(std::move(experience)),
+      record_(
+          experience_->records[request.options.temperature == 0 ? Rule::greedy : request.rule()]) {}
+
+int AdaptivePolicy::lookups(int match, int available) {
+  if (!commits_) return available;
+  const double least = threshold();
+  double chance = 1;
+  for (int count = 0; count < available; ++count) {
+    chance *= record_.acceptance({-1, 0, match + count});
+    if (chance < least) return count;
+  }
+  return available;
+}
+
+std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int depth) {
+  std::vector<int> nodes;
+  if (depth == 0) {
+    nodes = {0};
+    expanded_ = 0;
+    draft_cost_ = 0;
+  } else {
+    for (const int parent : frontier_)
+      nodes.insert(nodes.end(), tree[parent].children.begin(), tree[parent].children.end());
+  }
+  std::vector<double> worth(tree.size());
+  for (const int node : nodes) worth[node] = worth_expanding(tree, node);
+  sort_by(nodes, worth);
+
+  // The draft's scratch holds `nodes` rows, and a committed tree needs room for the children.
+  const int room = limits_.nodes - std::max(expanded_, commits_ ? tree.size() - 1 : 0);
+  nodes.resize(std::min({static_cast<int>(nodes.size()), limits_.frontier, room}));
+  std::vector<double> gains;
+  for (const int node : nodes) gains.push_back(worth[node]);
+  const Costs& costs = *experience_->draft;
+  int count = best_count(gains, [&](int width) { return price(costs(width)); });
+  probing_ = depth == 0 && count == 0 && !nodes.empty() && is_time_to_probe();
+  if (probing_) count = 1;
+
+  nodes.resize(count);
+  expanded_ += count;
+  if (count > 0) draft_cost_ += costs(count);
+  return frontier_ = nodes;
+}
+
+int AdaptivePolicy::children(const Tree& tree, int node, const std::vector<float>& confidences) {
+  record_.proposals.push_back(confidences);
+  if (record_.proposals.size() > kProposalsKept) record_.proposals.pop_front();
+  const int offered = static_cast<int>(confidences.size());
+  if (!commits_) return offered;
+
+  const int siblings = static_cast<int>(tree[node].children.size());
+  const int most =
+      std::min({offered, limits_.branching - siblings, limits_.nodes + 1 - tree.size()});
+  const double parent = reach(tree, node), least = threshold();
+  int count = probing_ ? std::min(1, most) : 0;  // only a trial shows how a draw would have fared
+  while (count < most && parent * record_.acceptance({count, confidences[count]}) > least) ++count;
+  return count;
+}
+
+std::vector<int> AdaptivePolicy::select(const Tree& tree) {
+  if (commits_) return tree.all();
+  std::vector<int> order = tree.all();
+  std::vector<double> reaches;
+  for (const int node : order) reaches.push_back(reach(tree, node));
+  sort_by(order, reaches);
+
+  std::vector<int> nodes{0};
+  std::vector<double> gains;
+  std::vector<int> room(tree.size());  // for further children; none until the node is taken
+  room[0] = limits_.branching;
+  for (const int node : order) {
+    if (node == 0 || room[tree[node].parent] == 0) continue;
+    if (static_cast<int>(gains.size()) == limits_.nodes) break;
+    room[tree[node].parent] -= 1;
+    room[node] = limits_.branching;
+    nodes.push_back(node);
+    gains.push_back(reaches[node]);
+  }
+  const Costs& costs = experience_->target;
+  nodes.resize(1 +
+               best_count(gains, [&](int count) { return price(costs(count + 1) - costs(1)); }));
+  return nodes;
+}
+
+void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
+  // Where a match decides, even a child that was pruned shows whether it would have been right.
+  record_.acceptance.age();
+  for (std::size_t index = 0; index < outcome.path.size(); ++index) {
+    const int next = index + 1 < outcome.path.size() ? outcome.path[index + 1] : 0;
+    const Token token = next ? tree[next].token : outcome.token;
+    for (const int child : tree[outcome.path[index]].children)
+      if (!tree[child].evidence.futile)
+        record_.acceptance.learn(tree[child].evidence,
+                                 commits_ ? child == next : tree[child].token == token);
+  }
+
+  const double draft_cost = std::exchange(draft_cost_, 0);
+  const double cost = experience_->target(outcome.judged) + draft_cost;
+  for (Rate* rate : {&record_.long_run, &record_.short_run})
+    rate->add(static_cast<double>(outcome.path.size()), cost);
+  record_.seconds_since_drafting = draft_cost > 0 ? 0 : record_.seconds_since_drafting + cost;
+
+  if (!experience_->timed) return;
+  experience_->target.observe(outcome.judged, outcome.target_seconds);
+  // A probe also catches up with every token since the last, so it is no fair sample.
+  if (draft_cost > 0 && !probing_)
+    experience_->draft->observe_total(draft_cost, outcome.draft_seconds);
+}
+
+double AdaptivePolicy::price(double seconds) const {
+  // After a stretch of copying the long run overstates what time is worth, so the short run caps
+  // it.
+  const double rate = std::min(record_.long_run(), 1.3 * record_.short_run());
+  return seconds * std::max(rate, 1 / experience_->target(1));
+}
+
+double AdaptivePolicy::threshold() const {
+  const Costs& costs = experience_->target;
+  const int half = (limits_.nodes + 1) / 2;
+  // Where width is free, the size of the tree is what runs out.
+  return std::max(price(costs(half + 1) - costs(1)) / half, 0.5 / limits_.nodes);
+}
+
+double AdaptivePolicy::reach(const Tree& tree, int node) const {
+  double chance = 1;
+  for (; node > 0; node = tree[node].parent) chance *= record_.acceptance(tree[node].evidence);
+  return chance;
+}
+
+double AdaptivePolicy::worth_expanding(const Tree& tree, int node) const {
+  double open = reach(tree, node);  // the chance of getting here and not following a lookup
+  for (const int child : tree[node].children) open *= 1 - record_.acceptance(tree[child].evidence);
+  const double least = threshold();
+  if (open <= least) return 0;
+  double total = 0;
+  for (const std::vector<float>& confidences : record_.proposals)
+    for (int rank = 0; rank < static_cast<int>(confidences.size()); ++rank)
+      total += std::max(0.0, open * record_.acceptance({rank, confidences[rank]}) - least);
+  return total / static_cast<double>(record_.proposals.size());
+}
+
+bool AdaptivePolicy::is_time_to_probe() const {
+  return record_.seconds_since_drafting * kProbeShare > (*experience_->draft)(1);
+}
+
+}  // namespace ssdc

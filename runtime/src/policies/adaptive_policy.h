@@ -1,0 +1,46 @@
+// Drafts for as long as that is expected to raise the tokens a second.
+#pragma once
+
+#include "policies/experience.h"
+#include "policies/policy.h"
+
+namespace ssdc {
+
+// A node's reach, the chance that the target accepts it and its ancestors, is the number of
+// tokens that it is expected to add. Time is priced in tokens, at the rate now being achieved, and
+// any work is done whose tokens exceed its price. That maximises the rate over many rounds.
+class AdaptivePolicy : public Policy {
+ public:
+  AdaptivePolicy(const TreeLimits& limits, const Request& request,
+                 std::shared_ptr<Experience> experience);
+
+  int lookups(int match, int available) override;
+  std::vector<int> frontier(const Tree& tree, int depth) override;
+  int children(const Tree& tree, int node, const std::vector<float>& confidences) override;
+  std::vector<int> select(const Tree& tree) override;
+  void learn(const Tree& tree, const Outcome& outcome) override;
+
+ private:
+  double price(double seconds) const;
+  // The reach below which a node costs the target more than it brings.
+  double threshold() const;
+  double reach(const Tree& tree, int node) const;
+  // The tokens, net of the target's price, that asking the draft about a node should bring.
+  double worth_expanding(const Tree& tree, int node) const;
+  bool is_time_to_probe() const;
+
+  const TreeLimits limits_;
+  // Under rejection sampling a node that has joined the tree must be judged. Otherwise any
+  // pruning is exact, so drafters offer all they have and `select` chooses.
+  const bool commits_;
+  const std::shared_ptr<Experience> experience_;
+  TrackRecord& record_;
+
+  // Of the present round.
+  std::vector<int> frontier_;
+  int expanded_ = 0;
+  double draft_cost_ = 0;
+  bool probing_ = false;
+};
+
+}  // namespace ssdc

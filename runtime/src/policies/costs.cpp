@@ -1,0 +1,69 @@
+#include "policies/costs.h"
+
+#include <cmath>
+#include <limits>
+
+#include "stopwatch.h"
+
+namespace ssdc {
+namespace {
+
+constexpr int kMostRepeats = 5;
+constexpr double kRepeatSeconds = 1;  // no further repeat starts after this long
+// The share of a surprise that each part takes up.
+constexpr double kLevelGain = 0.2, kShapeGain = 0.1;
+
+// One stall must not rewrite the estimate.
+double surprise(double expected, double seconds) {
+  return std::clamp(seconds / expected, 0.7, 1.4);
+}
+
+}  // namespace
+
+Costs::Costs(const Decoder& decoder, int most) {
+  for (int tokens = 1; tokens <= most; ++tokens)
+    shape_[decoder.width_for(tokens)] = std::numeric_limits<double>::max();
+}
+
+Costs Costs::measure(Decoder& decoder, int most) {
+  Costs costs(decoder, most);
+  decoder.rehearse(most);  // the first pass also pays for page faults and allocation
+  double spent = 0;
+  for (int repeat = 0; repeat < kMostRepeats && spent < kRepeatSeconds; ++repeat)
+    for (auto& [width, least] : costs.shape_) {
+      Stopwatch watch;
+      decoder.rehearse(std::min(width, most));
+      const double seconds = watch.lap();
+      least = std::min(least, std::max(seconds, 1e-9));
+      spent += seconds;
+    }
+  return costs;
+}
+
+Costs Costs::assume(const Decoder& decoder, int most, double first, double each) {
+  Costs costs(decoder, most);
+  for (auto& [width, cost] : costs.shape_) cost = first + each * (width - 1);
+  return costs;
+}
+
+double Costs::operator()(int tokens) const {
+  // A narrow pass is no slower than a wide one. Without this, a width that was once measured
+  // during a stall would never be tried again.
+  double least = std::numeric_limits<double>::max();
+  for (auto width = shape_.lower_bound(tokens); width != shape_.end(); ++width)
+    least = std::min(least, width->second);
+  return level_ * least;
+}
+
+void Costs::observe(int tokens, double seconds) {
+  double& shape = shape_.lower_bound(tokens)->second;
+  const double ratio = surprise(level_ * shape, seconds);
+  level_ *= std::pow(ratio, kLevelGain);
+  shape *= std::pow(ratio, kShapeGain);
+}
+
+void Costs::observe_total(double expected, double seconds) {
+  level_ *= std::pow(surprise(expected, seconds), kLevelGain);
+}
+
+}  // namespace ssdc

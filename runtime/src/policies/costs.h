@@ -1,0 +1,31 @@
+// What one model's pass costs on this device, by the number of tokens in it.
+#pragma once
+
+#include "decoder.h"
+
+namespace ssdc {
+
+// A cost is a level times a shape. Load and the length of the context move every width together,
+// so the level follows each measurement quickly, and widths that are not in use stay comparable.
+class Costs {
+ public:
+  // Times each shape that holds up to `most` tokens. This also warms them up.
+  static Costs measure(Decoder& decoder, int most);
+  // A stand-in that no timing enters: `first`, and `each` for every further token of a shape.
+  static Costs assume(const Decoder& decoder, int most, double first, double each);
+
+  // For `tokens` from 1 to `most`, padding included.
+  double operator()(int tokens) const;
+
+  void observe(int tokens, double seconds);
+  // For work that mixed several widths.
+  void observe_total(double expected, double seconds);
+
+ private:
+  Costs(const Decoder& decoder, int most);
+
+  std::map<int, double> shape_;  // by width
+  double level_ = 1;
+};
+
+}  // namespace ssdc

@@ -1,0 +1,51 @@
+// What the adaptive policy knows of a device and a pair of models.
+#pragma once
+
+#include <deque>
+
+#include "policies/acceptance.h"
+#include "policies/costs.h"
+
+namespace ssdc {
+
+// Tokens a second, over recent rounds.
+class Rate {
+ public:
+  explicit Rate(double memory) : memory_(memory) {}
+
+  void add(double tokens, double seconds) {
+    tokens_ = tokens_ * memory_ + tokens;
+    seconds_ = seconds_ * memory_ + seconds;
+  }
+
+  double operator()() const { return seconds_ > 0 ? tokens_ / seconds_ : 0; }
+
+ private:
+  double memory_;  // the weight that the past keeps at each round
+  double tokens_ = 0;
+  double seconds_ = 0;
+};
+
+// What differs between greedy decoding and each rule of sampling.
+struct TrackRecord {
+  Acceptance acceptance;
+  // The confidences of the draft's latest proposals, as a sample of what its next will be.
+  std::deque<std::vector<float>> proposals = {{0.95f}, {0.8f, 0.1f}, {0.5f, 0.2f}, {0.3f, 0.2f}};
+  Rate long_run{0.97};
+  Rate short_run{0.7};
+  double seconds_since_drafting = 0;
+};
+
+struct Experience {
+  // From timings on this device.
+  static Experience measure(const Manifest& manifest, Decoder& target, Decoder* draft);
+  // From the manifest alone, for requests in which nothing may vary between runs.
+  static Experience assume(const Manifest& manifest, const Decoder& target, const Decoder* draft);
+
+  Costs target;
+  std::optional<Costs> draft;
+  bool timed;
+  std::map<Rule, TrackRecord> records;
+};
+
+}  // namespace ssdc
