@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ssdc.cli.bench import bench
 from ssdc.cli.build import build
 from ssdc.cli.inspect import inspect
 from ssdc.cli.run import run
@@ -24,7 +25,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[build, run, inspect],
+    commands=[build, run, inspect, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ssdc")

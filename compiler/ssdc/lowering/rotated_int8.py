@@ -32,17 +32,19 @@ class RotatedInt8Lowering(CpuLowering):
 
         x = x.reshape(-1, len(rotation)).apply("MatMul", graph.constant(rotation, FLOAT))
         x = x.reshape(-1, inputs)
-        step = x.apply("Abs").reduce("Max") * (1 / _ACTIVATION_LIMIT) + _TINY
-        one, zero = graph.constant(1, FLOAT), graph.constant(_ZERO_POINT, DataType.UINT8)
-        (rounded,) = graph.node("QuantizeLinear", [x / step, one, zero], [DataType.UINT8])
+        # A row of zeros is divided by zero, but whatever that rounds to is multiplied by zero too.
+        peak = x.apply("Abs").reduce("Max")
+        step = graph.constant(1 / _ACTIVATION_LIMIT, FLOAT)
+        zero = graph.constant(_ZERO_POINT, DataType.UINT8)
+        (rounded,) = graph.node("QuantizeLinear", [x / peak, step, zero], [DataType.UINT8])
         operands = [
             rounded,
             graph.weight(name, DataType.INT8, integers.shape, [integers]),
-            one,
-            graph.weight(f"{name}.scale", FLOAT, scales.shape, [scales]),
+            peak,
+            graph.weight(f"{name}.scale", FLOAT, scales.shape, [scales / _ACTIVATION_LIMIT]),
             zero,
         ]
-        return graph.node("MatMulIntegerToFloat", operands, [FLOAT], domain=MICROSOFT)[0] * step
+        return graph.node("MatMulIntegerToFloat", operands, [FLOAT], domain=MICROSOFT)[0]
 
 
 def hadamard(size: int) -> NDArray[np.float32]:

@@ -11,6 +11,7 @@ class Stats:
     accepted: int  # drafted tokens that are in the output
     prefill_tokens: int  # prompt tokens that the target really computed
     prefill_seconds: float  # the prompt passes of both models
+    first_token_seconds: float  # the target's share of them
     decode_seconds: float
     draft_seconds: float  # of decode_seconds, in `draft` and `propose`
     target_seconds: float  # in `target`

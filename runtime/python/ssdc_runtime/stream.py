@@ -21,6 +21,7 @@ class Stream(Iterator[str]):
         self._turns = turns
         self._ticket = object()  # stands for us in `turns`, without keeping us alive
         self._tokens: list[int] = []
+        self._first_token_seconds = 0.0
 
     def __next__(self) -> str:
         while not self._session.finished:
@@ -50,6 +51,7 @@ class Stream(Iterator[str]):
                 accepted=stats.accepted,
                 prefill_tokens=stats.prefill_tokens,
                 prefill_seconds=stats.prefill_seconds,
+                first_token_seconds=self._first_token_seconds,
                 decode_seconds=stats.decode_seconds,
                 draft_seconds=stats.draft_seconds,
                 target_seconds=stats.target_seconds,
@@ -62,6 +64,8 @@ class Stream(Iterator[str]):
     def _round(self) -> str:
         with self._turns.take(self._ticket):
             tokens = self._session.step()
+        if not self._tokens:
+            self._first_token_seconds = self._session.stats.prefill_seconds
         for used, token in enumerate(tokens, start=1):
             self._tokens.append(token)
             if token not in self._end_tokens:

@@ -1,0 +1,1 @@
+"""Measuring a bundle's modes side by side."""

@@ -1,0 +1,41 @@
+"""Running each prompt in each mode, interleaved, so that a drifting machine favours none."""
+
+from collections.abc import Mapping, Sequence
+
+from ssdc.progress import Progress
+from ssdc_runtime import Generator, Result
+from ssdc_runtime.options import Options
+
+
+def encode_prompts(
+    generator: Generator, prompts: Sequence[str], progress: Progress
+) -> list[list[int]]:
+    """Through the chat template, if there is one. Those that leave no room are left out."""
+    encoded = []
+    for number, text in enumerate(prompts, start=1):
+        chat = generator.tokenizer.has_chat_template
+        tokens = generator.tokenizer.encode([{"role": "user", "content": text}] if chat else text)
+        if len(tokens) + 2 <= generator.context:
+            encoded.append(tokens)
+        else:
+            progress.note(f"Skipping prompt {number}: its {len(tokens)} tokens fill the context.")
+    if not encoded:
+        raise ValueError(f"no prompt leaves room for an answer in a context of {generator.context}")
+    return encoded
+
+
+def measure(
+    generator: Generator,
+    prompts: Sequence[list[int]],
+    modes: Mapping[str, Options],
+    progress: Progress,
+) -> dict[str, list[Result]]:
+    results: dict[str, list[Result]] = {name: [] for name in modes}
+    names = list(modes)
+    for index, prompt in enumerate(progress.track(prompts, "Measuring")):
+        turn = index % len(names)
+        for name in names[turn:] + names[:turn]:
+            # Otherwise every mode but the first would find its prompt in the cache.
+            generator.generate([0 if prompt[0] else 1], **(modes[name] | {"max_tokens": 3}))
+            results[name].append(generator.generate(prompt, **modes[name]))
+    return results

@@ -1,0 +1,116 @@
+"""`ssdc bench`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, cast
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from ssdc.bench import report
+from ssdc.bench.measure import encode_prompts, measure
+from ssdc.bench.prompts import BUILT_IN, read_prompts
+from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc_runtime import Generator
+from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.options import Options
+
+_DEPTHS_SHOWN = 6
+
+
+def _parse_depths(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")] if text else []
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of numbers, such as 1,2,4") from None
+
+
+@click.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option(
+    "--prompts",
+    "prompt_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Spec-Bench's JSON Lines, or text with one prompt a line.  [default: six of ours]",
+)
+@click.option("--max-tokens", type=click.IntRange(min=2), default=128, show_default=True)
+@click.option("--temperature", type=float, default=0.0, show_default=True)
+@click.option("--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]")
+@click.option("--depths", callback=_parse_depths, help="Also try chains of these depths: 1,2,4.")
+@click.option("--repeats", type=click.IntRange(min=1), default=1, show_default=True)
+@click.option("--threads", type=click.IntRange(min=1), help="[default: one for each core]")
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw to this file.")
+@json_option
+def bench(
+    bundle: Path,
+    prompt_file: Path | None,
+    depths: list[int],
+    repeats: int,
+    threads: int | None,
+    plot: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Time plain and speculative decoding on BUNDLE, side by side."""
+    if plot:
+        from ssdc.bench import plot as plotting  # matplotlib is slow to import
+
+        plotting.check_plot_path(plot)
+    texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
+    progress, generator = TerminalProgress(), Generator(bundle, threads)
+    prompts = encode_prompts(generator, texts, progress)
+
+    # Under coupling one seed gives every mode the same text. Under rejection it would only
+    # switch the policy's timings off.
+    shared = cast(Options, flags | {"seed": None if flags["verify"] == "rejection" else 0})
+    modes: dict[str, Options] = {"plain": shared | {"mode": "plain"}, "sd": shared | {"mode": "sd"}}
+    modes |= {f"depth {depth}": shared | {"depth": depth} for depth in depths}
+    rows = report.summarise(measure(generator, prompts * repeats, modes, progress))
+    warnings = report.warnings(rows, has_draft="draft" in read_manifest(bundle)["models"])
+
+    if as_json:
+        rows_as_json = [asdict(row) for row in rows]
+        print_json(
+            {"prompts": len(prompts), "options": flags, "modes": rows_as_json, "warnings": warnings}
+        )
+    else:
+        Console(highlight=False).print(_speeds(rows), "", _rounds(rows))
+    for warning in warnings:
+        progress.note(f"Warning: {warning}")
+    if plot:
+        plotting.plot(rows, plot)
+
+
+def _table(*headings: str) -> Table:
+    table = Table("Mode", box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _speeds(rows: Sequence[report.Row]) -> Table:
+    table = _table("Tokens/s", "First token", "Speed-up", "Among prompts", "Tokens a round")
+    for row in rows:
+        table.add_row(
+            row.mode,
+            f"{row.tokens_per_second:.1f}",
+            f"{1000 * row.first_token_seconds:.0f} ms",
+            f"{row.speedup:.2f}x",
+            f"{row.speedup_min:.2f} to {row.speedup_max:.2f}",
+            f"{row.tokens_per_round:.2f}",
+        )
+    return table
+
+
+def _rounds(rows: Sequence[report.Row]) -> Table:
+    table = _table("Round", *(part.title() for part in rows[0].time_shares), "Accepted by depth")
+    for row in rows:
+        table.add_row(
+            row.mode,
+            f"{1000 * row.round_seconds:.1f} ms",
+            *(f"{share:.1%}" for share in row.time_shares.values()),
+            " ".join(f"{share:.0%}" for share in row.acceptance_by_depth[:_DEPTHS_SHOWN]) or "-",
+        )
+    return table
