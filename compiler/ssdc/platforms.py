@@ -8,6 +8,7 @@ from onnx_ir import DataType
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.lowering.cpu import CpuLowering
+from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
 
@@ -45,6 +46,7 @@ _HALF = {
 _CPU = {
     "fp32": Format(CpuLowering, DataType.FLOAT),
     "int8": Format(RotatedInt8Lowering, DataType.FLOAT),
+    "int4": Format(RotatedInt4Lowering, DataType.FLOAT),
 }
 PLATFORMS = {
     "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, engines=False),

@@ -106,3 +106,28 @@ def test_the_standard_lowering_decodes_speculatively(build, target):
         assert [(opset.domain, opset.version) for opset in onnx.load(path).opset_import] == [
             ("", 24)
         ]
+
+
+def test_int4_beats_plain_rounding(build):
+    model = checkpoints.random_model(intermediate_size=128, initializer_range=0.08)
+    for layer in model.model.layers:  # as in real models, some inputs are small with large weights
+        for norm, block in (
+            (layer.input_layernorm, layer.self_attn),
+            (layer.post_attention_layernorm, layer.mlp),
+        ):
+            norm.weight[::16] /= 8
+            for name, linear in block.named_children():
+                if name in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"):
+                    linear.weight[:, ::16] *= 8
+    tokens = reference.random_prompt(60)
+    exact = reference.logits(model, tokens)[-16:]
+    ours = parity.on_the_cpu(build(model, precision="int4")).logits(tokens[:-15], tokens[-15:])
+
+    for weight in model.model.layers.parameters():
+        if weight.ndim == 2:
+            blocks = weight.view(-1, 64)
+            scale = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -8
+            blocks.copy_((blocks / scale).round().clamp(-8, 7) * scale)
+    assert reference.mean_kl(exact, ours) < 0.7 * reference.mean_kl(
+        exact, reference.logits(model, tokens)[-16:]
+    )

@@ -30,8 +30,7 @@ class RotatedInt8Lowering(CpuLowering):
         rotation = hadamard(math.gcd(inputs, _BLOCK))
         integers, scales = _quantise(weights, rotation)
 
-        x = x.reshape(-1, len(rotation)).apply("MatMul", graph.constant(rotation, FLOAT))
-        x = x.reshape(-1, inputs)
+        x = self.rotate(x, rotation, inputs)
         # A row of zeros is divided by zero, but whatever that rounds to is multiplied by zero too.
         peak = x.apply("Abs").reduce("Max")
         step = graph.constant(1 / _ACTIVATION_LIMIT, FLOAT)
@@ -45,6 +44,10 @@ class RotatedInt8Lowering(CpuLowering):
             zero,
         ]
         return graph.node("MatMulIntegerToFloat", operands, [FLOAT], domain=MICROSOFT)[0]
+
+    def rotate(self, x: Tensor, rotation: NDArray[np.float32], features: int) -> Tensor:
+        turned = x.reshape(-1, len(rotation)).apply("MatMul", self.graph.constant(rotation, FLOAT))
+        return turned.reshape(-1, features)
 
 
 def hadamard(size: int) -> NDArray[np.float32]:
