@@ -1,0 +1,81 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from ssdc.bench import report
+from ssdc.bench.prompts import read_prompts
+from ssdc.cli import main
+from ssdc_runtime import Result, Stats
+
+
+def bench(*arguments):
+    return CliRunner().invoke(main, ["bench", *map(str, arguments)], catch_exceptions=False)
+
+
+def test_modes_and_depths_are_reported_side_by_side(toy_bundle, tmp_path):
+    (tmp_path / "prompts.txt").write_text("One\nTwo\n" + "long" * 100)
+    arguments = [toy_bundle("perfect", "chain"), "--prompts", tmp_path / "prompts.txt"]
+    arguments += ["--max-tokens", 31, "--depths", "1,2"]
+    result = bench(*arguments, "--json", "--plot", tmp_path / "plot.png")
+    rows = {row["mode"]: row for row in json.loads(result.stdout)["modes"]}
+    assert {mode: row["tokens_per_round"] for mode, row in rows.items()} == {
+        "plain": 1,
+        "sd": 5,
+        "depth 1": 2,
+        "depth 2": 3,
+    }
+    assert (rows["sd"]["tokens"], rows["sd"]["acceptance_by_depth"]) == (62, [1, 1, 1, 1])
+    assert "Skipping prompt 3" in result.stderr
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "100% 100%" in bench(*arguments).stdout
+
+
+def run(tokens, seconds, rounds):
+    stats = Stats(
+        rounds, 8, tokens - 1 - rounds, 3, 1.0, 0.5, seconds, seconds / 4, seconds / 2, 0, [4], [1]
+    )
+    return Result([0] * tokens, "", "length", stats)
+
+
+@pytest.mark.parametrize(("seconds", "speedup", "warned"), [(1.0, 2.0, False), (2.5, 0.8, True)])
+def test_figures_and_the_warning_that_a_draft_does_not_pay(seconds, speedup, warned):
+    rows = report.summarise(
+        {"plain": [run(9, 1.0, 8), run(9, 3.0, 8)], "sd": [run(9, seconds, 4)] * 2}
+    )
+    assert (rows[0].tokens_per_second, rows[1].tokens_per_round) == (4, 2)
+    assert (rows[1].speedup, rows[1].speedup_min, rows[1].speedup_max) == pytest.approx(
+        (speedup, speedup / 2, speedup * 1.5)
+    )
+    assert rows[1].time_shares == {"draft": 0.25, "target": 0.5, "verify": 0, "loop": 0.25}
+    assert bool(report.warnings(rows, has_draft=True)) == warned
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text", ["Café\n\n語\u2028x\n", '{"turns": ["Café", "2"]}\n\n{"id": 1, "turns": ["語\u2028x"]}']
+)
+def test_prompt_files_as_people_save_them(tmp_path, encoding, newline, text):
+    (tmp_path / "prompts").write_bytes(text.replace("\n", newline).encode(encoding))
+    assert read_prompts(tmp_path / "prompts") == ["Café", "語\u2028x"]
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "message"),
+    [
+        (b"\n", [], "no prompts"),
+        (b"caf\xe9", [], "save it as UTF-8"),
+        (b'{"turns": ["a"]}\n{"turns"', [], "line 2 is not one JSON object"),
+        (b'{"text": "a"}', [], 'line 1 needs "turns"'),
+        (b"a" * 500, [], "no prompt leaves room"),
+        (b"a", ["--depths", "9"], "depth is 9"),
+        (b"a", ["--depths", "x"], "such as 1,2,4"),
+        (b"a", ["--plot", "plot.docx"], "must end in .png"),
+    ],
+)
+def test_a_mistake_is_named(toy_bundle, tmp_path, data, flags, message):
+    (tmp_path / "prompts").write_bytes(data)
+    result = bench(toy_bundle("perfect", "chain"), "--prompts", tmp_path / "prompts", *flags)
+    assert result.exit_code != 0
+    assert message in result.stderr
