@@ -35,7 +35,11 @@ def measure(
     for index, prompt in enumerate(progress.track(prompts, "Measuring")):
         turn = index % len(names)
         for name in names[turn:] + names[:turn]:
-            # Otherwise every mode but the first would find its prompt in the cache.
-            generator.generate([0 if prompt[0] else 1], **(modes[name] | {"max_tokens": 3}))
-            results[name].append(generator.generate(prompt, **modes[name]))
+            results[name].append(generate_afresh(generator, prompt, modes[name]))
     return results
+
+
+def generate_afresh(generator: Generator, prompt: list[int], options: Options) -> Result:
+    """First push the last prompt out of the caches, or its tokens would come free."""
+    generator.generate([0 if prompt[0] else 1], **(options | {"max_tokens": 3}))
+    return generator.generate(prompt, **options)
