@@ -90,7 +90,7 @@ def test_drafting_resumes_when_the_draft_recovers(bundle):
     generator.generate(PROMPT, max_tokens=400, repetition_penalty=1.5, **BLIND)
     rounds = " ".join(backend.ran).split("verify.coupled")
     assert sum("draft" in work for work in rounds[60:100]) < 10
-    assert sum("draft" in work for work in rounds[-22:-2]) > 15
+    assert sum("draft" in work for work in rounds[130:170]) > 30
 
 
 @pytest.mark.parametrize("with_draft", [False, True])
