@@ -1,94 +1,276 @@
-"""The whole build, in order: recipe, checkpoints, graphs, engines, bundle."""
+"""The whole build, in order: recipe, plan, checkpoints, graphs, engines, check, bundle."""
 
-import hashlib
+import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.blueprint import draw_blueprint
-from ssdc.bundle.export import export
+from ssdc.bundle.blueprint import Blueprint, draw_blueprint
+from ssdc.bundle.export import draw_program
 from ssdc.bundle.manifest import describe_bundle, write_manifest
 from ssdc.bundle.staging import check_replaceable, staging
+from ssdc.bundle.workshop import Workshop, key_of
+from ssdc.check import comparisons
+from ssdc.check.probe import probe_file, probe_tokens, write_probe
 from ssdc.checkpoint.source import Source, open_source
-from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.checkpoint.text import read_text_settings
+from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
+from ssdc.checkpoint.weights import open_weights
+from ssdc.engines.assembly import Builders, build_engines, engines_are_current, open_builders
 from ssdc.errors import BuildError
-from ssdc.platforms import Platform, choose_platform
+from ssdc.machine import choose_platform, find_gpus, require_gpus
+from ssdc.planning.estimate import estimate
+from ssdc.planning.fit import device_limit, device_problem, export_problems, host_problems
+from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import Recipe, read_recipe
-from ssdc_runtime.bundle import TOKENIZER, BundleError, read_manifest
+from ssdc.recipe import Recipe, read_recipe, read_size
+from ssdc_runtime.backends.cuda import DeviceError, Gpu
+from ssdc_runtime.backends.placements import check_precision
+from ssdc_runtime.bundle import MANIFEST, TOKENIZER, BundleError, read_manifest
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A recipe, with all that it leaves open decided."""
+
+    recipe: Recipe
+    platform: Platform
+    sources: Mapping[str, Source]
+    devices: set[int]
+    gpus: Mapping[int, Gpu]  # empty unless the bundle can run on GPUs here
+    bundle: Path
 
 
 def build(
-    recipe: str | os.PathLike[str],
-    output: str | os.PathLike[str] | None = None,
+    recipe: AnyPath,
+    output: AnyPath | None = None,
     *,
     platform: str | None = None,
+    memory: int | str | None = None,
     force: bool = False,
+    check: bool = True,
     progress: Progress | None = None,
 ) -> Path:
-    """Compile a recipe, and return the bundle's folder.
+    """Compile a recipe, or finish the engines of an exported bundle. Returns the bundle's folder.
 
-    `output` defaults to artifacts/<recipe name>, and `platform` to the recipe's. A bundle that is
-    up to date is kept unless `force` is set. If the build fails, the previous bundle is untouched.
+    `output` defaults to artifacts/<recipe name>, and `platform` and `memory` to the recipe's. Only
+    what has changed is made again, unless `force` is set. If the bundle's GPUs are here, it must
+    pass its `check`. If the build fails, the previous bundle is untouched and the next resumes.
     """
     path, progress = Path(recipe), progress or Progress()
-    bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
-    settings = read_recipe(path)
-    chosen = choose_platform(platform or settings.platform)
-    sources = {
-        role: open_source(section.model, path.parent)
-        for role, section in (("target", settings.target), ("draft", settings.draft))
-        if section
+    if path.is_dir():
+        if output or platform or memory:
+            raise BuildError(f"{path} is a folder; output, platform and memory apply to a recipe")
+        return _finish(path, force, check, progress)
+
+    order = _read_order(path, output, platform, memory, progress)
+    builders = open_builders(order.platform, order.devices, order.gpus)
+    identities = {role: source.identity() for role, source in order.sources.items()}
+    settings = order.recipe.model_dump_json(exclude={"platform", "memory"})
+    fingerprint = key_of(settings, order.platform.name, identities, _compiler_key())
+    if not force and not memory and _is_current(order.bundle, fingerprint, builders):
+        progress.note(f"{order.bundle} is up to date")
+        return order.bundle
+
+    check_replaceable(order.bundle)
+    blueprint = draw_blueprint(order.recipe, order.platform, order.sources, _shared_tokens(order))
+    plan = estimate(blueprint)
+    if problem := device_problem(plan, device_limit(plan, order.gpus)):
+        raise BuildError(problem)
+    if problems := list(host_problems(plan, order.bundle, engines=bool(builders))):
+        raise BuildError("; ".join(problems))
+    with _workshop(order.bundle, force) as workshop:
+        if force:
+            workshop.ignore_previous()
+        manifest = _export(blueprint, workshop, fingerprint, progress)
+        _complete(workshop, manifest, builders, check and bool(order.gpus), progress)
+    return order.bundle
+
+
+def plan(
+    recipe: AnyPath,
+    output: AnyPath | None = None,
+    *,
+    platform: str | None = None,
+    memory: int | str | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
+    order = _read_order(Path(recipe), output, platform, memory, progress or Progress())
+    sizes = estimate(draw_blueprint(order.recipe, order.platform, order.sources))
+    limit = device_limit(sizes, order.gpus)
+    problem = device_problem(sizes, limit)
+    engines = bool(order.gpus) or order.platform.name == "rtx"
+    return sizes.as_document() | {
+        "limit_bytes": limit,
+        "fits": problem is None,
+        "problem": problem,
+        "host_problems": list(host_problems(sizes, order.bundle, engines=engines)),
     }
-    builder = EngineBuilder() if chosen.engines else None
-    fingerprint = _fingerprint(settings, chosen, sources, builder)
-    if not force and _fingerprint_of(bundle) == fingerprint:
+
+
+def _read_order(
+    path: Path,
+    output: AnyPath | None,
+    platform: str | None,
+    memory: int | str | None,
+    progress: Progress,
+) -> _Order:
+    recipe = read_recipe(path)
+    if memory is not None:
+        recipe = recipe.model_copy(update={"memory": read_size(memory)})
+    chosen = choose_platform(platform or recipe.platform, recipe, progress)
+    devices = {device for section in recipe.models.values() for device in section.devices}
+    gpus = find_gpus(chosen, devices)
+    for role, section in recipe.models.items():
+        precision = chosen.precision(section.precision, role)
+        for device in gpus.keys() & section.devices:
+            check_precision(precision, gpus[device])
+    sources = {role: open_source(part.model, path.parent) for role, part in recipe.models.items()}
+    bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
+    return _Order(recipe, chosen, sources, devices, gpus, bundle)
+
+
+def _shared_tokens(order: _Order) -> int | None:
+    if "draft" in order.sources:
+        return count_shared_tokens(order.sources["target"], order.sources["draft"])
+    read_vocabulary(order.sources["target"])
+    return None
+
+
+def _export(
+    blueprint: Blueprint, workshop: Workshop, fingerprint: str, progress: Progress
+) -> dict[str, Any]:
+    """Write all that needs the checkpoints, and return the manifest so far."""
+    models, target = blueprint.models, blueprint.models["target"].source
+    text, tokenizer = read_text_settings(target), target.require(TOKENIZER)
+    # Both checkpoints are fetched and checked before the slow work starts on either.
+    weights = {
+        role: open_weights(part.source, part.decoder.model.tensor_shapes())
+        for role, part in models.items()
+    }
+    compiler = _compiler_key()
+    origins = {role: (part.source.identity(), part.precision) for role, part in models.items()}
+    program = draw_program(blueprint, weights, progress)
+    for name, sketch in program.sketches.items():
+        key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
+        workshop.make(program.graphs[name]["onnx"], key, sketch.save)
+    for role, part in models.items():
+        tokens = probe_tokens(tokenizer, part.decoder.outputs, blueprint.context)
+        key = key_of(compiler, origins[role], blueprint.platform.name, part.decoder.outputs, tokens)
+        write = partial(
+            write_probe,
+            decoder=part.decoder,
+            weights=weights[role],
+            tokens=tokens,
+            progress=progress,
+        )
+        workshop.make(probe_file(role), key, write)
+    workshop.make(
+        TOKENIZER,
+        key_of(target.identity()),
+        lambda folder: [shutil.copyfile(tokenizer, folder / TOKENIZER).name],
+    )
+    return describe_bundle(blueprint, program, text, fingerprint)
+
+
+def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
+    """Build the engines of an exported bundle. It needs no checkpoint."""
+    manifest = _read_export(bundle)
+    platform = PLATFORMS[manifest["platform"]]
+    devices = {placement["device"] for placement in manifest["placements"].values()}
+    try:
+        needs_gpus = platform.engines and platform.name != "rtx"
+        gpus = (require_gpus if needs_gpus else find_gpus)(platform, devices)
+    except DeviceError as error:
+        raise BuildError(f"the engines of {bundle} are built on its GPU, but {error}") from error
+    builders = open_builders(platform, devices, gpus)
+    if not builders or (
+        not force and _is_current(bundle, manifest["built"]["fingerprint"], builders)
+    ):
         progress.note(f"{bundle} is up to date")
         return bundle
 
     check_replaceable(bundle)
-    blueprint = draw_blueprint(settings, chosen, sources)
-    try:
-        with staging(bundle.resolve()) as folder:
-            manifest = describe_bundle(blueprint, export(blueprint, folder, progress), fingerprint)
-            shutil.copyfile(sources["target"].require(TOKENIZER), folder / TOKENIZER)
-            if builder:
-                _build_engines(builder, folder, manifest, progress)
-            write_manifest(folder, manifest)
-            read_manifest(folder)  # never replace a bundle with one that the runtime refuses
-    except OSError as error:
-        raise BuildError(f"could not build {bundle}: {error}") from error
+    for name, placement in manifest["placements"].items():
+        if gpu := gpus.get(placement["device"]):
+            check_precision(manifest["models"][name.partition(".")[0]]["precision"], gpu)
+    if problems := list(export_problems(bundle, manifest, gpus)):
+        raise BuildError("; ".join(problems))
+    with _workshop(bundle, force) as workshop:
+        for name, piece in manifest["built"]["pieces"].items():
+            if not name.endswith(".plan") and not workshop.reuse(name, piece["key"]):
+                files = " or ".join(piece["files"])
+                raise BuildError(f"{files} in {bundle} is missing or cut short; copy it again")
+        if force:
+            workshop.ignore_previous()
+        _complete(workshop, manifest, builders, check and bool(gpus), progress)
     return bundle
 
 
-def _build_engines(
-    builder: EngineBuilder, folder: Path, manifest: dict[str, Any], progress: Progress
-) -> None:
-    for name, graph in progress.track(list(manifest["graphs"].items()), "Building engines"):
-        graph["engine"] = f"{name}.plan"
-        builder.build(folder, graph, folder / graph["engine"])
-    manifest["built"]["tensorrt"] = builder.version
-    for message in dict.fromkeys(builder.messages):
-        progress.note(f"TensorRT: {message}")
-
-
-def _fingerprint(
-    recipe: Recipe, platform: Platform, sources: Mapping[str, Source], builder: EngineBuilder | None
-) -> str:
-    """A digest of all that decides a bundle's contents, the compiler's own code included."""
-    digest = hashlib.sha256()
-    identities = [source.identity() for source in sources.values()]
-    settings = recipe.model_dump_json(exclude={"platform"})
-    digest.update(repr((settings, platform.name, identities, builder and builder.version)).encode())
-    for module in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(module.read_bytes())
-    return digest.hexdigest()
-
-
-def _fingerprint_of(bundle: Path) -> object:
+def _read_export(bundle: Path) -> dict[str, Any]:
+    """The manifest, even if an engine is damaged, since that is what a build mends."""
     try:
-        return read_manifest(bundle).get("built", {}).get("fingerprint")
+        manifest = read_manifest(bundle)
+    except BundleError as error:
+        if ".plan " not in str(error):
+            raise
+        manifest = json.loads((bundle / MANIFEST).read_bytes())
+    if manifest["platform"] not in PLATFORMS or "pieces" not in manifest["built"]:
+        raise BuildError(f"{bundle} was made by another version of ssdc; build it from its recipe")
+    return manifest
+
+
+def _complete(
+    workshop: Workshop,
+    manifest: dict[str, Any],
+    builders: Builders,
+    check: bool,
+    progress: Progress,
+) -> None:
+    """Never replace a bundle with one that the runtime refuses, or that computes wrong values."""
+    if builders:
+        build_engines(builders, workshop, manifest, progress)
+    write_manifest(workshop.folder, manifest, workshop.pieces)
+    read_manifest(workshop.folder)
+    if not check:
+        return
+    report = comparisons.check(workshop.folder)
+    if failures := [c for c in report.comparisons if not c.passed]:
+        raise BuildError(
+            f"the bundle computes wrong values on {report.device}:"
+            + "".join(
+                f"\n  {c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures[:8]
+            )
+            + "\nIf a value is nan, try bf16. `--force` builds afresh, and `--no-check` keeps it."
+        )
+    progress.note(f"The check passed on {report.device}")
+
+
+@contextmanager
+def _workshop(bundle: Path, afresh: bool) -> Iterator[Workshop]:
+    try:
+        with staging(bundle.resolve(), afresh=afresh) as workshop:
+            yield workshop
+    except OSError as error:
+        raise BuildError(f"could not build {bundle}: {error}") from error
+
+
+def _compiler_key() -> str:
+    return key_of(*(module.read_bytes() for module in sorted(Path(__file__).parent.rglob("*.py"))))
+
+
+def _is_current(bundle: Path, fingerprint: str, builders: Builders) -> bool:
+    try:
+        manifest = read_manifest(bundle)
     except BundleError:
-        return None
+        return False
+    same_export = manifest["built"].get("fingerprint") == fingerprint
+    return same_export and engines_are_current(manifest, builders)

@@ -1,24 +1,21 @@
 """The platforms that a bundle can be built for."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_ir import DataType
 
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.lowering.cpu import CpuLowering
+from ssdc.lowering.cuda import BLOCK_INT8, CudaLowering
+from ssdc.lowering.format import Format
+from ssdc.lowering.jetpack6 import Jetpack6Lowering
+from ssdc.lowering.quantisers import FP8, INT4, INT8
 from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
-
-
-@dataclass(frozen=True)
-class Format:
-    """How one precision is written for one platform."""
-
-    lowering: type[StandardLowering]
-    dtype: DataType  # of activations and caches
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,15 @@ class Platform:
     formats: Mapping[str, Format]  # by precision; the first is the default
     chunk: int  # prompt tokens in one pass
     tree: TreeLimits  # the room that an adaptive policy gets
-    engines: bool  # whether graphs become TensorRT engines, where every shape costs build time
+    gpu: bool = False
+    engines: bool = False  # whether graphs become TensorRT engines
+    window: int | None = None  # the shortest, if attention does not follow the filled rows itself
+    engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
+
+    @property
+    def opset(self) -> int:
+        """Of the graphs that hold no weights."""
+        return next(iter(self.formats.values())).opset
 
     def precision(self, requested: str | None, role: str) -> str:
         precision = requested or next(iter(self.formats))
@@ -39,24 +44,36 @@ class Platform:
         return precision
 
 
-_HALF = {
-    "fp16": Format(StandardLowering, DataType.FLOAT16),
-    "bf16": Format(StandardLowering, DataType.BFLOAT16),
-}
+def _gpu_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
+    return {
+        "fp16": Format(lowering, DataType.FLOAT16),
+        "bf16": Format(lowering, DataType.BFLOAT16),
+        "int8": Format(lowering, DataType.FLOAT16, INT8, head=INT8),
+        "int4": Format(lowering, DataType.FLOAT16, INT4, head=INT8),
+    }
+
+
 _CPU = {
     "fp32": Format(CpuLowering, DataType.FLOAT),
     "int8": Format(RotatedInt8Lowering, DataType.FLOAT),
     "int4": Format(RotatedInt4Lowering, DataType.FLOAT),
 }
-PLATFORMS = {
-    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, engines=False),
-    "rtx": Platform("rtx", _HALF, chunk=128, tree=GPU_TREE, engines=True),
+_STANDARD = _gpu_formats(StandardLowering) | {
+    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, head=FP8)
 }
-
-
-def choose_platform(name: str) -> Platform:
-    if name == "auto":
-        return PLATFORMS["cpu"]  # the one platform whose bundles the runtime executes
-    if name not in PLATFORMS:
-        raise BuildError(f"the platform {name} is not supported; choose {' or '.join(PLATFORMS)}")
-    return PLATFORMS[name]
+_CUDA = _STANDARD | {
+    "int8": Format(CudaLowering, DataType.FLOAT16, BLOCK_INT8, head=BLOCK_INT8),
+    "int4": Format(CudaLowering, DataType.FLOAT16, INT4, head=BLOCK_INT8),
+}
+_GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
+_TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
+PLATFORMS = {
+    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE),
+    "cuda": _GPU,
+    "rtx": replace(_TENSORRT, name="rtx"),
+    "tensorrt": _TENSORRT,
+    # Orin has no fp8, and its builder shares a small memory with everything else.
+    "jetpack6": replace(
+        _TENSORRT, name="jetpack6", formats=_gpu_formats(Jetpack6Lowering), engine_size=512 << 20
+    ),
+}

@@ -11,6 +11,8 @@ from ssdc.errors import BuildError
 Precision = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4"]
 PlatformName = Literal["auto", "cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
 Count = Annotated[int, pydantic.Field(strict=True, ge=1)]
+Device = Annotated[int, pydantic.Field(strict=True, ge=0)]
+Size = Annotated[pydantic.ByteSize, pydantic.Field(ge=1)]  # bytes, or text such as 64GiB
 
 
 class Section(pydantic.BaseModel):
@@ -20,6 +22,14 @@ class Section(pydantic.BaseModel):
 class ModelSection(Section):
     model: Annotated[str, pydantic.Field(min_length=1)]  # a hub id, or a folder
     precision: Precision | None = None  # None takes the platform's default
+    devices: Annotated[tuple[Device, ...], pydantic.Field(min_length=1)] = (0,)  # share its layers
+
+    @pydantic.field_validator("devices")
+    @classmethod
+    def _devices_differ(cls, devices: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(devices)) < len(devices):
+            raise ValueError(f"{list(devices)} names a device twice")
+        return devices
 
 
 class DraftSection(ModelSection):
@@ -44,6 +54,12 @@ class Recipe(Section):
     platform: PlatformName = "auto"
     slots: Count = 1
     speculation: Speculation | None = None
+    memory: Size | None = None  # of each device; None asks the device, if it is here
+    engine_size: Size | None = None  # the most weights in one graph; None takes the platform's
+
+    @property
+    def models(self) -> dict[str, ModelSection]:
+        return {"target": self.target} | ({"draft": self.draft} if self.draft else {})
 
     @pydantic.model_validator(mode="after")
     def _speculation_has_a_draft(self) -> "Recipe":
@@ -66,6 +82,13 @@ def read_recipe(path: Path) -> Recipe:
         return Recipe.model_validate(document)
     except pydantic.ValidationError as error:
         raise BuildError(f"{path} is not a valid recipe:{_describe(error)}") from error
+
+
+def read_size(size: int | str) -> int:
+    try:
+        return int(pydantic.TypeAdapter(Size).validate_python(size))
+    except pydantic.ValidationError as error:
+        raise BuildError(f"{size!r} is not a size; write one such as 64GiB or 80GB") from error
 
 
 def _describe(error: pydantic.ValidationError) -> str:

@@ -11,10 +11,17 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ssdc_runtime import BundleError, Generator
+from ssdc.machine import require_gpus
+from ssdc.platforms import PLATFORMS
+from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime._core import Call
+from ssdc_runtime.backends.cuda import Driver
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, import_onnx_runtime
+from ssdc_runtime.backends.tensorrt import TensorRtBackend
+from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 from ssdc_runtime.bundle import read_manifest
+from standins.onnx_runtime import StandInOnnxRuntime
 from toys import checkpoints, native, parity, reference
 from toys.calls import allocate_buffers, calls_of
 
@@ -27,10 +34,44 @@ class Subject:
     tolerance: float = 1e-4  # of a logit
 
 
+def tensorrt_stand_in():
+    pytest.importorskip("tensorrt_rtx")
+    from standins.cuda import StandInDriver
+    from standins.tensorrt import StandInTensorRt
+
+    driver = StandInDriver()
+    return TensorRtBackend(StandInTensorRt(driver), 1, Driver(driver))
+
+
+def cuda_stand_in():
+    pytest.importorskip("cuda.bindings")
+    from standins.cuda import StandInDriver
+
+    driver = StandInDriver()
+    return OnnxRuntimeCudaBackend(StandInOnnxRuntime(driver), 1, Driver(driver))
+
+
+def on_a_gpu(platform):
+    def open_backend():
+        try:
+            require_gpus(PLATFORMS[platform], [0])
+        except DeviceError as error:
+            pytest.skip(str(error))
+        if platform == "cuda":
+            return OnnxRuntimeCudaBackend(import_onnx_runtime())
+        return TensorRtBackend(import_tensorrt(platform))
+
+    return pytest.param(Subject(open_backend, platform, **FP16), id=platform, marks=pytest.mark.gpu)
+
+
+FP16 = {"precision": "fp16", "tolerance": 0.03}
 BACKENDS = [
     pytest.param(Subject(lambda: OnnxRuntimeBackend(threads=1)), id="onnxruntime"),
     pytest.param(Subject(lambda: native.NativeBackend("cpu")), id="native-onnxruntime"),
     pytest.param(Subject(native.SimulatedTensorRt), id="native-tensorrt-simulated"),
+    pytest.param(Subject(tensorrt_stand_in, "rtx", **FP16), id="tensorrt stand-in"),
+    pytest.param(Subject(cuda_stand_in, "cuda", **FP16), id="cuda stand-in"),
+    *map(on_a_gpu, ("rtx", "tensorrt", "jetpack6", "cuda")),
 ]
 
 

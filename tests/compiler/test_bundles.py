@@ -127,3 +127,48 @@ def test_a_damaged_bundle_is_a_catchable_error(toy_bundle, tmp_path, damage, mes
     damage(bundle)
     with pytest.raises(BundleError, match=message):
         Generator(bundle)
+
+
+def exported(recipe, bundle, fail_at=None):
+    """The label of each part that a build works on."""
+    labels, progress = [], Progress()
+
+    def track(items, label):
+        if label == fail_at:
+            raise KeyboardInterrupt
+        labels.append(label)
+        return items
+
+    progress.track = track
+    ssdc.build(recipe, bundle, progress=progress)
+    return labels
+
+
+def test_only_what_changed_is_made_again(recipe, bundle):
+    before = contents(bundle)
+    checkpoints.save(checkpoints.random_model(seed=5), recipe.parent / "draft")
+    assert exported(recipe, bundle) == ["Exporting the draft", "Probing the draft"]
+    changed = {name for name, entry in contents(bundle).items() if entry != before[name]}
+    assert changed == {"draft.onnx", "draft.data", "draft.probe.npz", "manifest.json"}
+
+
+def test_an_interrupted_build_resumes_and_leaves_the_old_bundle_whole(recipe, bundle):
+    before = contents(bundle)
+    recipe.write_text(recipe.read_text().replace("192", "100"))
+    with pytest.raises(KeyboardInterrupt):
+        exported(recipe, bundle, fail_at="Exporting the draft")
+    assert contents(bundle) == before
+    assert exported(recipe, bundle) == ["Exporting the draft"]
+    assert list(bundle.parent.iterdir()) == [bundle]
+    fresh = contents(ssdc.build(recipe, recipe.parent / "fresh"))
+    for name, (content, _) in contents(bundle).items():
+        assert name == "manifest.json" or content == fresh[name][0]
+
+
+def test_a_piece_taken_from_the_old_bundle_is_never_written_over(recipe, bundle):
+    before = contents(bundle)
+    for role in ("draft", "target"):  # the first attempt links the target, the second remakes it
+        checkpoints.save(checkpoints.random_model(seed=5), recipe.parent / role)
+        with pytest.raises(KeyboardInterrupt):
+            exported(recipe, bundle, fail_at="Probing the draft")
+    assert contents(bundle) == before

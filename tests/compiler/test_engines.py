@@ -1,58 +1,101 @@
 """TensorRT-RTX builds every graph, with no GPU and no warning."""
 
-import json
 from collections import Counter
 from functools import partial
 
+import onnx
 import pytest
 
-import ssdc
 from ssdc.bundle.program import Program
 from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.graphs.limits import TreeLimits
 from ssdc.graphs.verify import write_scores
-from ssdc.progress import Progress
+from ssdc.platforms import PLATFORMS
+from ssdc_runtime.bundle import read_manifest
+from standins.machine import remove_gpus
 from toys import checkpoints
 
 pytest.importorskip("tensorrt_rtx")
 
+# All that the parser of TensorRT 10.1, and so of 10.3, lists as supported and makes no loop of.
+OLD_OPERATORS = """Abs Add And ArgMax Cast Concat DequantizeLinear Div Equal Exp Gather
+GatherElements Gemm Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or
+ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice Softmax Split
+Sqrt Sub TopK Transpose Unsqueeze Where"""
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_every_graph_becomes_an_engine_with_static_caches(tmp_path, precision):
-    model = checkpoints.random_model(head_dim=64)
-    recipe = checkpoints.write_recipe(
-        tmp_path, model, model, precision, speculation={"depth": 3, "nodes": 8}
+
+@pytest.fixture
+def export(build, monkeypatch):
+    """Two windows, and a graph for each layer."""
+    remove_gpus(monkeypatch)
+    model = checkpoints.random_model(
+        head_dim=64, intermediate_size=128, max_position_embeddings=2048
     )
-    progress, notes = Progress(), []
-    progress.note = notes.append
-    bundle = ssdc.build(recipe, tmp_path / "bundle", platform="rtx", progress=progress)
-    assert notes == []
+    draft = checkpoints.random_model(head_dim=64, intermediate_size=128, num_hidden_layers=1)
+    tree = {"depth": 3, "nodes": 8}
+    return partial(build, model, draft, context=2048, engine_size="100KB", speculation=tree)
 
-    graphs = json.loads((bundle / "manifest.json").read_text())["graphs"]
-    assert {name.split(".")[0] for name in graphs} == {
-        "target",
-        "draft",
-        "propose",
-        "verify",
-        "compact",
-    }
+
+@pytest.fixture(scope="module")
+def already_built():
+    """The graphs that hold no weights are the same in most precisions."""
+    return set()
+
+
+@pytest.mark.parametrize(
+    ("platform", "precision"),
+    [
+        (name, precision)
+        for name in ("tensorrt", "jetpack6")
+        for precision in PLATFORMS[name].formats
+    ],
+)
+def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform, precision):
+    bundle = export(platform=platform, precision=precision)
+    graphs, builder, total = read_manifest(bundle)["graphs"], EngineBuilder(), Counter()
+    kinds = {name.split(".")[0] for name in graphs}
+    assert kinds == {"target", "draft", "propose", "verify", "compact"}
     for name, graph in graphs.items():
-        assert (bundle / graph["engine"]).stat().st_size > 1000
-        network, _parser = EngineBuilder().parse(bundle / graph["onnx"])
-        layers = Counter(network.get_layer(i).type.name for i in range(network.num_layers))
-        caches = [port for port in graph["inputs"].values() if ".cache." in port["buffer"]]
-        assert all(isinstance(size, int) for cache in caches for size in cache["shape"])
-        assert layers["KV_CACHE_UPDATE"] == len(caches)
-        assert layers["ATTENTION_INPUT"] == (2 if name in ("target", "draft") else 0)
+        if (content := (bundle / graph["onnx"]).read_bytes()) not in already_built:
+            builder.build(bundle, graph, tmp_path / "engine.plan")
+            assert (tmp_path / "engine.plan").stat().st_size > 1000
+            assert builder.messages == [], name
+            already_built.add(content)
+        updated = [port for port in graph["outputs"].values() if port["buffer"] in graph["inputs"]]
+        assert all(isinstance(size, int) for cache in updated for size in cache["shape"])
+        network, _parser = builder.parse(bundle / graph["onnx"])
+        layers = [network.get_layer(i) for i in range(network.num_layers)]
+        total += Counter(layer.type.name for layer in layers)
+
+    # Three layers with two caches, each updated by a pass and by compaction. An attention that
+    # may not be decomposed fails the build unless it is fused.
+    expected = (12, 3) if platform == "tensorrt" else (0, 0)
+    assert (total["KV_CACHE_UPDATE"], total["ATTENTION_INPUT"]) == expected
+    assert not any(b"TRT_decomposable" in path.read_bytes() for path in bundle.glob("*.onnx"))
+
+
+def test_jetpack6_graphs_use_old_operators_and_never_output_a_cache(export):
+    bundle = export(platform="jetpack6", precision="int4")
+    manifest = read_manifest(bundle)
+    caches = {name for model in manifest["models"].values() for name in model["caches"]}
+    for graph in manifest["graphs"].values():
+        onnx.checker.check_model(bundle / graph["onnx"], full_check=True)
+        model = onnx.load(bundle / graph["onnx"])
+        assert {node.op_type for node in model.graph.node} <= set(OLD_OPERATORS.split())
+        assert not any(a.name == "reduction" for node in model.graph.node for a in node.attribute)
+        ((domain, opset),) = [(entry.domain, entry.version) for entry in model.opset_import]
+        assert (domain, opset) == ("", 21 if graph["onnx"].startswith(("target", "draft")) else 20)
+        assert not caches & {port["buffer"] for port in graph["outputs"].values()}
 
 
 @pytest.mark.timeout(120, method="thread")  # a regression here is a builder that never returns
 @pytest.mark.parametrize("vocabulary", [32000, 128256])
 def test_the_wide_filter_builds_at_real_vocabularies(tmp_path, vocabulary):
-    program, builder = Program(tmp_path), EngineBuilder()
+    program, builder = Program(), EngineBuilder()
     write = partial(write_scores, vocabulary=vocabulary, tree=TreeLimits(3, 8, 4), wide=True)
     program.add_graph("wide", "target", write)
     program.add_steps("wide", ["wide"], [{"rows": 9}])
+    program.sketches["wide"].save(tmp_path)
     builder.build(tmp_path, program.graphs["wide"], tmp_path / "wide.plan")
     assert (tmp_path / "wide.plan").stat().st_size > 1000
     assert builder.messages == []

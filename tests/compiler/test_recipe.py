@@ -28,6 +28,11 @@ def test_the_shipped_recipes_are_valid(path):
         ("target: {model: toy, precision: fp8}\nplatform: cpu", "fp8.*cpu.*fp32 or int8"),
         ("target: {model: ./absent}", "not a folder"),
         (PAIR + "speculation: {depth: 4, nodes: 3}", "nodes is 3.*at least depth"),
+        (TARGET + "memory: lots", "memory.*'lots'"),
+        ("target: {model: toy, devices: [0, 0]}", "names a device twice"),
+        ("target: {model: toy, devices: [0, 1, 2]}", "3 devices, for only 2 layers"),
+        ("target: {model: toy, precision: fp8}\nplatform: jetpack6", "fp8.*jetpack6"),
+        ("target: {model: toy, precision: int4}\nplatform: tensorrt", "96 inputs.*multiple of 64"),
         (TARGET + "speculation: {depth: 4}", "needs a `draft`"),
     ],
 )

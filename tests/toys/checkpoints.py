@@ -98,3 +98,8 @@ def edited_bundle(bundle, folder, **changes):
     shutil.copytree(bundle, folder, dirs_exist_ok=True)
     edit_json(folder / "manifest.json", **changes)
     return folder
+
+
+def edit_section(recipe, role, **changes):
+    document = yaml.safe_load(recipe.read_text())
+    recipe.write_text(yaml.safe_dump(document | {role: document[role] | changes}))

@@ -1,16 +1,15 @@
 """Every decision about a bundle, made from the recipe and configs before any weights are read."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ssdc.bundle.groups import cut, placement_names
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.text import TextSettings, read_text_settings
-from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
 from ssdc.errors import BuildError
-from ssdc.graphs.caches import Caches
+from ssdc.graphs.decoder import Decoder, Group
 from ssdc.graphs.limits import TreeLimits, limits_for
 from ssdc.models import read_model
-from ssdc.models.family import Family
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
 
@@ -21,10 +20,13 @@ _DEFAULT_CONTEXT = 2048
 class ModelBlueprint:
     name: str  # as the recipe gives it
     source: Source
-    model: Family
     precision: str
-    caches: Caches
-    outputs: int  # tokens that its head scores
+    decoder: Decoder
+    groups: list[Group]
+
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.decoder.model.tensor_shapes().values()))
 
 
 @dataclass(frozen=True)
@@ -34,26 +36,29 @@ class Blueprint:
     context: int
     chunk: int
     tree: TreeLimits
-    text: TextSettings
     models: Mapping[str, ModelBlueprint]  # "target", and "draft" if there is one
+    placements: Mapping[str, int]  # the device of each
 
 
-def draw_blueprint(recipe: Recipe, platform: Platform, sources: Mapping[str, Source]) -> Blueprint:
+def draw_blueprint(
+    recipe: Recipe,
+    platform: Platform,
+    sources: Mapping[str, Source],
+    shared_tokens: int | None = None,
+) -> Blueprint:
+    """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
     if recipe.slots != 1:
         raise BuildError(f"slots is {recipe.slots}, but only 1 is supported")
     if recipe.draft and recipe.draft.kind != "model":
         raise BuildError(f"draft.kind is {recipe.draft.kind}, but only `model` is supported")
-    sections = {role: getattr(recipe, role) for role in sources}
+    sections = recipe.models
     precisions = {role: platform.precision(sections[role].precision, role) for role in sources}
     models = {role: read_model(source) for role, source in sources.items()}
 
     outputs = {role: model.dimensions.vocabulary for role, model in models.items()}
     if "draft" in sources:
         # The draft scores only ids that both models know, so it never offers padding.
-        shared = count_shared_tokens(sources["target"], sources["draft"])
-        outputs["draft"] = min(shared, *outputs.values())
-    else:
-        read_vocabulary(sources["target"])
+        outputs["draft"] = min(shared_tokens or outputs["draft"], *outputs.values())
 
     # The draft's own limit does not matter: past it the draft guesses worse, and nothing more.
     positions = models["target"].dimensions.positions
@@ -64,24 +69,31 @@ def draw_blueprint(recipe: Recipe, platform: Platform, sources: Mapping[str, Sou
     tree = limits_for(recipe.speculation, platform.tree, min(outputs.values()))
     chunk = min(platform.chunk, context)
     capacity = context + max(chunk, tree.nodes + 1 + tree.frontier)
+
+    def draw_model(role: str) -> ModelBlueprint:
+        model, form = models[role], platform.formats[precisions[role]]
+        caches = form.lowering.cache_layout(role, model.dimensions, form.dtype, capacity)
+        most_bytes = recipe.engine_size or platform.engine_size
+        return ModelBlueprint(
+            name=sections[role].model,
+            source=sources[role],
+            precision=precisions[role],
+            decoder=Decoder(model, form, caches, outputs[role], tree.depth, bool(platform.window)),
+            groups=cut(model, form, role, len(sections[role].devices), most_bytes),
+        )
+
     return Blueprint(
         recipe=recipe,
         platform=platform,
         context=context,
         chunk=chunk,
         tree=tree,
-        text=read_text_settings(sources["target"]),
-        models={
-            role: ModelBlueprint(
-                name=sections[role].model,
-                source=sources[role],
-                model=model,
-                precision=precisions[role],
-                caches=Caches(
-                    role, model.dimensions, platform.formats[precisions[role]].dtype, capacity
-                ),
-                outputs=outputs[role],
+        models={role: draw_model(role) for role in sources},
+        placements={
+            placement: device
+            for role, section in sections.items()
+            for placement, device in zip(
+                placement_names(role, len(section.devices)), section.devices, strict=True
             )
-            for role, model in models.items()
         },
     )

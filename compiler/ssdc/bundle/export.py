@@ -1,48 +1,69 @@
-"""Writing every ONNX graph of a bundle, and saying which steps run them."""
+"""Every ONNX graph of a bundle, and the steps that run them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 from ssdc.bundle.blueprint import Blueprint
 from ssdc.bundle.program import Program
 from ssdc.bundle.shapes import decoder_shapes, tree_rows
-from ssdc.checkpoint.weights import open_weights
+from ssdc.checkpoint.weights import AbsentWeight
 from ssdc.graphs import propose, verify
-from ssdc.graphs.compact import write_compact
-from ssdc.graphs.decoder import Decoder, write_decoder
+from ssdc.graphs.builder import Graph
+from ssdc.graphs.decoder import Group, write_decoder
+from ssdc.models.family import Weights
 from ssdc.progress import Progress
 
 
-def export(blueprint: Blueprint, folder: Path, progress: Progress) -> Program:
-    # Both checkpoints are fetched and checked before the slow work starts on either.
-    decoders = {
-        role: Decoder(
-            model=part.model,
-            weights=open_weights(part.source, part.model.tensor_shapes()),
-            caches=part.caches,
-            lowering=blueprint.platform.formats[part.precision].lowering,
-            outputs=part.outputs,
-        )
-        for role, part in blueprint.models.items()
-    }
-    program, depth = Program(folder), blueprint.tree.depth
-    for role, decoder in decoders.items():
-        program.add_graph(
-            role, role, partial(write_decoder, decoder=decoder, depth=depth, progress=progress)
-        )
-        program.add_steps(role, [role], decoder_shapes(blueprint, role))
-        name = f"compact.{role}"
-        program.add_graph(name, role, partial(write_compact, caches=decoder.caches, depth=depth))
-        program.add_steps(name, [name], [{}])
+def draw_program(
+    blueprint: Blueprint, weights: Mapping[str, Weights], progress: Progress
+) -> Program:
+    """No weight is read until one of the program's sketches is saved."""
+    program = Program(blueprint.platform.opset)
+    for role in blueprint.models:
+        _add_decoder(program, blueprint, role, weights[role], progress)
+        _add_compact(program, blueprint, role)
     _add_verify(program, blueprint)
-    if "draft" in decoders:
+    if "draft" in blueprint.models:
         _add_propose(program, blueprint)
     return program
 
 
+def _add_decoder(
+    program: Program, blueprint: Blueprint, role: str, weights: Weights, progress: Progress
+) -> None:
+    decoder, groups = blueprint.models[role].decoder, blueprint.models[role].groups
+    absent = {name: AbsentWeight(**vars(weight)) for name, weight in weights.items()}
+
+    def write(graph: Graph, group: Group) -> None:
+        if graph.is_sketch:
+            write_decoder(graph, decoder, group, absent, Progress())
+        else:
+            write_decoder(graph, decoder, group, weights, progress)
+
+    names = [role] if len(groups) == 1 else [f"{role}.{group.index}" for group in groups]
+    for name, group in zip(names, groups, strict=True):
+        program.add_graph(name, group.placement, partial(write, group=group), decoder.format.opset)
+    program.add_steps(role, names, decoder_shapes(blueprint, role))
+
+
+def _add_compact(program: Program, blueprint: Blueprint, role: str) -> None:
+    decoder = blueprint.models[role].decoder
+    held: dict[str, list[int]] = {}
+    for group in blueprint.models[role].groups:
+        for layer in group.layers:
+            held.setdefault(group.placement, []).append(layer)
+    for placement, layers in held.items():
+        write = partial(decoder.caches.write_compact, layers=layers, depth=decoder.depth)
+        program.add_graph(f"compact.{placement}", placement, write)
+    program.add_steps(f"compact.{role}", [f"compact.{placement}" for placement in held], [{}])
+    # The loop writes this even for graphs that leave the rows to it.
+    destination = {"placement": role, "dtype": "int32", "shape": [1]}
+    program.buffers.setdefault(f"{role}.destination", destination)
+
+
 def _add_verify(program: Program, blueprint: Blueprint) -> None:
-    vocabulary, tree = blueprint.models["target"].outputs, blueprint.tree
+    vocabulary, tree = blueprint.models["target"].decoder.outputs, blueprint.tree
+    placement = blueprint.models["target"].groups[-1].placement  # where the logits are
     variants: dict[str, Callable[..., None]] = {
         "greedy": verify.write_greedy,
         "scores": partial(verify.write_scores, wide=False),
@@ -52,7 +73,7 @@ def _add_verify(program: Program, blueprint: Blueprint) -> None:
     }
     for variant, write in variants.items():
         program.add_graph(
-            f"verify.{variant}", "target", partial(write, vocabulary=vocabulary, tree=tree)
+            f"verify.{variant}", placement, partial(write, vocabulary=vocabulary, tree=tree)
         )
 
     shapes = [{"rows": rows} for rows in tree_rows(blueprint, "target")]
@@ -63,12 +84,13 @@ def _add_verify(program: Program, blueprint: Blueprint) -> None:
 
 
 def _add_propose(program: Program, blueprint: Blueprint) -> None:
-    vocabulary, tree = blueprint.models["draft"].outputs, blueprint.tree
+    vocabulary, tree = blueprint.models["draft"].decoder.outputs, blueprint.tree
+    placement = blueprint.models["draft"].groups[-1].placement  # where the logits are
     shapes = [{"rows": rows} for rows in tree_rows(blueprint, "draft")]
     for name, write in {
         "propose.greedy": propose.write_greedy,
         "propose.coupled": propose.write_coupled,
         "propose.rejection": propose.write_rejection,
     }.items():
-        program.add_graph(name, "draft", partial(write, vocabulary=vocabulary, tree=tree))
+        program.add_graph(name, placement, partial(write, vocabulary=vocabulary, tree=tree))
         program.add_steps(name, [name], shapes)

@@ -1,7 +1,6 @@
 """manifest.json, which is written last. docs/bundle.md describes the format."""
 
 import json
-import math
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -9,16 +8,20 @@ from typing import Any
 
 from ssdc.bundle.blueprint import Blueprint
 from ssdc.bundle.program import Program
+from ssdc.bundle.workshop import Pieces
+from ssdc.checkpoint.text import TextSettings
 from ssdc_runtime.bundle import FORMAT, MANIFEST
 
 
-def describe_bundle(blueprint: Blueprint, program: Program, fingerprint: str) -> dict[str, Any]:
+def describe_bundle(
+    blueprint: Blueprint, program: Program, text: TextSettings, fingerprint: str
+) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "built": {
             "ssdc": version("ssdc"),
             "fingerprint": fingerprint,
-            "recipe": blueprint.recipe.model_dump(exclude_none=True),
+            "recipe": blueprint.recipe.model_dump(mode="json", exclude_none=True),
         },
         "platform": blueprint.platform.name,
         "context": blueprint.context,
@@ -28,27 +31,25 @@ def describe_bundle(blueprint: Blueprint, program: Program, fingerprint: str) ->
         "models": {
             role: {
                 "name": part.name,
+                "source": part.source.name,
                 "precision": part.precision,
-                "parameters": sum(map(math.prod, part.model.tensor_shapes().values())),
-                "vocabulary": part.outputs,
-                "capacity": part.caches.capacity,
-                "caches": [
-                    name
-                    for layer in range(part.model.dimensions.layers)
-                    for name in part.caches.names(layer)
-                ],
+                "parameters": part.parameters,
+                "vocabulary": part.decoder.outputs,
+                "capacity": part.decoder.caches.capacity,
+                "caches": part.decoder.caches.all_names(),
             }
             for role, part in blueprint.models.items()
         },
-        **asdict(blueprint.text),
+        **asdict(text),
+        "placements": {name: {"device": device} for name, device in blueprint.placements.items()},
         "buffers": program.buffers,
         "graphs": program.graphs,
         "steps": program.steps,
     }
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    """Record the size of every file in the folder, so that a damaged copy is noticed."""
-    files = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
-    files.pop(MANIFEST, None)
-    (folder / MANIFEST).write_text(json.dumps(manifest | {"files": files}, indent=1) + "\n")
+def write_manifest(folder: Path, manifest: dict[str, Any], pieces: Pieces) -> None:
+    """Record the size of every file, so that a damaged copy is noticed."""
+    files = {name: size for piece in pieces.values() for name, size in piece["files"].items()}
+    document = manifest | {"built": manifest["built"] | {"pieces": pieces}, "files": files}
+    (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")

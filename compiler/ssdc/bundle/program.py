@@ -1,13 +1,15 @@
-"""The manifest's buffers, graphs and steps, collected as the graphs are written."""
+"""The manifest's buffers, graphs and steps, collected from sketches of the graphs."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnx_ir import DataType
 
-from ssdc.graphs.builder import Graph, Port
+from ssdc.graphs.builder import OPSET, Graph, Port
 
 _DTYPE_NAMES = {
     DataType.FLOAT: "fp32",
@@ -17,21 +19,47 @@ _DTYPE_NAMES = {
 }
 
 
+@dataclass(frozen=True)
+class Sketch:
+    """A graph that has been measured, and can be written."""
+
+    name: str
+    opset: int
+    write: Callable[[Graph], None]
+    digest: str  # of all but the values of its weights
+    graph_bytes: int
+    weight_bytes: int
+
+    def save(self, folder: Path) -> list[str]:
+        """Write the graph, and return the names of its files."""
+        graph = Graph(self.name, folder, self.opset)
+        self.write(graph)
+        return [graph.save().name, *([f"{self.name}.data"] if graph.weight_bytes else [])]
+
+
 class Program:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, opset: int = OPSET) -> None:
+        self._opset = opset
+        self.sketches: dict[str, Sketch] = {}
         self._ports: dict[str, list[Port]] = {}
         self.buffers: dict[str, dict[str, Any]] = {}
         self.graphs: dict[str, dict[str, Any]] = {}
         self.steps: list[dict[str, Any]] = []
 
-    def add_graph(self, name: str, placement: str, write: Callable[[Graph], None]) -> None:
-        graph = Graph(name, self._folder)
+    def add_graph(
+        self, name: str, placement: str, write: Callable[[Graph], None], opset: int | None = None
+    ) -> None:
+        graph = Graph(name, None, opset or self._opset)
         write(graph)
+        content = graph.serialise()
+        digest = hashlib.sha256(content).hexdigest()
+        self.sketches[name] = Sketch(
+            name, graph.opset, write, digest, len(content), graph.weight_bytes
+        )
         self._ports[name] = [*graph.inputs.values(), *graph.outputs.values()]
         self.graphs[name] = {
             "placement": placement,
-            "onnx": graph.save().name,
+            "onnx": f"{name}.onnx",
             "inputs": _describe(graph.inputs),
             "outputs": _describe(graph.outputs),
             "profiles": [],
@@ -53,6 +81,11 @@ class Program:
             port.buffer, {"placement": placement, "dtype": _DTYPE_NAMES[port.dtype], "shape": shape}
         )
         buffer["shape"] = max(buffer["shape"], shape, key=math.prod)
+
+
+def buffer_bytes(buffer: Mapping[str, Any]) -> int:
+    """The size of one of a manifest's buffers."""
+    return int(math.prod(buffer["shape"])) * (4 if buffer["dtype"].endswith("32") else 2)
 
 
 def _describe(ports: Mapping[str, Port]) -> dict[str, Any]:

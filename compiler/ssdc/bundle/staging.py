@@ -1,7 +1,6 @@
 """Replacing a bundle so that a failed or killed build loses nothing."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import filelock
 
+from ssdc.bundle.workshop import Workshop, flush
 from ssdc.errors import BuildError
 from ssdc_runtime.bundle import MANIFEST
 
@@ -31,31 +31,43 @@ def check_replaceable(output: Path) -> None:
         )
 
 
+def partial_folder(output: Path) -> Path:
+    return output.with_name(f".{output.name}.partial")
+
+
 @contextmanager
-def staging(output: Path) -> Iterator[Path]:
-    """An empty folder that becomes `output` if the block succeeds."""
+def staging(output: Path, *, afresh: bool = False) -> Iterator[Workshop]:
+    """A workshop whose folder becomes `output` if the block succeeds.
+
+    If it does not, what it finished is kept for the next build, unless that one starts `afresh`.
+    """
     output.parent.mkdir(parents=True, exist_ok=True)
-    partial, previous, lock = (
-        output.with_name(f".{output.name}.{suffix}") for suffix in ("partial", "previous", "lock")
-    )
+    partial = partial_folder(output)
+    previous, lock = (output.with_name(f".{output.name}.{end}") for end in ("previous", "lock"))
     with _exclusive(lock, output):
-        if previous.exists() and not output.exists():  # a build was killed between its renames
-            previous.rename(output)
-        for leftover in (partial, previous):
+        restore(output)
+        for leftover in (previous, partial) if afresh else (previous,):
             shutil.rmtree(leftover, ignore_errors=True)
-        partial.mkdir()
+        workshop = Workshop(partial, output)
         try:
-            yield partial
-            _flush(partial)
+            yield workshop
+            flush(partial / MANIFEST)
             check_replaceable(output)
+            workshop.tidy()
             if output.exists():
                 output.rename(previous)
             partial.rename(output)
         finally:
-            if previous.exists() and not output.exists():
-                previous.rename(output)
-            for leftover in (partial, previous):
-                shutil.rmtree(leftover, ignore_errors=True)
+            restore(output)
+            shutil.rmtree(previous, ignore_errors=True)
+            workshop.drop_unfinished()
+
+
+def restore(output: Path) -> None:
+    """Put back the previous bundle, if a build was killed between its two renames."""
+    previous = output.with_name(f".{output.name}.previous")
+    if previous.exists() and not output.exists():
+        previous.rename(output)
 
 
 @contextmanager
@@ -69,10 +81,3 @@ def _exclusive(path: Path, output: Path) -> Iterator[None]:
             yield
         finally:
             path.unlink(missing_ok=True)
-
-
-def _flush(folder: Path) -> None:
-    """Without this, a power cut could leave the new names with no data behind them."""
-    for path in folder.iterdir():
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())

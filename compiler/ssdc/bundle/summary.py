@@ -1,9 +1,10 @@
 """What a finished bundle holds, and what it takes to run."""
 
-import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ssdc.bundle.program import buffer_bytes
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 
@@ -15,21 +16,23 @@ def summarise(bundle: Path) -> dict[str, Any]:
         raise BundleError(f"{bundle / MANIFEST} has a missing or damaged entry: {error}") from error
 
 
+def onnx_bytes(manifest: Mapping[str, Any], graph: str) -> int:
+    files = manifest["files"]
+    return int(files[manifest["graphs"][graph]["onnx"]] + files.get(f"{graph}.data", 0))
+
+
 def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     files = manifest["files"]
     graphs = {
         name: {
             "placement": graph["placement"],
             "shapes": len(graph["profiles"]),
-            "onnx_bytes": files[graph["onnx"]] + files.get(f"{name}.data", 0),
+            "onnx_bytes": onnx_bytes(manifest, name),
             "engine_bytes": files.get(graph.get("engine")),
         }
         for name, graph in manifest["graphs"].items()
     }
-    buffers = {
-        name: math.prod(buffer["shape"]) * (4 if buffer["dtype"].endswith("32") else 2)
-        for name, buffer in manifest["buffers"].items()
-    }
+    buffers = {name: buffer_bytes(buffer) for name, buffer in manifest["buffers"].items()}
     caches = sum(buffers[name] for model in manifest["models"].values() for name in model["caches"])
     memory = {
         "weights": sum(graph["engine_bytes"] or graph["onnx_bytes"] for graph in graphs.values()),
@@ -38,7 +41,10 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     }
     return {
         "bundle": str(bundle),
-        **{key: manifest[key] for key in ("format", "platform", "context", "slots", "tree")},
+        **{
+            key: manifest[key]
+            for key in ("format", "platform", "context", "slots", "tree", "placements")
+        },
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
             for role, model in manifest["models"].items()

@@ -27,6 +27,10 @@ class Source(ABC):
     @abstractmethod
     def _locate(self, filename: str) -> Path | None: ...
 
+    def download_bytes(self, weight_bytes: int) -> int:
+        """How much of a checkpoint of this size has still to be fetched."""
+        return 0
+
     def find(self, filename: str) -> Path | None:
         path = self._locate(filename)
         if path is not None:
@@ -81,6 +85,10 @@ class HubSource(Source):
 
     def identity(self) -> str:
         return f"{self.name}@{self._snapshot.name}"
+
+    def download_bytes(self, weight_bytes: int) -> int:
+        cached = sum(path.stat().st_size for path in self._snapshot.glob("*.safetensors"))
+        return max(0, weight_bytes - cached)
 
     def _locate(self, filename: str) -> Path | None:
         if (self._snapshot / filename).is_file():

@@ -18,7 +18,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype(np.float16),
     "BF16": np.dtype(ml_dtypes.bfloat16),
 }
-_BLOCK_VALUES = 1 << 22
+_BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Weight:
         return _DTYPES[self.stored_as]
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
-        rows = max(1, _BLOCK_VALUES // int(np.prod(self.shape[1:])))
+        rows = 2 * max(1, _BLOCK_VALUES // 2 // int(np.prod(self.shape[1:])))  # int4 packs pairs
         for start in range(0, self.shape[0], rows):
             with safetensors.safe_open(self.file, framework="numpy") as tensors:
                 stored = tensors.get_slice(self.name)[start : min(start + rows, self.shape[0])]
@@ -43,6 +43,26 @@ class Weight:
             if not np.isfinite(block).all():
                 raise BuildError(f"{self.name} in {self.file} holds NaN or infinite values")
             yield block
+
+    def rows(self, indices: Sequence[int]) -> NDArray[np.float32]:
+        with safetensors.safe_open(self.file, framework="numpy") as tensors:
+            rows = [tensors.get_slice(self.name)[index : index + 1] for index in indices]
+        return np.concatenate(rows).astype(np.float32)
+
+
+class AbsentWeight(Weight):
+    """Stands for a tensor that has not been fetched. It has a shape and no values."""
+
+    def blocks(self) -> Iterator[NDArray[np.float32]]:
+        yield np.empty((0, *self.shape[1:]), np.float32)
+
+
+def absent_weights(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Weight]:
+    """What `open_weights` will find, as far as the config tells."""
+    config = source.read_json("config.json")
+    named = str(config.get("dtype") or config.get("torch_dtype"))
+    stored_as = {"float32": "F32", "float16": "F16"}.get(named, "BF16")
+    return {name: AbsentWeight(name, Path(), shape, stored_as) for name, shape in shapes.items()}
 
 
 def row_blocks(weights: Sequence[Weight]) -> Iterator[NDArray[np.float32]]:

@@ -7,6 +7,7 @@ import click
 
 from ssdc.cli.bench import bench
 from ssdc.cli.build import build
+from ssdc.cli.check import check
 from ssdc.cli.inspect import inspect
 from ssdc.cli.run import run
 from ssdc_runtime import NumericError
@@ -25,7 +26,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[build, run, inspect, bench],
+    commands=[build, check, run, inspect, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ssdc")

@@ -1,18 +1,24 @@
 """`ssdc build`."""
 
+import shlex
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
 from ssdc import pipeline
 from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc.errors import BuildError
+from ssdc.machine import require_gpus
+from ssdc.platforms import PLATFORMS
 from ssdc.recipe import PlatformName
+from ssdc.sizes import readable_size
+from ssdc_runtime import DeviceError
 
 
 @click.command()
-@click.argument("recipe", type=click.Path(path_type=Path))
+@click.argument("source", metavar="RECIPE|BUNDLE", type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--output",
@@ -22,16 +28,75 @@ from ssdc.recipe import PlatformName
 @click.option(
     "--platform", type=click.Choice(get_args(PlatformName)), help="Instead of the recipe's."
 )
-@click.option("--force", is_flag=True, help="Build even if the bundle is up to date.")
+@click.option("--dry-run", is_flag=True, help="Show the memory plan, from the configs alone.")
+@click.option(
+    "--memory", metavar="SIZE", help="Of each device, such as 64GiB.  [default: as found]"
+)
+@click.option("--force", is_flag=True, help="Reuse nothing from an earlier build.")
+@click.option("--no-check", is_flag=True, help="Do not end with `ssdc check` on a GPU.")
 @json_option
 def build(
-    recipe: Path, output: Path | None, platform: str | None, force: bool, as_json: bool
+    source: Path, dry_run: bool, force: bool, no_check: bool, as_json: bool, **settings: Any
 ) -> None:
-    """Compile RECIPE into a bundle, and print its folder."""
-    bundle = pipeline.build(
-        recipe, output, platform=platform, force=force, progress=TerminalProgress()
-    )
+    """Compile RECIPE into a bundle, or build the engines of BUNDLE. Prints the bundle's folder."""
+    progress = TerminalProgress()
+    if dry_run:
+        if source.is_dir():
+            raise click.UsageError("--dry-run plans a recipe; `ssdc inspect` describes a bundle")
+        _show_plan(pipeline.plan(source, progress=progress, **settings), as_json)
+        return
+    bundle = pipeline.build(source, force=force, check=not no_check, progress=progress, **settings)
+    summary = summarise(bundle)
+    if advice := _next_step(bundle, summary):
+        progress.note(advice)
     if as_json:
-        print_json(summarise(bundle))
+        print_json(summary)
     else:
         click.echo(bundle)
+
+
+def _next_step(bundle: Path, summary: dict[str, Any]) -> str | None:
+    platform, placements = PLATFORMS[summary["platform"]], summary["placements"].values()
+    if not platform.gpu:
+        return None
+    try:
+        require_gpus(platform, {placement["device"] for placement in placements})
+    except DeviceError as error:
+        unbuilt = platform.engines and not all("engines" in placement for placement in placements)
+        done, command = (
+            ("No engine was built", "build") if unbuilt else ("Nothing was run", "check")
+        )
+        return (
+            f"{done}, because {error}.\n"
+            f"Copy it to the device, and there run: ssdc {command} {shlex.quote(str(bundle))}"
+        )
+    return None
+
+
+def _show_plan(plan: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(plan)
+    else:
+        for label, value in _plan_rows(plan):
+            click.echo(f"{label:<12}{value}")
+    for problem in plan["host_problems"]:
+        click.echo(f"It cannot be built here: {problem}", err=True)
+    if not plan["fits"]:
+        raise BuildError(plan["problem"])
+
+
+def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
+    limit = f" of {readable_size(plan['limit_bytes'])}" if plan["limit_bytes"] else ""
+    return [
+        ("Platform", plan["platform"]),
+        *(
+            (role.title(), "{name}, {parameters:,} parameters, {precision}".format(**model))
+            for role, model in plan["models"].items()
+        ),
+        ("Context", f"{plan['context']} tokens"),
+        *((part.title(), readable_size(size)) for part, size in plan["memory"].items()),
+        *((f"Device {n}", readable_size(size) + limit) for n, size in plan["devices"].items()),
+        ("Download", readable_size(plan["download_bytes"])),
+        ("Disk", readable_size(plan["disk_bytes"])),
+        ("Build host", f"about {readable_size(plan['host_peak_bytes'])} at its peak"),
+    ]

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from ssdc.bundle.summary import summarise
-from ssdc.cli.terminal import json_option, print_json, readable_size
+from ssdc.cli.terminal import json_option, print_json
+from ssdc.sizes import readable_size
 
 
 @click.command()
@@ -34,6 +35,10 @@ def _overview(summary: dict[str, Any]) -> Table:
         table.add_row(
             role.title(), f"{model['name']}, {millions:,.0f}M parameters, {model['precision']}"
         )
+    for name, placement in summary["placements"].items():
+        if engines := placement.get("engines"):
+            built = f"TensorRT {engines['tensorrt']} for {engines['gpu'] or 'any RTX card'}"
+            table.add_row("Engines", f"{name} on GPU {placement['device']}, by {built}")
     table.add_row("Context", f"{summary['context']} tokens")
     table.add_row("Tree", "up to {nodes} nodes, depth {depth}".format(**summary["tree"]))
     table.add_row("Disk", readable_size(summary["disk_bytes"]))

@@ -22,11 +22,3 @@ class TerminalProgress(Progress):
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
-
-
-def readable_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.0f} {unit}"
-        size /= 1024
-    return f"{size:.2f} GiB"

@@ -1,38 +1,37 @@
-"""Building one engine with TensorRT-RTX, which needs no GPU."""
+"""Building one engine. TensorRT-RTX needs no GPU for it; TensorRT times kernels on the device."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ssdc.errors import BuildError
+from ssdc_runtime.backends.cuda import CudaDevice, Gpu
+from ssdc_runtime.backends.tensorrt_library import import_tensorrt, log_of
 
-
-def import_tensorrt() -> Any:
-    try:
-        import tensorrt_rtx
-    except ImportError as error:
-        raise BuildError(
-            'the platform rtx needs TensorRT-RTX: run `pip install ".[rtx]"` in the ssdc checkout'
-        ) from error
-    return tensorrt_rtx
+# CUDA graphs need memory that the runtime owns, and the graphs test for NaN. Not every version
+# has these flags.
+_FLAGS = ("REQUIRE_USER_ALLOCATION", "STRICT_NANS")
 
 
 class EngineBuilder:
-    """Builds the engines of one bundle, and keeps what TensorRT warned of."""
+    """Builds for `gpu`, or with none for every RTX card. Keeps what TensorRT warned of."""
 
-    def __init__(self) -> None:
-        self._trt = trt = import_tensorrt()
-        self.version: str = trt.__version__
+    def __init__(self, platform: str = "rtx", gpu: Gpu | None = None) -> None:
+        self._trt = import_tensorrt(platform)
+        self._log = log_of(self._trt)
+        self._gpu = gpu
         self.messages: list[str] = []
-        messages = self.messages
-
-        class Logger(trt.ILogger):  # type: ignore[misc,name-defined]
-            def log(self, severity: Any, message: str) -> None:
-                if int(severity) <= int(trt.ILogger.WARNING):
-                    messages.append(message)
-
-        self._logger = Logger()
-        self._builder = trt.Builder(self._logger)
+        # What an engine must be loaded by, and on.
+        self.identity: dict[str, Any] = {
+            "tensorrt": self._trt.__version__,
+            "gpu": gpu and gpu.name,
+            "capability": gpu and gpu.capability,
+        }
+        self._device = gpu and CudaDevice(gpu.ordinal)
+        self._log.take()
+        self._builder = self._trt.Builder(self._log.logger)
 
     def parse(self, onnx: Path) -> tuple[Any, Any]:
         """The network, and the parser, which owns the weights and must outlive the build."""
@@ -40,7 +39,7 @@ class EngineBuilder:
         network = self._builder.create_network(
             1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         )
-        parser = trt.OnnxParser(network, self._logger)
+        parser = trt.OnnxParser(network, self._log.logger)
         if not parser.parse_from_file(str(onnx)):
             errors = "; ".join(str(parser.get_error(i)) for i in range(parser.num_errors))
             raise BuildError(f"TensorRT cannot read {onnx.name}: {errors}")
@@ -48,20 +47,54 @@ class EngineBuilder:
 
     def build(self, folder: Path, graph: Mapping[str, Any], engine: Path) -> None:
         """Build a manifest's graph with one static profile for each shape that it runs at."""
+        if self._device:
+            self._device.activate()
         network, _parser = self.parse(folder / graph["onnx"])
-        config = self._builder.create_builder_config()
-        # CUDA graphs need memory that the runtime owns, and the graphs test for NaN.
-        config.set_flag(self._trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
-        config.set_flag(self._trt.BuilderFlag.STRICT_NANS)
+        config = self._configure(graph)
+        timings = self._gpu and self._attach_timings(config)
+        plan = self._builder.build_serialized_network(network, config)
+        messages = self._log.take()
+        if plan is None:
+            raise BuildError(f"TensorRT could not build {graph['onnx']}: {'; '.join(messages)}")
+        self.messages += messages
+        engine.write_bytes(plan)
+        if timings is not None:
+            self._save_timings(config.get_timing_cache())
+
+    def _configure(self, graph: Mapping[str, Any]) -> Any:
+        config, flags = self._builder.create_builder_config(), self._trt.BuilderFlag
+        for flag in _FLAGS:
+            if hasattr(flags, flag):
+                config.set_flag(getattr(flags, flag))
+        config.clear_flag(flags.TF32)  # sampling sums probabilities in true fp32
         for sizes in graph["profiles"]:
             profile = self._builder.create_optimization_profile()
             for name, port in graph["inputs"].items():
                 shape = [sizes.get(size, size) for size in port["shape"]]
                 profile.set_shape(name, shape, shape, shape)
             config.add_optimization_profile(profile)
-        earlier = len(self.messages)
-        plan = self._builder.build_serialized_network(network, config)
-        if plan is None:
-            reasons = "; ".join(self.messages[earlier:])
-            raise BuildError(f"TensorRT could not build {graph['onnx']}: {reasons}")
-        engine.write_bytes(plan)
+        return config
+
+    @property
+    def _timings_path(self) -> Path:
+        """Groups of layers are alike, so all but the first are built from remembered timings."""
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        name = "{tensorrt} {gpu}.timings".format(**self.identity)
+        return home / "ssdc" / name.replace(" ", "-").replace("/", "-")
+
+    def _attach_timings(self, config: Any) -> Any:
+        """The timing cache, which must outlive the build. A damaged one is started again."""
+        path = self._timings_path
+        for content in (path.read_bytes() if path.is_file() else b"", b""):
+            timings = config.create_timing_cache(content)
+            if timings is not None and config.set_timing_cache(timings, False):
+                return timings
+        return None
+
+    def _save_timings(self, timings: Any) -> None:
+        path = self._timings_path
+        with suppress(OSError):  # without them a build is only slower
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(timings.serialize())
+            draft.replace(path)

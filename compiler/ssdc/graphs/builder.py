@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,6 @@ Shape = Sequence[int | str]  # a name stands for a size that each step fixes
 BOOL, FLOAT, INT32, INT64 = DataType.BOOL, DataType.FLOAT, DataType.INT32, DataType.INT64
 
 OPSET = 24
-_IR_VERSION = 11
 _PAGE = 4096  # weights start on a page, so that they can be memory-mapped
 _COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
@@ -32,13 +32,18 @@ class Port:
 
 
 class Graph:
-    """A graph under construction. It is saved as `name`.onnx, with weights in `name`.data."""
+    """A graph under construction. It is saved as `name`.onnx, with weights in `name`.data.
 
-    def __init__(self, name: str, folder: Path, opset: int = OPSET) -> None:
+    With no folder it is a sketch: its weights are measured, and neither read nor written.
+    """
+
+    def __init__(self, name: str, folder: Path | None, opset: int = OPSET) -> None:
         self.name = name
         self.opset = opset
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
+        self.weight_bytes = 0
+        self.is_sketch = folder is None
         self._folder = folder
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)
         self._constants: dict[tuple[DataType, tuple[int, ...], bytes], Tensor] = {}
@@ -71,12 +76,15 @@ class Graph:
     ) -> Tensor:
         """A tensor in external data. Its bytes are those of `blocks`, one after another."""
         filename = f"{self.name}.data"
-        with (self._folder / filename).open("ab") as file:
-            file.write(bytes(-file.tell() % _PAGE))
-            offset = file.tell()
-            for block in blocks:
-                file.write(np.ascontiguousarray(block).view(np.uint8).data)
-            length = file.tell() - offset
+        offset = self.weight_bytes + -self.weight_bytes % _PAGE
+        length = math.ceil(math.prod(map(int, shape)) * dtype.itemsize)
+        if self._folder:
+            with (self._folder / filename).open("ab" if self.weight_bytes else "wb") as file:
+                file.write(bytes(offset - self.weight_bytes))
+                for block in blocks:
+                    file.write(np.ascontiguousarray(block).view(np.uint8).data)
+                assert file.tell() == offset + length, f"the blocks of {name} do not fill its shape"
+        self.weight_bytes = offset + length
         name = f"{name}.{len(self._graph.initializers)}"
         return self._initializer(
             ir.ExternalTensor(filename, offset, length, dtype, shape=ir.Shape(shape), name=name)
@@ -99,9 +107,15 @@ class Graph:
         return [Tensor(self, *output) for output in zip(node.outputs, dtypes, strict=True)]
 
     def save(self) -> Path:
+        assert self._folder, "a sketch cannot be saved"
         path = self._folder / f"{self.name}.onnx"
-        ir.save(ir.Model(self._graph, ir_version=_IR_VERSION, producer_name="ssdc"), path)
+        path.write_bytes(self.serialise())
         return path
+
+    def serialise(self) -> bytes:
+        version = 11 if self.opset > 22 else 10
+        model = ir.Model(self._graph, ir_version=version, producer_name="ssdc")
+        return bytes(ir.to_proto(model).SerializeToString())
 
     def _initializer(self, tensor: ir.TensorProtocol) -> Tensor:
         value = ir.Value(name=tensor.name, const_value=tensor)
@@ -177,8 +191,15 @@ class Tensor:
     def transpose(self, *order: int) -> Tensor:
         return self.apply("Transpose", perm=list(order))
 
-    def slice(self, start: int, stop: int, axis: int = -1) -> Tensor:
-        return self.apply("Slice", *(self.graph.constant([n]) for n in (start, stop, axis)))
+    def size(self, axis: int = 0) -> Tensor:
+        """[1]: the length of an axis, which each step fixes."""
+        return self.graph.node("Shape", [self], [INT64])[0].slice(axis, axis + 1)
+
+    def slice(self, start: Tensor | int, stop: Tensor | int, axis: int = -1) -> Tensor:
+        bounds = (start, stop, axis)
+        return self.apply(
+            "Slice", *(n if isinstance(n, Tensor) else self.graph.constant([n]) for n in bounds)
+        )
 
     def column(self, index: int) -> Tensor:
         """[..., n] to [..., 1]."""

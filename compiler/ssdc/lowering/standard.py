@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import INT64, Graph, Tensor
+from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor
 from ssdc.graphs.caches import Caches
+from ssdc.lowering.quantisers import Quantiser
 from ssdc.models.rope import Rope
 
 
@@ -21,18 +22,26 @@ class Pass:
 
     positions: Tensor  # [width], for the rotation
     start: Tensor  # [1], the cache row of the first token; the others follow it
-    mask: Tensor  # [width, capacity], true where a token may look
+    mask: Tensor  # [width, window], true where a token may look
+    window: Tensor | None  # [1], the leading cache rows that attention reads; None is all
 
 
 class StandardLowering:
     """Implements `Operations`. Weights and activations have the type of the caches."""
 
-    def __init__(self, graph: Graph, caches: Caches, this_pass: Pass) -> None:
+    opset = OPSET
+    cache_layout = Caches
+
+    def __init__(self, graph: Graph, caches: Caches, quantiser: Quantiser | None = None) -> None:
         self.graph = graph
         self.caches = caches
-        self.this_pass = this_pass
+        self.quantiser = quantiser
         self.dtype = caches.dtype
         self._rope_tables: dict[Rope, list[Tensor]] = {}
+
+    def begin(self, this_pass: Pass) -> None:
+        """Before the first attention layer. A graph that has none needs no such inputs."""
+        self.this_pass = this_pass
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return self.stored([table]).take(tokens)
@@ -42,6 +51,8 @@ class StandardLowering:
         return product + self.stored(biases) if biases else product
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
+        if self.quantiser:
+            return self.quantiser.multiply(x, weights)
         # Gemm takes the checkpoint's own layout, so rows stream to disk with no transposition.
         return x.apply("Gemm", self.stored(weights), transB=1)
 
@@ -63,6 +74,8 @@ class StandardLowering:
             for cache, rows in zip(self.caches.read(self.graph, layer), (key, value), strict=True)
         ]
         self.caches.update(layer, updated)
+        if window := self.this_pass.window:
+            updated = [cache.slice(0, window, axis=2) for cache in updated]
         attended = query.apply("Attention", *updated, self._mask)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
 

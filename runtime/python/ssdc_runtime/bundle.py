@@ -12,7 +12,13 @@ MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 
 # What Python reads and the core does not.
-_OTHER_KEYS = {"platform": str, "built": dict, "special_tokens": dict, "chat_template": str | None}
+_OTHER_KEYS = {
+    "platform": str,
+    "built": dict,
+    "placements": dict,
+    "special_tokens": dict,
+    "chat_template": str | None,
+}
 
 
 def read_manifest(bundle: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The runtime's front door."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc_runtime import _core
-from ssdc_runtime.backends import Backend, open_backend
+from ssdc_runtime.backends import Backend
+from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.options import Options, apply_options, stop_strings
 from ssdc_runtime.result import Result
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
 class Generator:
     """A loaded bundle. Threads may share one; their requests take turns.
 
-    `threads` limits the CPU threads that a pass uses. `backend` replaces the one that the
-    bundle's platform would get.
+    `threads` limits the CPU threads that a pass uses. `devices` moves placements to other GPUs
+    than the recipe's. `backend` replaces what the bundle's platform would get: give one, or one
+    for each placement.
     """
 
     def __init__(
@@ -34,15 +36,21 @@ class Generator:
         bundle: str | os.PathLike[str],
         threads: int | None = None,
         *,
-        backend: Backend | None = None,
+        devices: Mapping[str, int] | None = None,
+        backend: Backend | Mapping[str, Backend] | None = None,
     ) -> None:
         if threads is not None and (type(threads) is not int or threads < 1):
             raise ValueError(f"threads is {threads!r}, and must be a whole number from 1")
         folder = Path(bundle).expanduser()
         manifest = read_manifest(folder)
         self.tokenizer = Tokenizer(folder, manifest)
-        device = backend or open_backend(manifest["platform"], threads)
-        self._model = _core.Model(folder, lambda placement: device)
+        if backend is None:
+            backend = open_backends(folder, manifest, threads, devices or {})
+        elif not isinstance(backend, Mapping):
+            backend = dict.fromkeys(manifest["placements"], backend)
+        if missing := manifest["placements"].keys() - backend.keys():
+            raise ValueError(f"no backend was given for the placement {min(missing)}")
+        self._model = _core.Model(folder, backend.__getitem__)
         self._turns = Turns()
 
     @property

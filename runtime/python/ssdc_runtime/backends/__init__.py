@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ssdc_runtime._core import BundleError, Call
+from ssdc_runtime._core import Call
 
 
 class Backend(Protocol):
@@ -22,14 +22,3 @@ class Backend(Protocol):
     def zero(self, buffer: str) -> None: ...
 
     def run(self, step: int) -> None: ...
-
-
-def open_backend(platform: str, threads: int | None) -> Backend:
-    if platform != "cpu":
-        raise BundleError(
-            f"this bundle is for the platform {platform}, and the runtime has a backend only for "
-            "cpu; build it with `--platform cpu`"
-        )
-    from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
-
-    return OnnxRuntimeBackend(threads)

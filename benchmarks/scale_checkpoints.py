@@ -1,0 +1,69 @@
+"""Checkpoints with the published sizes of Llama 3 models, and no real weights.
+
+One MiB in every sixteen is noise and the rest is a hole in the file, so they take little disk. A
+build does the same work on them as on real weights, and writes every byte.
+"""
+
+import json
+import math
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import tokenizers
+
+from ssdc.checkpoint.source import FolderSource
+from ssdc.models import read_model
+
+_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+SIZES = {
+    "70b": (8192, 28672, 80, 64),
+    "8b": (4096, 14336, 32, 32),
+    "3b": (3072, 8192, 28, 24),
+    "1b": (2048, 8192, 16, 32),
+}
+_VOCABULARY = 128256
+_NOISE_VALUES = 1 << 19
+_STRIDE_BYTES = 16 << 20
+
+
+def write_config(folder: Path, size: str, layers: int | None = None) -> Path:
+    config = dict(zip(_KEYS, SIZES[size], strict=True)) | {
+        "model_type": "llama",
+        "dtype": "bfloat16",
+        "vocab_size": _VOCABULARY,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 131072,
+        "rope_theta": 500000.0,
+        "tie_word_embeddings": size in ("3b", "1b"),
+    }
+    config["num_hidden_layers"] = layers or config["num_hidden_layers"]
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_checkpoint(folder: Path, size: str, layers: int | None = None) -> None:
+    shapes = read_model(FolderSource(write_config(folder, size, layers))).tensor_shapes()
+    words = tokenizers.models.WordLevel({f"t{n}": n for n in range(_VOCABULARY)}, unk_token="t0")
+    tokenizer = tokenizers.Tokenizer(words)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+    # safetensors' own writer needs every tensor in memory, and leaves no holes.
+    entries, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * math.prod(shape)
+        entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    random = np.random.default_rng(0)
+    noise = random.normal(0, 0.02, 32 * _NOISE_VALUES).astype(ml_dtypes.bfloat16)
+    with (folder / "model.safetensors").open("wb") as file:
+        base = file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(base + end)
+        for start, stop in (entry["data_offsets"] for entry in entries.values()):
+            for offset in range(start, stop, _STRIDE_BYTES):
+                first = random.integers(len(noise) - _NOISE_VALUES)  # so no two tensors are equal
+                file.seek(base + offset)
+                file.write(noise[first : first + _NOISE_VALUES].tobytes()[: stop - offset])

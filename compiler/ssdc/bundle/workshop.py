@@ -1,0 +1,118 @@
+"""A bundle under construction, as pieces that are made only if no earlier build has made them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ssdc_runtime.bundle import MANIFEST
+
+Pieces = dict[str, dict[str, Any]]  # by name: a `key` for what it was made from, and its `files`
+
+_LEDGER = "finished.json"
+
+
+def key_of(*ingredients: object) -> str:
+    return hashlib.sha256(repr(ingredients).encode()).hexdigest()
+
+
+class Workshop:
+    """Takes pieces from an interrupted build in `folder`, or from the bundle being replaced."""
+
+    def __init__(self, folder: Path, bundle: Path) -> None:
+        self.folder, self._bundle = folder, bundle
+        self.pieces: Pieces = {}  # those of the new bundle
+        self._finished = _read_pieces(folder / _LEDGER)
+        self._previous = _read_pieces(bundle / MANIFEST)
+        self.drop_unfinished()
+        folder.mkdir(exist_ok=True)
+
+    def ignore_previous(self) -> None:
+        self._previous = {}
+
+    def make(self, name: str, key: str, write: Callable[[Path], Iterable[str]]) -> None:
+        """`write` is given the folder, and returns the names of the files that it put there."""
+        if self.reuse(name, key):
+            return
+        files = list(write(self.folder))
+        for file in files:
+            flush(self.folder / file)
+        sizes = {file: (self.folder / file).stat().st_size for file in files}
+        self._record(name, {"key": key, "files": sizes})
+
+    def reuse(self, name: str, key: str) -> bool:
+        if _is_whole(self._finished.get(name), key, self.folder):
+            self.pieces[name] = self._finished[name]
+            return True
+        # A stale file may be a link into a bundle, so it is removed and never written over.
+        if stale := self._finished.pop(name, None):
+            self._save_ledger()
+            for file in stale["files"]:
+                (self.folder / file).unlink(missing_ok=True)
+        if not _is_whole(self._previous.get(name), key, self._bundle):
+            return False
+        for file in self._previous[name]["files"]:
+            try:
+                os.link(self._bundle / file, self.folder / file)
+            except OSError:  # a file system without links
+                shutil.copyfile(self._bundle / file, self.folder / file)
+                flush(self.folder / file)
+        self._record(name, self._previous[name])
+        return True
+
+    def tidy(self) -> None:
+        """Leave only the new bundle in the folder."""
+        self._keep(self.pieces, MANIFEST)
+        self._finished = {}
+
+    def drop_unfinished(self) -> None:
+        if self._finished:
+            self._keep(self._finished, _LEDGER)
+        else:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _keep(self, pieces: Pieces, index: str) -> None:
+        kept = {index, *(file for piece in pieces.values() for file in piece["files"])}
+        for path in self.folder.iterdir():
+            if path.name not in kept:
+                path.unlink()
+
+    def _record(self, name: str, piece: dict[str, Any]) -> None:
+        self.pieces[name] = self._finished[name] = piece
+        self._save_ledger()
+
+    def _save_ledger(self) -> None:
+        draft = self.folder / f"{_LEDGER}.new"
+        draft.write_text(json.dumps({"built": {"pieces": self._finished}}))
+        draft.replace(self.folder / _LEDGER)
+
+
+def flush(path: Path) -> None:
+    """Without this, a power cut could leave a name with no data behind it."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _read_pieces(path: Path) -> Pieces:
+    try:
+        return {
+            name: {"key": piece["key"], "files": dict(piece["files"])}
+            for name, piece in json.loads(path.read_bytes())["built"]["pieces"].items()
+            if all(Path(file).name == file for file in piece["files"])
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _is_whole(piece: dict[str, Any] | None, key: str, folder: Path) -> bool:
+    return (
+        piece is not None
+        and piece["key"] == key
+        and all(
+            (folder / file).is_file() and (folder / file).stat().st_size == size
+            for file, size in piece["files"].items()
+        )
+    )

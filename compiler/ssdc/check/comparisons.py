@@ -1,0 +1,189 @@
+"""`ssdc check`: saved logits, then every shape against single steps, then the sampling graphs."""
+
+import os
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ssdc.check.probe import probe_file
+from ssdc.machine import require_gpus
+from ssdc.platforms import PLATFORMS
+from ssdc_runtime import BundleError, DeviceError, Generator, NumericError
+from ssdc_runtime.bundle import read_manifest
+
+Logits = NDArray[np.float32]
+
+# The most that a row of logits may be off, as a share of its own spread. Unrelated logits are off
+# by 1.4. The saved logits already have a GPU's rounded weights, so there only activations count.
+_GPU_MARGINS = {"bf16": 0.2}
+_GPU_MARGIN = 0.05
+_CPU_MARGINS = {"fp32": 0.001, "int8": 0.4, "int4": 0.8}
+_SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
+    "greedy": {"temperature": 0.0},
+    "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
+    "rejection": {"temperature": 1.0, "top_k": 1, "verify": "rejection"},
+    "wide filter": {"temperature": 1.0, "top_k": 1000, "min_p": 1.0},
+}
+_UNFILTERED: dict[str, Any] = {"top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    error: float
+    margin: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.margin  # which NaN is not
+
+
+@dataclass(frozen=True)
+class Report:
+    device: str  # what ran, in words
+    comparisons: list[Comparison]
+
+    @property
+    def passed(self) -> bool:
+        return all(comparison.passed for comparison in self.comparisons)
+
+
+def check(bundle: str | os.PathLike[str]) -> Report:
+    return compare(Path(bundle), *open_generator(Path(bundle)))
+
+
+def open_generator(bundle: Path) -> tuple[Generator, str]:
+    """On the bundle's own devices, or else on the CPU. Also gives which, in words."""
+    manifest = read_manifest(bundle)
+    platform = PLATFORMS.get(manifest["platform"])
+    if platform is None or not platform.gpu:
+        return Generator(bundle), "the CPU"
+    try:
+        gpus = require_gpus(platform, {p["device"] for p in manifest["placements"].values()})
+    except DeviceError as error:
+        if any(model["precision"] == "bf16" for model in manifest["models"].values()):
+            raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
+        from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+        generator = Generator(bundle, backend=OnnxRuntimeBackend())
+        return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
+    return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values())
+
+
+def compare(bundle: Path, generator: Generator, device: str) -> Report:
+    manifest = read_manifest(bundle)
+    comparisons = [
+        comparison
+        for role in manifest["models"]
+        for comparison in _Subject(bundle, manifest, generator, role).comparisons()
+    ]
+    return Report(device, comparisons)
+
+
+def _error(ours: Logits, expected: Logits) -> float:
+    """Of the worst row. A constant added to a row changes no probability, so it does not count."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(np.max((ours - expected).std(axis=-1) / (expected.std(axis=-1) + 1e-30)))
+
+
+class _Subject:
+    """One model of a loaded bundle."""
+
+    def __init__(
+        self, bundle: Path, manifest: Mapping[str, Any], generator: Generator, role: str
+    ) -> None:
+        self._manifest, self._generator, self._role = manifest, generator, role
+        if probe_file(role) not in manifest["files"]:
+            raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
+        with np.load(bundle / probe_file(role)) as saved:
+            self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
+        precision = manifest["models"][role]["precision"]
+        on_cpu = manifest["platform"] == "cpu"
+        self._margin = (
+            _CPU_MARGINS[precision] if on_cpu else _GPU_MARGINS.get(precision, _GPU_MARGIN)
+        )
+
+    def comparisons(self) -> Iterator[Comparison]:
+        head = len(self._tokens) - len(self._saved) + 1
+        self._forget()
+        yield self._result(
+            "saved logits", self._steps(self._tokens[:head], self._tokens[head:]), self._saved
+        )
+        yield self._chunks()
+        sizes = [step["sizes"] for step in self._manifest["steps"] if step["name"] == self._role]
+        filled = 0
+        for window in sorted({size.get("window", 0) for size in sizes}):
+            # A prompt that ends past the window before this one.
+            prompt = self._text(min(filled + len(self._tokens), self._generator.context - 1))
+            for rows in sorted({size["rows"] for size in sizes} - {1}):
+                label = f"tree of {rows}" + (f", window {window}" if window else "")
+                yield self._result(label, *self._tree(prompt, rows))
+            filled = window
+        if self._role == "target":
+            yield from (self._sampling(name, options) for name, options in _SAMPLING.items())
+
+    def _chunks(self) -> Comparison:
+        prompt = self._text(min(self._manifest["chunk"] + 2, self._generator.context - 1))
+        self._forget()
+        chunked = self._logits(prompt)[0]
+        self._forget()
+        return self._result("prompt chunk", chunked, self._steps(prompt[:1], prompt[1:])[-1])
+
+    def _tree(self, prompt: list[int], rows: int) -> tuple[Logits, Logits]:
+        """A tree's logits along one path and one token past it, and single steps' there.
+
+        The path is out of place in the cache, so the token past it tests compaction.
+        """
+        room = self._generator.context - len(prompt) - 2
+        depth = max(0, min(self._manifest["tree"]["depth"], 3, rows // 2, room))
+        tokens = self._text(len(prompt) + rows)[len(prompt) :]
+        path = [0, *range(rows - depth, rows)]
+        chance = random.Random(rows)
+        parents = [0] * (rows - 1 - depth) + path[:-1]
+        followed = [tokens[row - 1] for row in path[1:]]
+        for index in range(rows - 1 - depth):  # the other nodes, which the path must not see
+            tokens[index] = chance.choice(self._tokens)
+        ours = self._logits(prompt, tokens[:-1], parents)[path]
+        if depth:
+            followed.append(tokens[-1])
+            ours = np.concatenate([ours, self._logits(prompt + followed)])
+        return ours, self._steps(prompt, followed)
+
+    def _sampling(self, name: str, options: dict[str, Any]) -> Comparison:
+        """How far below the best logit the chosen tokens are. A near-tie may go either way."""
+        prompt, margin = self._tokens, 4 * self._margin
+        try:
+            chosen = self._generator.generate(prompt, max_tokens=6, **_UNFILTERED | options).tokens
+        except (NumericError, BundleError):
+            return Comparison(f"{name} choices", np.nan, margin)
+        rows = self._steps(prompt, chosen[:-1])
+        with np.errstate(invalid="ignore"):
+            gaps = (rows.max(axis=1) - rows[range(len(rows)), chosen]) / (rows.std(axis=1) + 1e-30)
+        return Comparison(f"{name} choices", float(gaps.max()), margin)
+
+    def _steps(self, prompt: list[int], tokens: Sequence[int]) -> Logits:
+        """The logits after the prompt and after each token, one pass each."""
+        return np.concatenate(
+            [self._logits([*prompt, *tokens[:n]]) for n in range(len(tokens) + 1)]
+        )
+
+    def _logits(
+        self, prompt: list[int], tokens: Sequence[int] = (), parents: Sequence[int] = ()
+    ) -> Logits:
+        return self._generator.logits(prompt, tokens, parents, role=self._role)
+
+    def _forget(self) -> None:
+        """Make the cache hold no prefix of the next prompt."""
+        self._logits([int(self._tokens[0] == 0)])
+
+    def _text(self, length: int) -> list[int]:
+        """The probe's tokens, and then the same again without the first, which may be special."""
+        return [self._tokens[0], *(self._tokens[1:] or self._tokens) * length][:length]
+
+    def _result(self, name: str, ours: Logits, expected: Logits) -> Comparison:
+        return Comparison(f"{self._role}: {name}", _error(ours, expected), self._margin)

@@ -1,0 +1,134 @@
+"""The logits that a bundle saves at export, for `ssdc check` to compare its engines with.
+
+They are computed in fp32 by numpy, from the weights as the graphs hold them, a block of rows at a
+time. So they owe nothing to a lowering or a backend, and a model of any size fits in memory.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import tokenizers
+from numpy.typing import NDArray
+from onnx_ir import DataType
+
+from ssdc.checkpoint.weights import Weight
+from ssdc.graphs.builder import FLOAT, Graph, Tensor
+from ssdc.graphs.decoder import Decoder
+from ssdc.lowering.quantisers import Quantiser
+from ssdc.models.family import Weights
+from ssdc.models.rope import Rope
+from ssdc.progress import Progress
+
+TEXT = (
+    "The lighthouse keeper climbed the stairs every evening, lit the lamp, and wrote down the "
+    "weather in a book. One winter a storm cut the island off from the mainland for nineteen days. "
+    "When the supply boat came at last, he asked for coffee, two pencils and news of his sister, "
+    "who had promised to write before the end of the year and had never broken a promise."
+)
+_TOKENS = 24
+_SAVED_ROWS = 6
+
+
+def probe_file(role: str) -> str:
+    return f"{role}.probe.npz"
+
+
+def probe_tokens(tokenizer: Path, vocabulary: int, context: int, count: int = _TOKENS) -> list[int]:
+    encoded = tokenizers.Tokenizer.from_file(str(tokenizer)).encode(TEXT).ids or range(count)
+    return [token % vocabulary for token in encoded][: min(count, context - 1)]
+
+
+def write_probe(
+    folder: Path, decoder: Decoder, weights: Weights, tokens: Sequence[int], progress: Progress
+) -> list[str]:
+    model, role, graph = decoder.model, decoder.caches.role, _EagerGraph("probe", None)
+    ops = _Arithmetic(decoder, decoder.format.quantiser)
+    hidden = model.embed(ops, weights, graph.constant(tokens))
+    for layer in progress.track(range(model.dimensions.layers), f"Probing the {role}"):
+        hidden = model.layer(ops, weights, layer, hidden)
+    last = _like(hidden, _values(hidden)[-_SAVED_ROWS:])
+    logits = model.head(_Arithmetic(decoder, decoder.format.head), weights, last, decoder.outputs)
+    np.savez(folder / probe_file(role), tokens=tokens, logits=_values(logits))
+    return [probe_file(role)]
+
+
+class _EagerGraph(Graph):
+    """Computes each operator as it is added, which serves what a family writes by itself."""
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        dtypes: Sequence[DataType],
+        domain: str = "",
+        **attributes: Any,
+    ) -> list[Tensor]:
+        from onnx import helper, reference  # slow to import
+
+        feeds = {f"in{i}": _values(tensor) for i, tensor in enumerate(inputs) if tensor}
+        names = [f"in{i}" if tensor else "" for i, tensor in enumerate(inputs)]
+        node = helper.make_node(op, names, [f"out{i}" for i in range(len(dtypes))], **attributes)
+        with np.errstate(over="ignore", invalid="ignore"):  # in the branch that Sigmoid discards
+            results = reference.ReferenceEvaluator(node, opsets={"": self.opset}).run(None, feeds)
+        return [
+            _tensor(self, np.asarray(x), dtype) for x, dtype in zip(results, dtypes, strict=True)
+        ]
+
+
+class _Arithmetic:
+    """Implements `Operations`, for one sequence that starts at position 0."""
+
+    def __init__(self, decoder: Decoder, quantiser: Quantiser | None) -> None:
+        self._size, self._dtype = decoder.model.dimensions, decoder.format.dtype
+        self._quantiser = quantiser
+
+    def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
+        return _like(tokens, table.rows(_values(tokens).tolist()))
+
+    def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
+        rounding, columns = self._quantiser, np.ascontiguousarray(_values(x).T)
+        products = [
+            rows @ columns
+            for weight in weights
+            for rows in (rounding.restored(weight, self._dtype) if rounding else weight.blocks())
+        ]
+        return _like(x, np.concatenate(products).T + (_whole(*biases) if biases else 0))
+
+    def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
+        values = _values(x)
+        size = np.sqrt(np.square(values).mean(-1, keepdims=True) + epsilon)
+        return _like(x, values / size * _whole(gain))
+
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        size, count = self._size, len(_values(qkv))
+        heads = _values(qkv).reshape(count, -1, size.head_dim).swapaxes(0, 1)
+        query, key, value = np.split(heads, [size.heads, size.heads + size.kv_heads])
+        cos, sin = (np.tile(table, 2) for table in rope.tables(count))
+        sin[:, : size.head_dim // 2] *= -1
+        query, key = (x * cos + np.roll(x, size.head_dim // 2, -1) * sin for x in (query, key))
+        key, value = (x.repeat(size.heads // size.kv_heads, axis=0) for x in (key, value))
+        scores = query @ key.swapaxes(1, 2) * size.head_dim**-0.5
+        scores = np.where(np.tri(count, dtype=bool), scores, -np.inf)
+        shares = np.exp(scores - scores.max(-1, keepdims=True))
+        attended = shares / shares.sum(-1, keepdims=True) @ value
+        return _like(qkv, attended.swapaxes(0, 1).reshape(count, -1))
+
+
+def _whole(*vectors: Weight) -> NDArray[np.float32]:
+    return np.concatenate([block for vector in vectors for block in vector.blocks()])
+
+
+def _values(tensor: Tensor) -> NDArray[Any]:
+    assert tensor.value.const_value is not None
+    return tensor.value.const_value.numpy()
+
+
+def _tensor(graph: Graph, values: NDArray[Any], dtype: DataType) -> Tensor:
+    return Tensor(graph, ir.Value(const_value=ir.Tensor(values.astype(dtype.numpy()))), dtype)
+
+
+def _like(tensor: Tensor, values: NDArray[Any]) -> Tensor:
+    return _tensor(tensor.graph, values, FLOAT)

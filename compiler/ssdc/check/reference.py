@@ -1,0 +1,55 @@
+"""`ssdc check --reference`: what a bundle's precision costs, against transformers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ssdc.check.probe import probe_tokens
+from ssdc.errors import BuildError
+from ssdc_runtime import Generator
+from ssdc_runtime.bundle import TOKENIZER, read_manifest
+
+_TOKENS = 64
+_MOST_IN_FP32 = 3e9  # parameters; a larger model is loaded as it is stored
+
+
+@dataclass(frozen=True)
+class Agreement:
+    tokens: int
+    kl: float  # the mean, of ours from transformers'
+    top1: float
+
+
+def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, Agreement]:
+    try:
+        import torch
+    except ImportError as error:
+        raise BuildError("--reference needs PyTorch: run `pip install torch`") from error
+    import transformers
+
+    agreements = {}
+    for role, model in read_manifest(bundle)["models"].items():
+        tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
+        dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
+        try:
+            original = transformers.AutoModelForCausalLM.from_pretrained(
+                model["source"], dtype=dtype
+            )
+        except (OSError, ValueError) as error:
+            raise BuildError(
+                f"--reference needs the checkpoint {model['source']}: {error}"
+            ) from error
+        with torch.no_grad():
+            theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
+        del original
+        rows = [generator.logits(tokens[: end + 1], role=role) for end in range(len(tokens))]
+        ours, theirs = (
+            x.double().log_softmax(-1) for x in (torch.tensor(np.concatenate(rows)), theirs)
+        )
+        agreements[role] = Agreement(
+            tokens=len(tokens),
+            kl=float((theirs.exp() * (theirs - ours)).sum(-1).mean()),
+            top1=float((ours.argmax(-1) == theirs.argmax(-1)).double().mean()),
+        )
+    return agreements

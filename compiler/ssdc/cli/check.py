@@ -1,0 +1,42 @@
+"""`ssdc check`."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ssdc.check.comparisons import compare, open_generator
+from ssdc.check.reference import compare_with_transformers
+from ssdc.cli.terminal import json_option, print_json
+
+
+@click.command()
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--reference", is_flag=True, help="Also measure the distance from transformers.")
+@json_option
+def check(bundle: Path, reference: bool, as_json: bool) -> None:
+    """Test that BUNDLE computes the right values here. Exits with 1 if it does not."""
+    generator, device = open_generator(bundle)
+    click.echo(f"Checking on {device}", err=True)
+    report = compare(bundle, generator, device)
+    agreements = compare_with_transformers(bundle, generator) if reference else {}
+    if as_json:
+        comparisons = [
+            asdict(c) | {"passed": c.passed, "error": c.error if math.isfinite(c.error) else None}
+            for c in report.comparisons
+        ]
+        document = {"passed": report.passed, "device": device, "comparisons": comparisons}
+        print_json(document | {"reference": {role: asdict(a) for role, a in agreements.items()}})
+    else:
+        for c in report.comparisons:
+            verdict = "ok" if c.passed else "WRONG"
+            click.echo(f"{c.name:<36}off by {c.error:.5f}, margin {c.margin:<6.3g}{verdict}")
+        for role, a in agreements.items():
+            click.echo(
+                f"{role} against transformers: KL {a.kl:.5f}, top-1 agreement {a.top1:.1%} "
+                f"over {a.tokens} tokens"
+            )
+        click.echo("pass" if report.passed else "fail")
+    if not report.passed:
+        raise SystemExit(1)

@@ -1,0 +1,86 @@
+"""What this machine has: GPUs, the libraries that drive them, memory and disk."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ssdc.errors import BuildError
+from ssdc.platforms import PLATFORMS, Platform
+from ssdc.progress import Progress
+from ssdc.recipe import Recipe
+from ssdc_runtime.backends.cuda import DeviceError, Driver, Gpu
+from ssdc_runtime.backends.onnx_runtime_cuda import import_onnx_runtime
+from ssdc_runtime.backends.tensorrt_library import import_tensorrt
+
+_BEST_FIRST = ("tensorrt", "rtx", "jetpack6", "cuda")
+_RTX_CAPABILITIES = (80, 86, 89, 120, 121)  # what its engines cover; not H100, Orin or Thor
+
+
+def choose_platform(name: str, recipe: Recipe, progress: Progress) -> Platform:
+    if name == "auto":
+        name, reason = _best_platform(recipe)
+        progress.note(f"Platform: {name}, because {reason}")
+    if name not in PLATFORMS:
+        raise BuildError(f"the platform {name} is not supported; choose {' or '.join(PLATFORMS)}")
+    return PLATFORMS[name]
+
+
+def _best_platform(recipe: Recipe) -> tuple[str, str]:
+    try:
+        gpu = Driver().gpu(recipe.target.devices[0])
+    except DeviceError as error:
+        return "cpu", f"there is no usable GPU: {error}"
+    obstacles = []
+    for name in _BEST_FIRST:
+        try:
+            for role, section in recipe.models.items():
+                PLATFORMS[name].precision(section.precision, role)
+            library = _import_library(name, [gpu])
+        except (BuildError, DeviceError) as error:
+            obstacles.append(f"\n  {error}")
+        else:
+            return name, f"this machine has {gpu.name} and {library.__name__} {library.__version__}"
+    return "cpu", f"no platform can use {gpu.name}:{''.join(obstacles)}"
+
+
+def find_gpus(platform: Platform, devices: Iterable[int]) -> dict[int, Gpu]:
+    """The GPUs that a bundle names, or none unless they and the platform's library are here."""
+    try:
+        return require_gpus(platform, devices) if platform.gpu else {}
+    except DeviceError:
+        return {}
+
+
+def require_gpus(platform: Platform, devices: Iterable[int]) -> dict[int, Gpu]:
+    driver = Driver()
+    gpus = {device: driver.gpu(device) for device in devices}
+    _import_library(platform.name, gpus.values())
+    return gpus
+
+
+def _import_library(platform: str, gpus: Iterable[Gpu]) -> Any:
+    for gpu in gpus:
+        if platform == "rtx" and gpu.capability not in _RTX_CAPABILITIES:
+            raise DeviceError(f"TensorRT-RTX does not cover {gpu.name}; use the platform tensorrt")
+    return import_onnx_runtime() if platform == "cuda" else import_tensorrt(platform)
+
+
+def host_memory() -> int | None:
+    """Bytes of memory and swap, within a container's limit. None if the system does not say."""
+    if not hasattr(os, "sysconf"):
+        return None
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit, info = Path("/sys/fs/cgroup/memory.max"), Path("/proc/meminfo")
+    if info.exists():
+        total += 1024 * int(info.read_text().partition("SwapTotal:")[2].split()[0])
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        total = min(total, int(text))
+    return total
+
+
+def free_disk(folder: Path) -> int:
+    """Bytes free where `folder` is, or would be."""
+    folder = folder.absolute()
+    return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free

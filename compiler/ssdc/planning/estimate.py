@@ -1,0 +1,149 @@
+"""The sizes of a bundle that does not exist yet.
+
+Weights and buffers are counted from sketches of the very graphs that a build writes. Activations
+and the build's own memory are estimates; docs/deployment.md compares them with measurements.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ssdc.bundle.blueprint import Blueprint, ModelBlueprint
+from ssdc.bundle.export import draw_program
+from ssdc.bundle.program import Program, buffer_bytes
+from ssdc.checkpoint.weights import absent_weights
+from ssdc.progress import Progress
+
+_EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
+_BUILDER_BYTES = 1 << 30
+_BUILDER_FACTOR = 4  # times the weights of the largest engine
+_LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
+
+
+@dataclass(frozen=True)
+class Memory:
+    weights: int
+    caches: int
+    scratch: int  # the other buffers, and activations
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.caches + self.scratch
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint
+    devices: Mapping[int, Memory]
+    onnx_bytes: int
+    engine_bytes: int
+    download_bytes: int
+    export_peak_bytes: int
+    engine_peak_bytes: int
+
+    @property
+    def fullest(self) -> int:
+        return max(memory.total for memory in self.devices.values())
+
+    def as_document(self) -> dict[str, Any]:
+        memory = {
+            part: sum(getattr(device, part) for device in self.devices.values())
+            for part in ("weights", "caches", "scratch")
+        }
+        return {
+            "platform": self.blueprint.platform.name,
+            "context": self.blueprint.context,
+            "models": {
+                role: {
+                    "name": part.name,
+                    "precision": part.precision,
+                    "parameters": part.parameters,
+                    "groups": len(part.groups),
+                }
+                for role, part in self.blueprint.models.items()
+            },
+            "memory": memory,
+            "device_bytes": sum(memory.values()),
+            "devices": {str(device): part.total for device, part in self.devices.items()},
+            "disk_bytes": self.onnx_bytes + self.engine_bytes,
+            "download_bytes": self.download_bytes,
+            "host_peak_bytes": max(self.export_peak_bytes, self.engine_peak_bytes),
+            "export_peak_bytes": self.export_peak_bytes,
+        }
+
+
+def estimate(blueprint: Blueprint) -> Plan:
+    weights = {
+        role: absent_weights(part.source, part.decoder.model.tensor_shapes())
+        for role, part in blueprint.models.items()
+    }
+    program = draw_program(blueprint, weights, Progress())
+    sizes = [sketch.graph_bytes + sketch.weight_bytes for sketch in program.sketches.values()]
+    engines = blueprint.platform.engines
+    return Plan(
+        blueprint=blueprint,
+        devices={
+            device: _memory(blueprint, program, device)
+            for device in sorted({_device(blueprint, name) for name in blueprint.placements})
+        },
+        onnx_bytes=sum(sizes),
+        engine_bytes=sum(sizes) if engines else 0,
+        download_bytes=sum(
+            part.source.download_bytes(
+                part.parameters * next(iter(weights[role].values())).dtype.itemsize
+            )
+            for role, part in blueprint.models.items()
+        ),
+        export_peak_bytes=_EXPORT_BYTES + max(map(_export_bytes, blueprint.models.values())),
+        engine_peak_bytes=builder_peak(max(sizes)) if engines else 0,
+    )
+
+
+def builder_peak(graph_bytes: int) -> int:
+    """The memory that TensorRT takes to build an engine from a graph of this size."""
+    return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes)
+
+
+def _device(blueprint: Blueprint, placement: str) -> int:
+    return blueprint.placements[placement] if blueprint.platform.gpu else 0
+
+
+def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
+    here = {name for name in blueprint.placements if _device(blueprint, name) == device}
+    caches = {
+        name for part in blueprint.models.values() for name in part.decoder.caches.all_names()
+    }
+    buffers = {
+        name: buffer_bytes(buffer)
+        for name, buffer in program.buffers.items()
+        if buffer["placement"] in here
+    }
+    cache_bytes = sum(size for name, size in buffers.items() if name in caches)
+    # The graphs on a device take turns with one block of activation memory.
+    activations = max(
+        _activation_bytes(blueprint, part)
+        for part in blueprint.models.values()
+        if any(group.placement in here for group in part.groups)
+    )
+    return Memory(
+        weights=sum(
+            sketch.graph_bytes + sketch.weight_bytes
+            for name, sketch in program.sketches.items()
+            if program.graphs[name]["placement"] in here
+        ),
+        caches=cache_bytes,
+        scratch=sum(buffers.values()) - cache_bytes + activations,
+    )
+
+
+def _activation_bytes(blueprint: Blueprint, part: ModelBlueprint) -> int:
+    """The larger of unfused attention over the whole cache, and sampling for the widest tree."""
+    decoder, rows = part.decoder, blueprint.tree.nodes + 1
+    scores = decoder.model.dimensions.heads * max(blueprint.chunk, rows) * decoder.caches.capacity
+    return 4 * max(2 * scores, _LIVE_LOGITS * rows * decoder.outputs)
+
+
+def _export_bytes(part: ModelBlueprint) -> int:
+    """A GPU's weights stream to disk. A CPU's integer layouts hold one matrix at a time."""
+    size, form = part.decoder.model.dimensions, part.decoder.format
+    return size.vocabulary * size.hidden if form.dtype.itemsize == 4 else 0

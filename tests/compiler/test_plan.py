@@ -1,0 +1,83 @@
+"""A plan needs only configs, is close to what is then built, and stops what would not fit."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import ssdc
+from scale_checkpoints import write_config
+from ssdc.bundle.summary import summarise
+from ssdc.cli import main
+from ssdc.planning import fit
+from toys import checkpoints
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+
+
+def with_configs_only(name, folder):
+    """A shipped recipe, for folders that hold nothing but a config with the published sizes."""
+    recipe = yaml.safe_load((RECIPES / f"{name}.yaml").read_text())
+    for role in ("target", "draft"):
+        write_config(folder / role, recipe[role]["model"].split("-")[-2].lower())
+        recipe[role]["model"] = role
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    return folder / "recipe.yaml"
+
+
+def dry_run(recipe, *flags):
+    arguments = ["build", str(recipe), "--dry-run", "-o", str(recipe.parent / "bundle"), *flags]
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*llama*.yaml")))
+def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
+    result = dry_run(with_configs_only(name, tmp_path), "--json")
+    plan = json.loads(result.stdout)
+    assert result.exit_code == 0
+    assert sum(plan["memory"].values()) == plan["device_bytes"] < plan["limit_bytes"]
+    assert not (tmp_path / "bundle").exists()
+
+
+def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
+    recipe = with_configs_only("rtx-llama8b-1b", tmp_path)
+    result = dry_run(recipe, "--memory", "7.2GiB")
+    assert result.exit_code == 1
+    assert all(word in result.stdout for word in ("Weights", "Caches", "Scratch", "Disk", "host"))
+    for advice in ("precision: int4 for the draft", "context: ", "no draft", "devices: [0, 1]"):
+        assert advice in result.stderr
+    checkpoints.edit_section(recipe, "draft", precision="int4")
+    assert dry_run(recipe, "--memory", "7.2GiB").exit_code == 0
+    assert "Choose a smaller target" in dry_run(recipe, "--memory", "1MiB").stderr
+    assert "'much' is not a size" in dry_run(recipe, "--memory", "much").stderr
+
+
+@pytest.mark.parametrize(("platform", "precision"), [("cpu", "int8"), ("cuda", "int4")])
+def test_the_plan_counts_what_is_built(tmp_path, platform, precision):
+    model = checkpoints.random_model(hidden_size=512, intermediate_size=2048)
+    recipe = checkpoints.write_recipe(tmp_path, model, model, precision, platform=platform)
+    plan, real = ssdc.plan(recipe), summarise(ssdc.build(recipe, tmp_path / "bundle"))
+    assert plan["memory"]["caches"] == real["memory"]["caches"]
+    assert plan["memory"]["weights"] == pytest.approx(real["memory"]["weights"], rel=0.01)
+    assert plan["disk_bytes"] == pytest.approx(real["disk_bytes"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("shortage", "message"),
+    [
+        ("memory", r"needs [\d.]+ MiB on a device that has 1 MiB"),
+        ("host_memory", r"needs about \d+ MiB of memory, and this machine has 1 KiB"),
+        ("free_disk", r"needs \d+ KiB of disk, and has 1 KiB free"),
+    ],
+)
+def test_a_build_too_large_is_refused_before_it_needs_weights(
+    tmp_path, target, monkeypatch, shortage, message
+):
+    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp16", platform="cuda")
+    (tmp_path / "target/model.safetensors").unlink()
+    if shortage != "memory":
+        monkeypatch.setattr(fit, shortage, lambda *folder: 1024)
+    with pytest.raises(ssdc.BuildError, match=message):
+        ssdc.build(recipe, tmp_path / "bundle", memory="1MiB" if shortage == "memory" else "1GiB")
