@@ -68,6 +68,8 @@ class OnnxRuntimeBackend:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.log_severity_level = 3
+        # A GPU's int4 graphs are checked here, and by default their activations would be rounded.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         # Each graph has its own threads. They spin between its operators, but must not go on
         # spinning while the next graph needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
