@@ -7,6 +7,7 @@ build does the same work on them as on real weights, and writes every byte.
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -51,7 +52,8 @@ def write_checkpoint(folder: Path, size: str, layers: int | None = None) -> None
     tokenizer.save(str(folder / "tokenizer.json"))
 
     # safetensors' own writer needs every tensor in memory, and leaves no holes.
-    entries, end = {}, 0
+    entries: dict[str, dict[str, Any]] = {}
+    end = 0
     for name, shape in shapes.items():
         start, end = end, end + 2 * math.prod(shape)
         entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}

@@ -1,0 +1,94 @@
+"""`ssdc check` passes a sound bundle, and names the part of an unsound one that is wrong."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ssdc.check.comparisons import compare
+from ssdc.cli import main
+from ssdc_runtime import Generator
+from toys import checkpoints, parity, reference
+from toys.backends import WatchedBackend
+
+
+def check(*arguments):
+    return CliRunner().invoke(main, ["check", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def bundle(toy_bundle):
+    return toy_bundle("partial", "tree")
+
+
+def failures(bundle, backend):
+    report = compare(bundle, Generator(bundle, backend=backend), "a test")
+    return {comparison.name for comparison in report.comparisons if not comparison.passed}
+
+
+def test_the_saved_logits_are_those_of_transformers(build):
+    model = checkpoints.random_model(attention_bias=True, mlp_bias=True, head_dim=32)
+    with np.load(build(model) / "target.probe.npz") as saved:
+        expected = reference.logits(model, saved["tokens"].tolist())[-6:]
+        np.testing.assert_allclose(saved["logits"], expected, atol=1e-4)
+
+
+def test_a_sound_bundle_passes_and_agrees_with_transformers(bundle):
+    result = check(bundle, "--reference")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "pass")
+    assert re.search(
+        r"target against transformers: KL -?0.00000, top-1 agreement 100", result.stdout
+    )
+
+
+def test_damaged_weights_fail(bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    data = np.memmap(copy / "draft.data", np.float32, mode="r+")
+    data[-5000:] *= -1
+    data.flush()
+    result = check(copy, "--json")
+    document = json.loads(result.stdout)
+    assert (result.exit_code, document["passed"]) == (1, False)
+    assert [c["name"] for c in document["comparisons"] if not c["passed"]] == [
+        "draft: saved logits"
+    ]
+
+
+def test_a_cache_that_is_compacted_wrongly_fails_only_in_trees(bundle):
+    wrong = failures(bundle, WatchedBackend({"target.sources": lambda data: bytes(len(data))}))
+    assert "target: tree of 13" in wrong
+    assert not wrong & {"target: saved logits", "target: prompt chunk"}
+
+
+def test_a_sampling_graph_that_chooses_wrongly_fails(bundle):
+    backend = WatchedBackend()
+
+    def spoil(calls):
+        if calls[-1].graph == "verify.rejection":
+            backend.write("verify.result", 4, bytes(4))
+
+    backend.after = spoil
+    assert failures(bundle, backend) == {"rejection choices"}
+
+
+def test_logits_that_are_not_finite_fail(bundle):
+    backend = WatchedBackend()
+    backend.after = lambda calls: backend.poison("target.logits")
+    assert {"target: saved logits", "greedy choices"} <= failures(bundle, backend)
+
+
+@pytest.mark.parametrize("context", [2, 30, 2048])
+def test_without_a_gpu_the_graphs_are_checked_on_the_cpu_and_it_says_so(
+    build, monkeypatch, context
+):
+    monkeypatch.setattr("onnxruntime.get_available_providers", list)
+    model = checkpoints.random_model(intermediate_size=128, max_position_embeddings=2048)
+    result = check(
+        build(model, model, "int4", platform="cuda", context=context, speculation=parity.TREE)
+    )
+    assert result.exit_code == 0
+    assert "on the CPU, from the ONNX graphs and no engine" in result.stderr
+    assert ("window 1024" in result.stdout) == (context == 2048)
