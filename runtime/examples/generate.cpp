@@ -17,7 +17,7 @@ Prints the ids of the answer on one line, as they are made.
   --seed S          default: a random one
   --deterministic   let no timing choose a shape
   --threads N       default: every core
-  --device N        which GPU; default: 0
+  --device N        one GPU for the whole bundle; default: the recipe's
   --stats           print statistics as JSON on stderr
 )";
 

@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMostRows = 1 << 24;  // of a cache or a vocabulary
 constexpr int kMostWidth = 1 << 14;
+constexpr int kMostDevices = 1 << 10;
 constexpr std::int64_t kMostBytes = std::int64_t{1} << 40;
 
 using SizeTable = std::map<std::string, int>;
@@ -51,6 +52,14 @@ Options read_defaults(const Field& sampling) {
   return options;
 }
 
+std::string describe_builder(const Field& engines) {
+  std::string text = "TensorRT " + engines["tensorrt"].text();
+  if (!engines.has("gpu")) return text;  // TensorRT-RTX builds for any GPU
+  const int capability = engines["capability"].integer(0, 9999);
+  return text + " on " + engines["gpu"].text() + " (SM " + std::to_string(capability / 10) + "." +
+         std::to_string(capability % 10) + ")";
+}
+
 class Reader {
  public:
   Reader(fs::path bundle, Field root) : bundle_(std::move(bundle)), root_(std::move(root)) {}
@@ -68,6 +77,11 @@ class Reader {
                                  tensor_size(dtype, read_shape(buffer["shape"], {}))};
     }
     manifest_.platform = root_["platform"].text();
+    if (root_.has("placements"))
+      for (const auto& [name, placement] : root_["placements"].members()) {
+        manifest_.devices[name] = placement["device"].integer(0, kMostDevices);
+        if (placement.has("engines")) built_by_[name] = describe_builder(placement["engines"]);
+      }
     manifest_.context = root_["context"].integer(2, kMostRows);
     manifest_.chunk = root_["chunk"].integer(1, kMostWidth);
     const Field tree = root_["tree"];
@@ -135,11 +149,13 @@ class Reader {
     StepSpec step{field["name"].text(), {size("width"), size("rows"), size("window")}, {}};
     for (const Field& name : field["graphs"].items()) {
       const Field graph = root_["graphs"][name.text()];
+      const std::string& placement = graph["placement"].text();
       step.calls.push_back(
-          {graph["placement"].text(),
+          {placement,
            {name.text(), file(graph["onnx"]), graph.has("engine") ? file(graph["engine"]) : "",
             find_profile(graph["profiles"], sizes), read_bindings(graph["inputs"], sizes),
-            read_bindings(graph["outputs"], sizes)}});
+            read_bindings(graph["outputs"], sizes),
+            built_by_.count(placement) ? built_by_.at(placement) : ""}});
     }
     if (step.calls.empty()) field["graphs"].fail("must name a graph");
     return step;
@@ -167,6 +183,7 @@ class Reader {
 
   fs::path bundle_;
   Field root_;
+  std::map<std::string, std::string> built_by_;  // by placement
   Manifest manifest_{};
 };
 

@@ -51,6 +51,7 @@ struct ModelSpec {
 
 struct Manifest {
   std::string platform;
+  std::map<std::string, int> devices;  // by placement; one that is not listed is on device 0
   int context;
   int chunk;
   TreeLimits tree;

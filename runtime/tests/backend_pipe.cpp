@@ -20,9 +20,13 @@ void from_json(const json& fields, Binding& binding) {
 }
 
 void from_json(const json& fields, Call& call) {
-  call = {
-      fields[0], fields[1].get<std::string>(), fields[2].get<std::string>(), fields[3], fields[4],
-      fields[5]};
+  call = {fields[0],
+          fields[1].get<std::string>(),
+          fields[2].get<std::string>(),
+          fields[3],
+          fields[4],
+          fields[5],
+          "the test"};
 }
 
 }  // namespace ssdc

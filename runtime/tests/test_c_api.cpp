@@ -94,6 +94,9 @@ TEST_CASE_FIXTURE(Handles, "C gets the tokens and statistics that C++ does") {
   CHECK(stat(SSDC_STAT_DRAFT_FAILED) == 0);
   CHECK(stat(SSDC_STAT_DECODE_SECONDS) > stat(SSDC_STAT_TARGET_SECONDS));
   int32_t reached = -1, accepted = -1;
+  OK(ssdc_session_depth_stats(session, 2, &reached, &accepted));
+  CHECK(reached == expected.stats().reached_by_depth.at(1));
+  CHECK(accepted == expected.stats().accepted_by_depth.at(1));
   OK(ssdc_session_depth_stats(session, 99, &reached, &accepted));
   CHECK(reached == 0);
   CHECK(accepted == 0);

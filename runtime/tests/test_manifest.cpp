@@ -76,6 +76,7 @@ TEST_CASE_FIXTURE(Copy, "each kind of damage is named") {
       {"", json::array(), "must be an object"},
       {"/format", 99, "format 99"},
       {"/platform", 3, "/platform must be a string"},
+      {"/placements/target/device", -1, "/device must be"},
       {"/context", "long", "/context must be a whole number"},
       {"/context", 1.5, "/context must be a whole number"},
       {"/context", UINT64_MAX, "/context must be a whole number"},
@@ -101,6 +102,16 @@ TEST_CASE_FIXTURE(Copy, "each kind of damage is named") {
     edit(pointer, value);
     CHECK(refusal() == Contains(message));
   }
+}
+
+TEST_CASE_FIXTURE(Copy, "a placement says which device it is on, and what built its engines") {
+  edit("/placements", json::parse(R"({"target": {"device": 3, "engines":
+      {"tensorrt": "10.3.0", "gpu": "Orin", "capability": 87}}})"));
+  const Manifest manifest = read_manifest(folder);
+  CHECK(manifest.devices.at("target") == 3);
+  for (const StepSpec& step : manifest.steps)
+    for (const auto& [placement, call] : step.calls)
+      CHECK(call.built_by == (placement == "target" ? "TensorRT 10.3.0 on Orin (SM 8.7)" : ""));
 }
 
 TEST_CASE_FIXTURE(Copy, "text that is no manifest is refused") {

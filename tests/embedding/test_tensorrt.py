@@ -37,7 +37,10 @@ def test_the_run_before_a_capture_leaves_no_trace(backend, bundle, value):
     ("engine", "message"),
     [
         ("", "verify.greedy has no engine"),
-        ("tokenizer.json", r"TensorRT 10\.3\.0 on Simulated GPU \(SM 8\.7\).*for another version"),
+        (
+            "tokenizer.json",
+            r"TensorRT 10\.15\.0 on Simulated GPU \(SM 8\.7\).*by the test: the plan",
+        ),
     ],
 )
 def test_an_unfit_engine_gives_the_command_that_rebuilds(bundle, engine, message):
@@ -53,6 +56,7 @@ def test_an_unfit_engine_gives_the_command_that_rebuilds(bundle, engine, message
         ({"tensor": "other"}, "has no buffer"),
         ({"dtype": DType.fp16}, "has another type"),
         ({"shape": [1]}, "has another shape"),
+        ({"buffer": "target.logits"}, "does not update target.logits in place"),
     ],
 )
 def test_a_binding_that_the_engine_would_overrun_is_refused(backend, bundle, change, message):

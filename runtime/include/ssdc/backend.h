@@ -31,6 +31,7 @@ struct Call {
   int profile;                   // the engine's optimisation profile for this shape
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
+  std::string built_by{};  // for messages: the TensorRT and GPU that made the engine, if known
 };
 
 // Operations take effect in the order of the calls, and only `read` has to wait for the device.
@@ -60,8 +61,8 @@ class Backend {
 // The platforms, such as "cpu", that this build of the library has a native backend for.
 std::vector<std::string> native_platforms();
 
-// A new native backend, for an application to wrap or to mix with its own. Throws DeviceError, or
-// std::invalid_argument for bad `hardware`.
+// A new native backend on one device (by default 0), for an application to wrap or to mix with its
+// own. Throws DeviceError, or std::invalid_argument for bad `hardware`.
 std::shared_ptr<Backend> open_backend(const std::string& platform, const Hardware& hardware = {});
 
 }  // namespace ssdc

@@ -88,7 +88,7 @@ struct Stats {
 // What a native backend may use.
 struct Hardware {
   int threads = 0;  // of the CPU, for one pass; 0 is every core that the process may use
-  int device = 0;   // which GPU, as CUDA numbers them
+  std::optional<int> device{};  // one GPU for the whole bundle; unset: those that its recipe names
 };
 
 // Gives the backend for a placement, such as "target" or "draft". Placements may share one.

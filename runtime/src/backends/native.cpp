@@ -30,15 +30,23 @@ void check(const Hardware& hardware) {
     throw std::invalid_argument("threads is " + std::to_string(hardware.threads) +
                                 ", and must be from 0 (every core) to " +
                                 std::to_string(kMostThreads));
-  if (hardware.device < 0)
-    throw std::invalid_argument("device is " + std::to_string(hardware.device) +
+  if (hardware.device.value_or(0) < 0)
+    throw std::invalid_argument("device is " + std::to_string(*hardware.device) +
                                 ", and must be 0 or more");
 }
 
-BackendFactory one_backend(const std::filesystem::path& bundle, const Hardware& hardware) {
-  return [backend = open_backend(read_manifest(bundle).platform, hardware)](const std::string&) {
-    return backend;
-  };
+// Placements on one device share a backend.
+BackendFactory native_backends(const Manifest& manifest, const Hardware& hardware) {
+  check(hardware);
+  return
+      [platform = manifest.platform, devices = manifest.devices, hardware,
+       opened = std::map<int, std::shared_ptr<Backend>>()](const std::string& placement) mutable {
+        Hardware placed = hardware;
+        placed.device = platform == "cpu" ? 0 : hardware.device.value_or(devices[placement]);
+        auto& backend = opened[*placed.device];
+        if (!backend) backend = open_backend(platform, placed);
+        return backend;
+      };
 }
 
 }  // namespace
@@ -61,6 +69,6 @@ std::shared_ptr<Backend> open_backend(const std::string& platform, const Hardwar
 }
 
 Model::Model(const std::filesystem::path& bundle, const Hardware& hardware)
-    : Model(bundle, one_backend(bundle, hardware)) {}
+    : Model(bundle, native_backends(read_manifest(bundle), hardware)) {}
 
 }  // namespace ssdc

@@ -12,8 +12,8 @@ class OnnxCudaBackend final : public CudaBackend {
  public:
   // The CPU computes only shapes here, so one thread is enough.
   explicit OnnxCudaBackend(const Hardware& hardware)
-      : CudaBackend(hardware.device),
-        steps_("Cuda", hardware.device, std::max(hardware.threads, 1)) {
+      : CudaBackend(hardware.device.value_or(0)),
+        steps_("Cuda", device(), std::max(hardware.threads, 1)) {
     try {
       add_provider();
     } catch (const Ort::Exception& error) {
@@ -35,9 +35,10 @@ class OnnxCudaBackend final : public CudaBackend {
     const std::unique_ptr<OrtCUDAProviderOptionsV2, decltype(api.ReleaseCUDAProviderOptions)> owner(
         options, api.ReleaseCUDAProviderOptions);
     const std::string device_id = std::to_string(device());
-    // TF32 would round an fp32 bundle's products to 10 bits.
-    const char* keys[] = {"device_id", "use_tf32"};
-    const char* values[] = {device_id.c_str(), "0"};
+    // TF32 would round an fp32 bundle's products to 10 bits. Each graph has an arena, so none
+    // may take more than it needs.
+    const char* keys[] = {"device_id", "use_tf32", "arena_extend_strategy"};
+    const char* values[] = {device_id.c_str(), "0", "kSameAsRequested"};
     Ort::ThrowOnError(api.UpdateCUDAProviderOptions(options, keys, values, std::size(keys)));
     Ort::ThrowOnError(
         api.UpdateCUDAProviderOptionsWithValue(options, "user_compute_stream", stream()));

@@ -8,7 +8,6 @@
 namespace ssdc {
 namespace {
 
-using Context = std::unique_ptr<nvinfer1::IExecutionContext>;
 using Graph = CudaOwned<cudaGraph_t, cudaGraphDestroy>;
 using Replay = CudaOwned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
@@ -32,7 +31,24 @@ bool has_shape(const nvinfer1::Dims& dims, const std::vector<std::int64_t>& shap
 
 [[noreturn]] void refuse(const Call& call, const std::string& problem) {
   throw BundleError(call.engine.string() + " does not match the manifest: " + problem + "; " +
-                    rebuild_advice(call));
+                    rebuild_advice(call, "--force "));
+}
+
+// The input whose memory the engine means an output to share. TensorRT has had these since 10.15.
+std::string_view aliased_input([[maybe_unused]] const nvinfer1::ICudaEngine& engine,
+                               [[maybe_unused]] const Binding& output) {
+#if defined(SSDC_TENSORRT_IS_RTX) || NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 1015
+  if (const char* input = engine.getAliasedInputTensor(output.tensor.c_str())) return input;
+#endif
+  return {};
+}
+
+void check_output(const Call& call, const nvinfer1::ICudaEngine& engine, const Binding& output) {
+  if (engine.getTensorIOMode(output.tensor.c_str()) != nvinfer1::TensorIOMode::kOUTPUT)
+    refuse(call, "it has no output " + output.tensor);
+  for (const Binding& input : call.inputs)
+    if (input.buffer == output.buffer && aliased_input(engine, output) != input.tensor)
+      refuse(call, "it does not update " + input.tensor + " in place");
 }
 
 class TensorRtBackend final : public CudaBackend {
@@ -82,8 +98,7 @@ class TensorRtBackend final : public CudaBackend {
     nvinfer1::ICudaEngine& engine = engines_.engine(call);
     if (call.profile >= engine.getNbOptimizationProfiles())
       refuse(call, "it has no profile " + std::to_string(call.profile));
-    Context context(
-        engine.createExecutionContext(nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED));
+    Context context = engines_.create_context(engine);
     if (!context || !context->setOptimizationProfileAsync(call.profile, stream()))
       throw DeviceError("TensorRT cannot make a context for " + call.graph + ": " +
                         TensorRtEngines::take_errors());
@@ -93,9 +108,7 @@ class TensorRtBackend final : public CudaBackend {
       for (int index = 0; index < engine.getNbIOTensors(); ++index)
         if (const char* name = engine.getIOTensorName(index); engine.getTensorIOMode(name) == mode)
           bind_tensor(call, *context, name, mode == nvinfer1::TensorIOMode::kINPUT);
-    for (const Binding& output : call.outputs)
-      if (engine.getTensorIOMode(output.tensor.c_str()) != nvinfer1::TensorIOMode::kOUTPUT)
-        refuse(call, "it has no output " + output.tensor);
+    for (const Binding& output : call.outputs) check_output(call, engine, output);
     context->setDeviceMemoryV2(activations_.back().get(), activation_bytes_);
     return context;
   }
@@ -164,7 +177,7 @@ class TensorRtBackend final : public CudaBackend {
 }  // namespace
 
 std::shared_ptr<Backend> open_tensorrt(const Hardware& hardware) {
-  return std::make_shared<TensorRtBackend>(hardware.device);
+  return std::make_shared<TensorRtBackend>(hardware.device.value_or(0));
 }
 
 }  // namespace ssdc

@@ -79,8 +79,25 @@ nvinfer1::ICudaEngine& TensorRtEngines::engine(const Call& call) {
   engine.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
   if (!engine)
     throw BundleError(library_version() + " on " + describe_gpu(device_) + " cannot load " +
-                      call.engine.string() + ": " + take_errors() + "; " + rebuild_advice(call));
+                      call.engine.string() +
+                      (call.built_by.empty() ? "" : ", built by " + call.built_by) + ": " +
+                      take_errors() + "; " + rebuild_advice(call));
   return *engine;
+}
+
+Context TensorRtEngines::create_context(nvinfer1::ICudaEngine& engine) {
+  constexpr auto kStrategy = nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED;
+#ifdef SSDC_TENSORRT_IS_RTX
+  auto& config = configs_.emplace_back(engine.createRuntimeConfig());
+  if (!config) return nullptr;
+  config->setExecutionContextAllocationStrategy(kStrategy);
+  // Otherwise it would compile its fast kernels later, when the slow ones are in the CUDA graph.
+  config->setDynamicShapesKernelSpecializationStrategy(
+      nvinfer1::DynamicShapesKernelSpecializationStrategy::kEAGER);
+  return Context(engine.createExecutionContext(config.get()));
+#else
+  return Context(engine.createExecutionContext(kStrategy));
+#endif
 }
 
 std::string TensorRtEngines::take_errors() {
@@ -88,8 +105,10 @@ std::string TensorRtEngines::take_errors() {
   return errors.empty() ? "it gave no reason" : errors;
 }
 
-std::string rebuild_advice(const Call& call) {
-  return "run `ssdc build " + call.onnx.parent_path().string() + "` on this machine";
+std::string rebuild_advice(const Call& call, const std::string& flags) {
+  const std::string bundle = call.onnx.parent_path().string();
+  const char* quote = bundle.find(' ') == std::string::npos ? "" : "'";
+  return "run `ssdc build " + flags + quote + bundle + quote + "` on this machine";
 }
 
 }  // namespace ssdc

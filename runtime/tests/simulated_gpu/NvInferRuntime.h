@@ -9,7 +9,7 @@
 #include "cuda_runtime_api.h"
 
 #define NV_TENSORRT_MAJOR 10
-#define NV_TENSORRT_MINOR 3
+#define NV_TENSORRT_MINOR 15
 
 inline int getInferLibMajorVersion() { return NV_TENSORRT_MAJOR; }
 inline int getInferLibMinorVersion() { return NV_TENSORRT_MINOR; }
@@ -55,6 +55,11 @@ struct ICudaEngine {
   TensorLocation getTensorLocation(const char*) const { return TensorLocation::kDEVICE; }
   TensorIOMode getTensorIOMode(const char* name) const {
     return tensors.count(name) ? tensors.at(name).mode : TensorIOMode::kNONE;
+  }
+
+  const char* getAliasedInputTensor(const std::string& output) const {
+    const auto input = tensors.find(output.substr(0, output.rfind(".updated")));
+    return input->first == output ? nullptr : input->first.c_str();
   }
 
   Ort::Session session{nullptr};
