@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(c_application LANGUAGES C)
+find_package(ssdc REQUIRED)
+add_executable(application main.c)
+target_link_libraries(application PRIVATE ssdc::runtime)
+target_compile_options(application PRIVATE -std=c99 -Wall -Wextra -Wpedantic -Werror)

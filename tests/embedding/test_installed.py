@@ -1,0 +1,121 @@
+"""What `cmake --install` gives an application, as a static and as a shared library."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ssdc_runtime import Generator
+from toys import checkpoints, native, reference
+
+HERE = Path(__file__).parent
+PROMPT = reference.random_prompt(70)
+IDS = ",".join(map(str, PROMPT))
+REQUESTS = [(0, 0), (0.8, 7), (1.2, 2**64 - 1)]  # temperature and seed
+
+
+@pytest.fixture(scope="module", params=["static", "shared"])
+def prefix(request, tmp_path_factory):
+    """An installation, moved from where it was made."""
+    folder, printed = native.build_library(
+        request.param, BUILD_SHARED_LIBS=request.param == "shared", CMAKE_INSTALL_LIBDIR="lib"
+    )
+    assert "ssdc backend: ONNX Runtime on a CPU" in printed
+    root = tmp_path_factory.mktemp(request.param)
+    native.run("cmake", "--install", folder, "--prefix", root / "first", "--strip")
+    return (root / "first").rename(root / "moved here")
+
+
+@pytest.fixture
+def bundle(toy_bundle):
+    return toy_bundle("partial", "tree")
+
+
+def ids(printed):
+    return [int(word) for word in printed.split()]
+
+
+def from_python(toy, temperature, seed):
+    generator = toy("partial", "tree")
+    return generator.generate(PROMPT, max_tokens=60, temperature=temperature, seed=seed).tokens
+
+
+def failure(prefix, *arguments, **settings):
+    command = [prefix / "bin/ssdc-generate", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **settings)
+    assert (result.returncode, result.stdout) == (1, "")
+    return result.stderr
+
+
+def documented(language):
+    page = (native.CHECKOUT / "docs/embedding.md").read_text()
+    return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_a_cpp_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
+    native.cmake(HERE / "application", tmp_path, CMAKE_PREFIX_PATH=prefix)
+    for temperature, seed in REQUESTS:
+        flags = f"--ids {IDS} --max-tokens 60 --temperature {temperature} --seed {seed}".split()
+        for program in (tmp_path / "application", prefix / "bin/ssdc-generate"):
+            assert ids(native.run(program, bundle, *flags)) == from_python(toy, temperature, seed)
+
+
+def test_a_c_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
+    native.cmake(HERE / "c_application", tmp_path, CMAKE_PREFIX_PATH=prefix)
+    for temperature, seed in REQUESTS:
+        printed = native.run(tmp_path / "application", bundle, 60, temperature, seed, *PROMPT)
+        assert ids(printed) == from_python(toy, temperature, seed)
+
+
+def test_the_documented_project_runs(prefix, bundle, toy, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(documented("cmake"))
+    (tmp_path / "main.cpp").write_text(documented("cpp"))
+    native.cmake(tmp_path, tmp_path / "build", CMAKE_PREFIX_PATH=prefix)
+    expected = toy("partial", "tree").generate([1, 2, 3], max_tokens=64).tokens
+    assert ids(native.run(tmp_path / "build/app", bundle)) == expected
+
+
+def test_the_documented_script_turns_text_into_text(prefix, bundle):
+    path = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    printed = native.run(
+        sys.executable, "-c", documented("python"), bundle, "Hi", env=os.environ | {"PATH": path}
+    )
+    expected = Generator(bundle).generate("Hi", max_tokens=64).text
+    assert printed.splitlines() == f"{expected}\n".splitlines()
+
+
+def test_the_library_is_under_2_mb(prefix):
+    libraries = list((prefix / "lib").glob("libssdc.*"))
+    assert 0 < max(library.stat().st_size for library in libraries) < 2_000_000
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--ids are needed"),
+        ("--ids", "--ids needs a value"),
+        ("--ids 1,,2", '--ids has ""'),
+        ("--ids 1,259", "259, outside the vocabulary"),
+        ("--ids 1 --max-tokens 2.5", '--max-tokens has "2.5"'),
+        ("--ids 1 --temperature -1", "temperature is -1"),
+        ("--ids 1 --threads -1", "threads is -1"),
+        ("--ids 1 --fast", "unknown argument --fast"),
+    ],
+)
+def test_the_example_names_a_mistake(prefix, bundle, flags, message):
+    assert message in failure(prefix, bundle, *flags.split())
+
+
+def test_a_platform_without_a_backend_is_named(prefix, bundle, tmp_path):
+    checkpoints.edited_bundle(bundle, tmp_path, platform="abacus")
+    assert "no backend for the platform abacus" in failure(prefix, tmp_path, "--ids", "1")
+
+
+@pytest.mark.skipif("SSDC_CUDA_ROOT" not in os.environ, reason="SSDC_CUDA_ROOT is not set")
+def test_a_missing_gpu_is_named(prefix, bundle, tmp_path):
+    checkpoints.edited_bundle(bundle, tmp_path, platform="cuda")
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    assert "needs an NVIDIA GPU" in failure(prefix, tmp_path, "--ids", "1", env=hidden)
