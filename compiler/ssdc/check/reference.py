@@ -28,8 +28,8 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         raise BuildError("--reference needs PyTorch: run `pip install torch`") from error
     import transformers
 
-    agreements = {}
-    for role, model in read_manifest(bundle)["models"].items():
+    manifest, agreements = read_manifest(bundle), {}
+    for role, model in manifest["models"].items():
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
         try:
@@ -43,7 +43,11 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original
-        rows = [generator.logits(tokens[: end + 1], role=role) for end in range(len(tokens))]
+        chain = manifest["tree"]["depth"] + 1 if role == "target" else 1  # tokens in one pass
+        rows = [
+            generator.logits(tokens[: start + 1], tokens[start + 1 : start + chain], role=role)
+            for start in range(0, len(tokens), chain)
+        ]
         ours, theirs = (
             x.double().log_softmax(-1) for x in (torch.tensor(np.concatenate(rows)), theirs)
         )

@@ -1,0 +1,279 @@
+"""From a host to a device, against the stand-ins: building, checking, loading and refusing."""
+
+import ctypes
+import gc
+import inspect
+import json
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ssdc
+from ssdc.cli import main
+from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.machine import choose_platform
+from ssdc.progress import Progress
+from ssdc.recipe import Recipe
+from ssdc_runtime import BundleError, DeviceError, Generator
+from ssdc_runtime.backends.cuda import CudaDevice, Driver
+from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend
+from ssdc_runtime.bundle import read_manifest
+from toys import checkpoints, parity
+
+real_tensorrt = pytest.importorskip("tensorrt_rtx")
+real_driver = pytest.importorskip("cuda.bindings.driver")
+
+from standins import tensorrt as standin  # noqa: E402
+from standins.cuda import StandInDriver  # noqa: E402
+from standins.machine import install_gpu, remove_gpus  # noqa: E402
+from standins.onnx_runtime import StandInOnnxRuntime  # noqa: E402
+
+# TensorRT-RTX, whose builder the stand-in borrows, accepts a timing cache and does not use it.
+pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+
+ORIN = {"version": "10.3.0", "name": "Orin", "capability": 87}
+H100 = {"version": "11.4.0.106", "name": "H100", "capability": 90}
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _private_timing_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, target):
+    """A bundle exported on a host, and finished on two GPUs with no checkpoint."""
+    folder = tmp_path_factory.mktemp("host")
+    recipe = checkpoints.write_recipe(folder, target, target, "fp16", speculation={"depth": 3})
+    checkpoints.edit_section(recipe, "target", devices=[0, 1])
+    with pytest.MonkeyPatch.context() as patch:
+        remove_gpus(patch)
+        export = command("build", recipe, "--platform", "tensorrt", "-o", folder / "my bundle")
+        assert export.stderr.endswith(f"ssdc build '{folder}/my bundle'\n")
+        assert not list(folder.glob("*/*.plan"))
+        assert "built on its GPU" in command("build", folder / "my bundle").stderr
+        bundle = (folder / "my bundle").rename(tmp_path_factory.mktemp("device") / "bundle")
+        shutil.rmtree(folder)
+
+        install_gpu(patch, **H100)
+        with pytest.raises(BundleError, match=f"have not been built; run `ssdc build {bundle}`"):
+            Generator(bundle)
+        assert "The check passed on H100" in command("build", bundle).stderr
+    return bundle
+
+
+@pytest.fixture
+def bundle(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "bundle")
+
+
+@pytest.fixture
+def built(monkeypatch, finished):
+    """The engines that are asked for. They are copied, since `finished` has built them all."""
+    names = []
+
+    def build(self, folder, graph, engine):
+        names.append(engine.name)
+        shutil.copyfile(finished / engine.name, engine)
+
+    monkeypatch.setattr(EngineBuilder, "build", build)
+    return names
+
+
+def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monkeypatch, target):
+    trt = install_gpu(monkeypatch, **H100)
+    generator = Generator(bundle, devices={"target.1": 0})
+    first = generator.generate("Hello", max_tokens=30, deterministic=True)
+    monkeypatch.delattr(standin.IExecutionContext, "execute_async_v3")
+    launches = trt.driver.launches
+    assert generator.generate("Hello", max_tokens=30, deterministic=True).tokens == first.tokens
+    # The prompt and its token; then for each round three levels of the draft, and the target.
+    assert trt.driver.launches - launches == 3 + first.stats.rounds * 2 + first.stats.drafted * 2
+    assert len({context._memory for context in trt.contexts} - {None}) == 1
+
+    del generator
+    gc.collect()
+    assert (trt.driver.allocations, trt.driver.streams, trt.driver.graphs) == ({}, {}, {})
+
+
+def test_a_step_that_cannot_be_captured_still_runs_and_says_so(bundle, monkeypatch):
+    install_gpu(monkeypatch, **H100).capturable = False
+    with pytest.warns(UserWarning, match="without a CUDA graph"):
+        tokens = Generator(bundle).generate("Hello", max_tokens=20).tokens
+    assert tokens == parity.on_the_cpu(bundle).generate("Hello", max_tokens=20).tokens
+
+
+@pytest.mark.parametrize(
+    ("machine", "error", "message"),
+    [
+        ({"version": "10.16.1"}, BundleError, r"11\.4\.0\.106, and this is 10\.16\.1.*ssdc build"),
+        ({"name": "Thor", "capability": 110}, BundleError, r"H100 \(SM 9.0\).*Thor.*ssdc build"),
+        ({"version": "10.13.2"}, DeviceError, r"10\.15 or later, and found 10\.13\.2.*jetpack6"),
+        ({"count": 1}, DeviceError, "no GPU 1; this machine has 1"),
+        ({"count": 0}, DeviceError, "needs a GPU.*--platform cpu"),
+        ({"memory": 1000}, MemoryError, "out of memory"),
+    ],
+)
+def test_the_wrong_machine_is_refused(bundle, monkeypatch, machine, error, message):
+    install_gpu(monkeypatch, **H100 | machine)
+    with pytest.raises(error, match=message):
+        Generator(bundle)
+
+
+def test_only_missing_or_foreign_engines_are_built_again(bundle, monkeypatch, built):
+    install_gpu(monkeypatch, **H100)
+    assert "up to date" in command("build", bundle).stderr
+    (bundle / "draft.plan").write_bytes(b"short")
+    ssdc.build(bundle, check=False)
+    assert built == ["draft.plan"]
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
+    Generator(ssdc.build(bundle, check=False))
+    assert len(built) == 1 + len(read_manifest(bundle)["graphs"])
+
+
+def test_an_interrupted_engine_build_resumes(bundle, monkeypatch, built):
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
+
+    def three_then_stop(items, label):
+        yield from items[:3]
+        raise KeyboardInterrupt
+
+    progress = Progress()
+    progress.track = three_then_stop
+    with pytest.raises(KeyboardInterrupt):
+        ssdc.build(bundle, progress=progress)
+    Generator(ssdc.build(bundle, check=False))
+    assert sorted(built) == sorted(path.name for path in bundle.glob("*.plan"))
+
+
+def test_a_device_too_small_is_refused_before_any_engine(bundle, monkeypatch, built):
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1", "memory": 1024})
+    with pytest.raises(ssdc.BuildError, match=r"needs \d+ KiB, and H100 has 1 KiB"):
+        ssdc.build(bundle)
+    assert built == []
+
+
+def test_a_build_whose_engine_computes_wrong_values_replaces_nothing(bundle, monkeypatch, built):
+    def spoil(graph, addresses):
+        if graph == "target.0":
+            ctypes.memset(addresses["target.hidden.0"], 0, 32)
+
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"}).after = spoil
+    before = (bundle / "manifest.json").read_bytes()
+    with pytest.raises(ssdc.BuildError, match=r"wrong values on H100.*\n.*target: saved logits"):
+        ssdc.build(bundle)
+    assert (bundle / "manifest.json").read_bytes() == before
+
+
+def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
+    tmp_path, target, monkeypatch
+):
+    install_gpu(monkeypatch, **ORIN)
+    recipe = checkpoints.write_recipe(tmp_path, target, target, "int8", platform="auto")
+    recipe.write_text(recipe.read_text() + "speculation: {depth: 2, nodes: 4}\n")
+    result = command("build", recipe, "-o", tmp_path / "bundle", "--json")
+    assert json.loads(result.stdout)["platform"] == "jetpack6"
+    assert "The check passed on Orin" in result.stderr
+
+
+def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatch):
+    install_gpu(monkeypatch, **ORIN | {"version": "10.16.1"})
+    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="tensorrt")
+    assert "fp8 needs SM 8.9, and Orin has SM 8.7" in command("build", recipe).stderr
+
+
+@pytest.mark.parametrize(
+    ("machine", "precision", "note"),
+    [
+        (H100, None, "tensorrt, because this machine has H100 and tensorrt 11.4"),
+        (ORIN, "int4", "jetpack6, because this machine has Orin and tensorrt 10.3"),
+        ({"name": "RTX 4090"}, "fp8", "rtx, because this machine has RTX 4090 and tensorrt_rtx"),
+        (H100 | {"version": None}, None, "cpu, because no platform can use H100"),
+        (H100, "fp32", "cpu, because no platform can use H100:\n  target.precision is fp32"),
+        (H100 | {"count": 0}, None, "cpu, because there is no usable GPU"),
+    ],
+)
+def test_auto_says_which_platform_and_why(monkeypatch, machine, precision, note):
+    install_gpu(monkeypatch, **machine)
+    monkeypatch.setattr("onnxruntime.get_available_providers", list)
+    progress, notes = Progress(), []
+    progress.note = notes.append
+    platform = choose_platform(
+        "auto", Recipe(target={"model": "m", "precision": precision}), progress
+    )
+    assert note.startswith(f"{platform.name},")
+    assert notes[0].startswith(f"Platform: {note}")
+
+
+def test_the_cuda_provider_never_falls_back_in_silence(bundle):
+    driver = StandInDriver()
+    ort = StandInOnnxRuntime(driver)
+    ort.lacks = {"TopK"}
+    with pytest.warns(UserWarning, match="TopK will run on the CPU"):
+        Generator(bundle, backend=OnnxRuntimeCudaBackend(ort, 0, Driver(driver)))
+    ort.starts = False
+    with pytest.raises(DeviceError, match="would run on the CPU"):
+        Generator(bundle, backend=OnnxRuntimeCudaBackend(ort, 0, Driver(driver)))
+
+
+def test_the_stand_ins_keep_to_the_real_signatures():
+    for name, function in vars(StandInDriver).items():
+        if name.startswith("cu") and callable(function):
+            expected = list(inspect.signature(getattr(real_driver, name)).parameters)
+            assert list(inspect.signature(function).parameters)[1:] == expected
+    for kind in (
+        standin.Runtime,
+        standin.ICudaEngine,
+        standin.IRuntimeConfig,
+        standin.IExecutionContext,
+    ):
+        for name, member in vars(kind).items():
+            if not name.startswith("_"):
+                real = getattr(getattr(real_tensorrt, kind.__name__), name)
+                names = list(inspect.signature(member).parameters) if callable(member) else []
+                assert all(f"{parameter}: " in real.__doc__ for parameter in names)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "rule"),
+    [
+        ("unbound", "has no address"),
+        ("unaliased", "must be aliased"),
+        ("cold", "enqueued once before"),
+        ("changed", "after capture"),
+    ],
+)
+def test_the_stand_in_enforces_the_documented_rules(finished, monkeypatch, mistake, rule):
+    trt = install_gpu(monkeypatch, **H100)
+    device, graph = CudaDevice(), read_manifest(finished)["graphs"]["compact.draft"]
+    engine = trt.Runtime(None).deserialize_cuda_engine(
+        np.memmap(finished / graph["engine"], mode="r")
+    )
+    context = engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+    context.set_device_memory(device.reserve(1 << 16), 1 << 16)
+    for name, port in graph["inputs"].items():
+        device.allocate(name, 1 << 16)
+        context.set_input_shape(name, port["shape"])
+        context.set_tensor_address(name, device.address(name))
+    for name, port in graph["outputs"].items() if mistake != "unbound" else ():
+        apart = mistake == "unaliased"
+        context.set_tensor_address(
+            name, device.reserve(1 << 16) if apart else device.address(port["buffer"])
+        )
+
+    def proceed():
+        if mistake != "cold":
+            context.execute_async_v3(device.stream)
+        device.capture(lambda: context.execute_async_v3(device.stream))
+        context.set_tensor_address("draft.sources", device.address("draft.sources"))
+
+    with pytest.raises(AssertionError, match=rule):
+        proceed()
