@@ -125,7 +125,7 @@ def test_int4_beats_plain_rounding(build):
 
     for weight in model.model.layers.parameters():
         if weight.ndim == 2:
-            blocks = weight.view(-1, 64)
+            blocks = weight.view(-1, 32)
             scale = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -8
             blocks.copy_((blocks / scale).round().clamp(-8, 7) * scale)
     assert reference.mean_kl(exact, ours) < 0.7 * reference.mean_kl(

@@ -17,24 +17,24 @@ from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.lowering.cpu import MICROSOFT
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, hadamard
 
-_BLOCK = 64
+_ROTATION = 64
+_BLOCK = 32  # weights that share a scale
 _LOWEST, _HIGHEST = -8, 7
-_PEAKS = (7.4, 8.0, 8.6, 9.3)  # where a block's largest value is tried; past 8 it is clipped
-_BLOCKS_IN_CACHE = 1024
-_BALANCE = 0.5
+_PEAKS = (7.6, 8.3, 9.0)  # where a block's largest value is tried; past 8 it is clipped
+_BLOCKS_IN_CACHE = 2048
 
 
 class RotatedInt4Lowering(RotatedInt8Lowering):
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         graph, name, inputs = self.graph, weights[0].name, weights[0].shape[1]
-        if inputs % _BLOCK or ".layers." not in name:
+        if inputs % _ROTATION or ".layers." not in name:
             return super().multiply(x, weights)
-        outputs, rotation = sum(weight.shape[0] for weight in weights), hadamard(_BLOCK)
+        outputs, rotation = sum(weight.shape[0] for weight in weights), hadamard(_ROTATION)
         balance, scales = _balance(weights), []
 
         def packed() -> Iterator[NDArray[np.uint8]]:
             for rows in row_blocks(weights):
-                blocks = (rows / balance).reshape(-1, _BLOCK) @ rotation
+                blocks = ((rows / balance).reshape(-1, _ROTATION) @ rotation).reshape(-1, _BLOCK)
                 for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
                     levels, scale = round_blocks(blocks[start : start + _BLOCKS_IN_CACHE])
                     scales.append(scale)
@@ -75,8 +75,11 @@ def round_blocks(blocks: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDAr
 
 
 def _balance(weights: Sequence[Weight]) -> NDArray[np.float32]:
-    """For each input, the share of its weights' size that moves to the activations."""
-    size = np.sqrt(np.sum([np.square(rows).sum(axis=0) for rows in row_blocks(weights)], axis=0))
-    relative = size / (size.mean() or 1)
-    balance: NDArray[np.float32] = (np.maximum(relative, 0.1) ** _BALANCE).astype(np.float32)
+    """The relative size of each input's weights. Every output counts alike, whatever its scale."""
+    energy = np.zeros(weights[0].shape[1], np.float32)
+    for rows in row_blocks(weights):
+        squares = np.square(rows)
+        energy += (1 / (squares.sum(axis=1) + 1e-30)) @ squares
+    size = np.sqrt(energy)
+    balance: NDArray[np.float32] = np.maximum(size / (size.mean() or 1), np.float32(0.1))
     return balance
