@@ -153,7 +153,9 @@ def _export(
     text, tokenizer = read_text_settings(target), target.require(TOKENIZER)
     # Both checkpoints are fetched and checked before the slow work starts on either.
     weights = {
-        role: open_weights(part.source, part.decoder.model.tensor_shapes())
+        role: open_weights(
+            part.source, part.decoder.model.tensor_shapes(), part.decoder.model.optional_shapes()
+        )
         for role, part in models.items()
     }
     compiler = _compiler_key()

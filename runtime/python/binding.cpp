@@ -4,6 +4,7 @@
 
 #include "manifest.h"
 #include "python_backend.h"
+#include "request.h"
 
 namespace ssdc {
 namespace {
@@ -49,6 +50,7 @@ void bind_values(nb::module_& module) {
       .value("length", FinishReason::length)
       .value("cancelled", FinishReason::cancelled);
   nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
       .def_rw("max_tokens", &Options::max_tokens)
       .def_rw("temperature", &Options::temperature)
       .def_rw("top_k", &Options::top_k)
@@ -66,6 +68,7 @@ void bind_values(nb::module_& module) {
       .def_ro("rounds", &Stats::rounds)
       .def_ro("drafted", &Stats::drafted)
       .def_ro("accepted", &Stats::accepted)
+      .def_ro("looked_up", &Stats::looked_up)
       .def_ro("prefill_tokens", &Stats::prefill_tokens)
       .def_ro("prefill_seconds", &Stats::prefill_seconds)
       .def_ro("decode_seconds", &Stats::decode_seconds)
@@ -133,5 +136,6 @@ NB_MODULE(_core, module) {
       nb::arg("bundle"));
   bind_backend_types(module);
   bind_values(module);
+  module.def("check_options", &check_options, nb::arg("options"));
   bind_loop(module);
 }

@@ -19,20 +19,6 @@ void check_range(const char* name, double value, double least, double most) {
     refuse(name, " is ", value, ", and must be from ", least, " to ", most);
 }
 
-void check(const Options& options) {
-  if (options.max_tokens && *options.max_tokens < 1)
-    refuse("max_tokens is ", *options.max_tokens, ", and must be at least 1");
-  if (options.top_k < 0) refuse("top_k is ", options.top_k, ", and must be 0 (off) or more");
-  if (!(options.top_p > 0 && options.top_p <= 1))
-    refuse("top_p is ", options.top_p, ", and must be above 0 and at most 1");
-  check_range("min_p", options.min_p, 0, 1);
-  // These bounds are far past any use, and keep the scores within fp32.
-  check_range("temperature", options.temperature, 0, 1e6);
-  check_range("repetition_penalty", options.repetition_penalty, 1e-6, 1e6);
-  check_range("presence_penalty", options.presence_penalty, -1e6, 1e6);
-  check_range("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
-}
-
 void check(const std::vector<Token>& prompt, const Manifest& manifest) {
   if (prompt.empty()) refuse("the prompt is empty");
   if (prompt.size() >= static_cast<std::size_t>(manifest.context))
@@ -51,6 +37,20 @@ std::uint64_t random_seed() {
 
 }  // namespace
 
+void check_options(const Options& options) {
+  if (options.max_tokens && *options.max_tokens < 1)
+    refuse("max_tokens is ", *options.max_tokens, ", and must be at least 1");
+  if (options.top_k < 0) refuse("top_k is ", options.top_k, ", and must be 0 (off) or more");
+  if (!(options.top_p > 0 && options.top_p <= 1))
+    refuse("top_p is ", options.top_p, ", and must be above 0 and at most 1");
+  check_range("min_p", options.min_p, 0, 1);
+  // These bounds are far past any use, and keep the scores within fp32.
+  check_range("temperature", options.temperature, 0, 1e6);
+  check_range("repetition_penalty", options.repetition_penalty, 1e-6, 1e6);
+  check_range("presence_penalty", options.presence_penalty, -1e6, 1e6);
+  check_range("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
+}
+
 std::string step_name(const std::string& graph, Rule rule) {
   if (rule == Rule::greedy) return graph + ".greedy";
   return graph + (rule == Rule::coupled ? ".coupled" : ".rejection");
@@ -61,7 +61,7 @@ Request::Request(std::vector<Token> prompt, const Options& requested, const Mani
       prompt_size(size()),
       options(requested),
       seed(requested.seed ? *requested.seed : random_seed()) {
-  check(options);
+  check_options(options);
   check(tokens, manifest);
   if (options.depth && !manifest.draft)
     refuse("depth is for a draft model, and this bundle has none");

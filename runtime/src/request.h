@@ -12,6 +12,9 @@ enum class Rule { greedy, coupled, rejection };
 
 std::string step_name(const std::string& graph, Rule rule);
 
+// What holds for any bundle. Throws std::invalid_argument.
+void check_options(const Options& options);
+
 struct Request {
   // Throws std::invalid_argument.
   Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest);

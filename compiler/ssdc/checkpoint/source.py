@@ -1,6 +1,7 @@
 """Where a checkpoint's files come from: a local folder or the Hugging Face hub."""
 
 import json
+import warnings
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,12 @@ from huggingface_hub import errors as hub_errors
 
 from ssdc.errors import BuildError
 
+_OPTIONAL = (
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -84,7 +91,15 @@ class HubSource(Source):
         self._snapshot = self._download("config.json", revision=None).parent
 
     def identity(self) -> str:
-        return f"{self.name}@{self._snapshot.name}"
+        # A bundle that was built offline without one of these is stale once it can be fetched.
+        present = [filename for filename in _OPTIONAL if self._locate(filename)]
+        if self._absence and not {"generation_config.json", "tokenizer_config.json"} <= {*present}:
+            warnings.warn(
+                f"the hub cannot be reached, and the cached copy of {self.name} may lack its end "
+                "tokens, sampling defaults or chat template",
+                stacklevel=1,
+            )
+        return f"{self.name}@{self._snapshot.name}:{present}"
 
     def download_bytes(self, weight_bytes: int) -> int:
         cached = sum(path.stat().st_size for path in self._snapshot.glob("*.safetensors"))

@@ -1,12 +1,31 @@
 """What the runtime needs from the target besides weights: end tokens, sampling, chat template."""
 
+import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
+from ssdc_runtime.options import Options, check_options
 
 _SPECIAL_TOKENS = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+# Settings that would change what transformers generates, and the value at which each does not.
+_NOT_APPLIED = {
+    "num_beams": 1,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "no_repeat_ngram_size": 0,
+    "typical_p": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "suppress_tokens": [],
+    "begin_suppress_tokens": [],
+    "bad_words_ids": [],
+    "sequence_bias": [],
+    "stop_strings": [],
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +44,7 @@ def read_text_settings(source: Source) -> TextSettings:
     }
     return TextSettings(
         end_tokens=_end_tokens(source, generation),
-        sampling=_sampling_defaults(generation),
+        sampling=_sampling_defaults(source, generation),
         chat_template=_chat_template(source, tokenizer),
         special_tokens={
             name: token["content"] if isinstance(token, dict) else token
@@ -45,13 +64,25 @@ def _end_tokens(source: Source, generation: dict[str, Any]) -> list[int]:
     return tokens
 
 
-def _sampling_defaults(generation: dict[str, Any]) -> dict[str, float]:
+def _sampling_defaults(source: Source, generation: dict[str, Any]) -> dict[str, float]:
+    place = f"generation_config.json of {source.name}"
+    if unused := [
+        key for key, off in _NOT_APPLIED.items() if generation.get(key) not in (None, off)
+    ]:
+        warnings.warn(f"{place} sets {', '.join(unused)}, which ssdc does not apply", stacklevel=1)
     keys = ["repetition_penalty"]
     defaults = {}
     if generation.get("do_sample"):
         keys += ["temperature", "top_k", "top_p", "min_p"]
         defaults["temperature"] = 1.0
-    return defaults | {key: generation[key] for key in keys if generation.get(key) is not None}
+    defaults |= {key: generation[key] for key in keys if generation.get(key) is not None}
+    if defaults.get("top_k") == -1:  # vLLM's way to say off
+        del defaults["top_k"]
+    try:
+        check_options(cast(Options, defaults))
+    except ValueError as error:
+        raise BuildError(f"{place}: {error}") from error
+    return defaults
 
 
 def _chat_template(source: Source, tokenizer: dict[str, Any]) -> str | None:

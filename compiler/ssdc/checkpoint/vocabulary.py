@@ -6,24 +6,28 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
 
-def read_vocabulary(source: Source) -> dict[int, str]:
+def read_vocabulary(source: Source) -> tuple[dict[int, str], set[int]]:
+    """Each token by its id, and the ids of the special ones."""
     path = source.require("tokenizer.json")
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # tokenizers raises nothing narrower
         raise BuildError(f"{path} is not a valid tokenizer: {error}") from error
-    return {token_id: token for token, token_id in tokenizer.get_vocab().items()}
+    tokens = {token_id: token for token, token_id in tokenizer.get_vocab().items()}
+    return tokens, {n for n, added in tokenizer.get_added_tokens_decoder().items() if added.special}
 
 
 def count_shared_tokens(target: Source, draft: Source) -> int:
     """How many leading ids the two tokenizers share. Refuses any id that they read differently.
 
-    One tokenizer may go on past the other's end, as a fine-tune with added tokens does.
+    As fine-tunes do, one may add tokens past the other's end, or rename a special token.
     """
-    target_tokens, draft_tokens = read_vocabulary(target), read_vocabulary(draft)
+    target_tokens, target_special = read_vocabulary(target)
+    draft_tokens, draft_special = read_vocabulary(draft)
+    special = target_special & draft_special
     shared = min(max(target_tokens, default=-1), max(draft_tokens, default=-1)) + 1
     for token_id in range(shared):
-        if target_tokens.get(token_id) != draft_tokens.get(token_id):
+        if token_id not in special and target_tokens.get(token_id) != draft_tokens.get(token_id):
             raise BuildError(
                 f"the draft and the target have different vocabularies: token id {token_id} is "
                 f"{target_tokens.get(token_id)!r} in {target.name} and "

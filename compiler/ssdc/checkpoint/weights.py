@@ -71,11 +71,14 @@ def row_blocks(weights: Sequence[Weight]) -> Iterator[NDArray[np.float32]]:
         yield from weight.blocks()
 
 
-def open_weights(source: Source, expected: Mapping[str, tuple[int, ...]]) -> dict[str, Weight]:
+def open_weights(
+    source: Source, expected: Mapping[str, tuple[int, ...]], optional: Mapping[str, tuple[int, ...]]
+) -> dict[str, Weight]:
     """Fetch a checkpoint's weights, and check that they have the names and shapes expected."""
     found = {weight.name: weight for file in _files(source) for weight in _list(file)}
     problems = []
-    for name, shape in expected.items():
+    present = {name: shape for name, shape in optional.items() if name in found}
+    for name, shape in {**present, **expected}.items():
         if name not in found:
             problems.append(f"{name} is missing")
         elif found[name].stored_as not in _DTYPES:

@@ -1,6 +1,7 @@
 """The `ssdc` command. Results go to stdout, and progress to stderr."""
 
 import os
+import warnings
 from typing import Any
 
 import click
@@ -34,3 +35,4 @@ def main() -> None:
     """Compile a target and a draft model into a bundle, and decode speculatively on it."""
     # transformers only reads configs here, so its advice to install torch would mislead.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"

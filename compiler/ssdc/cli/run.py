@@ -2,13 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from ssdc import pipeline
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import Generator, Result
+from ssdc_runtime.options import Options, check_options
 
 
 @click.command()
@@ -37,6 +38,7 @@ def run(
     """Stream an answer to PROMPT. A recipe is built first, unless its bundle is up to date."""
     if not prompt:
         raise click.UsageError("the prompt is empty")
+    check_options(cast(Options, options))  # before a build that may take minutes
     progress = TerminalProgress()
     bundle = source if source.is_dir() else pipeline.build(source, progress=progress)
     generator = Generator(bundle, threads)

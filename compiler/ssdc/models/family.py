@@ -50,6 +50,10 @@ class Family(ABC):
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor that the checkpoint must hold."""
 
+    def optional_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The tensors that are used if it holds them."""
+        return {}
+
     @abstractmethod
     def embed(self, ops: Operations, weights: Weights, tokens: Tensor) -> Tensor: ...
 

@@ -61,6 +61,9 @@ class Llama(Family):
                     shapes[f"{prefix}.{name}.bias"] = shape[:1]
         return shapes
 
+    def optional_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {_HEAD: (self.dimensions.vocabulary, self.dimensions.hidden)}
+
     def embed(self, ops: Operations, weights: Weights, tokens: Tensor) -> Tensor:
         return ops.embedding(tokens, weights[_EMBEDDING])
 

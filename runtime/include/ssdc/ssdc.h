@@ -83,6 +83,7 @@ struct Stats {
   // Entry d counts the rounds whose tree reached depth d + 1, and those that accepted so far.
   std::vector<int> reached_by_depth;
   std::vector<int> accepted_by_depth;
+  int looked_up = 0;  // of `accepted`, those that prompt lookup alone offered
 };
 
 // What a native backend may use.

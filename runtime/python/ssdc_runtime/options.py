@@ -41,6 +41,12 @@ def apply_options(options: Options, core: _core.Options) -> _core.Options:
     return core
 
 
+def check_options(options: Options) -> None:
+    """Raise ValueError for whatever no bundle would accept."""
+    _core.check_options(apply_options(options, _core.Options()))
+    stop_strings(options)
+
+
 def stop_strings(options: Options) -> list[str]:
     stop = options.get("stop")
     strings = [] if stop is None else [stop] if isinstance(stop, str) else stop
