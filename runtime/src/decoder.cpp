@@ -16,7 +16,8 @@ void Decoder::begin(const Request& request) {
   clean_ = false;
   scratch_.clear();
   // A reused prefix was computed at other widths, where low precisions round differently.
-  if (request.options.deterministic) held_.clear();
+  // Under rejection sampling even the draft's rounding can change a seed's text.
+  if (role_ == "draft" ? request.must_repeat() : request.options.deterministic) held_.clear();
 }
 
 void Decoder::rewind(const Request& request, int count) {

@@ -31,8 +31,8 @@ class Session::Loop {
     if (unused < 0 || unused > latest_tokens_)
       throw std::invalid_argument("`unused` must be from 0 to the size of the latest round");
     latest_tokens_ -= unused;
-    stats.accepted -= std::max(0, latest_accepted_ - latest_tokens_);
-    latest_accepted_ = std::min(latest_accepted_, latest_tokens_);
+    for (; static_cast<int>(latest_accepted_.size()) > latest_tokens_; latest_accepted_.pop_back())
+      count_accepted(latest_accepted_.size() - 1, -1);
     reason = FinishReason::stop;
   }
 
@@ -96,7 +96,7 @@ class Session::Loop {
       for (const auto& drafter : runtime.drafters) drafter->accept(offered, outcome.path);
       policy_->learn(offered, outcome);
     }
-    count_round(tree, *verdict);
+    count_round(tree);
     stats.draft_seconds += drafting;
     stats.target_seconds += scoring;
     stats.verify_seconds += verifying + runtime.executor.take_busy_seconds();
@@ -104,17 +104,21 @@ class Session::Loop {
     return emit(tree, *verdict);
   }
 
-  void count_round(const Tree& tree, const Verdict& verdict) {
+  void count_round(const Tree& tree) {
     stats.rounds += 1;
     stats.drafted += tree.size() - 1;
     std::size_t deepest = 0;
     for (const int node : tree.all()) deepest = std::max<std::size_t>(deepest, tree[node].depth);
     stats.reached_by_depth.resize(std::max(deepest, stats.reached_by_depth.size()));
     stats.accepted_by_depth.resize(stats.reached_by_depth.size());
-    for (std::size_t level = 0; level < deepest; ++level) {
-      stats.reached_by_depth[level] += 1;
-      stats.accepted_by_depth[level] += level + 1 < verdict.path.size();
-    }
+    for (std::size_t level = 0; level < deepest; ++level) stats.reached_by_depth[level] += 1;
+  }
+
+  // Counts the latest round's accepted token at `index`, or with -1 takes it back.
+  void count_accepted(std::size_t index, int change) {
+    stats.accepted += change;
+    stats.accepted_by_depth[index] += change;
+    if (latest_accepted_[index].rank < 0) stats.looked_up += change;
   }
 
   // Brings the target's cache to the first `count` tokens. The newest token is never reused,
@@ -155,8 +159,11 @@ class Session::Loop {
       }
     }
     latest_tokens_ = static_cast<int>(tokens.size());
-    latest_accepted_ = std::min(accepted, latest_tokens_);
-    stats.accepted += latest_accepted_;
+    latest_accepted_.clear();
+    for (int index = 0; index < std::min(accepted, latest_tokens_); ++index) {
+      latest_accepted_.push_back(tree[verdict.path[index + 1]].evidence);
+      count_accepted(index, 1);
+    }
     return tokens;
   }
 
@@ -164,7 +171,7 @@ class Session::Loop {
   const std::uint64_t id_;
   std::unique_ptr<Policy> policy_;  // null in plain mode
   int latest_tokens_ = 0;
-  int latest_accepted_ = 0;
+  std::vector<Evidence> latest_accepted_;
 };
 
 Session::Session(const Model& model, std::vector<Token> prompt, const Options& options)

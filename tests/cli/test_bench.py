@@ -8,6 +8,8 @@ from ssdc.bench.prompts import read_prompts
 from ssdc.cli import main
 from ssdc_runtime import Result, Stats
 
+PAIR = {"models": {"target": {}, "draft": {}}, "tree": {"adaptive": True}}
+
 
 def bench(*arguments):
     return CliRunner().invoke(main, ["bench", *map(str, arguments)], catch_exceptions=False)
@@ -31,9 +33,21 @@ def test_modes_and_depths_are_reported_side_by_side(toy_bundle, tmp_path):
     assert "100% 100%" in bench(*arguments).stdout
 
 
-def run(tokens, seconds, rounds):
+def run(tokens, seconds, rounds, looked_up=0):
     stats = Stats(
-        rounds, 8, tokens - 1 - rounds, 3, 1.0, 0.5, seconds, seconds / 4, seconds / 2, 0, [4], [1]
+        rounds,
+        8,
+        tokens - 1 - rounds,
+        3,
+        1.0,
+        0.5,
+        seconds,
+        seconds / 4,
+        seconds / 2,
+        0,
+        [4],
+        [1],
+        looked_up,
     )
     return Result([0] * tokens, "", "length", stats)
 
@@ -48,7 +62,12 @@ def test_figures_and_the_warning_that_a_draft_does_not_pay(seconds, speedup, war
         (speedup, speedup / 2, speedup * 1.5)
     )
     assert rows[1].time_shares == {"draft": 0.25, "target": 0.5, "verify": 0, "loop": 0.25}
-    assert bool(report.warnings(rows, has_draft=True)) == warned
+    assert bool(report.warnings(rows, PAIR)) == warned
+
+
+def test_lookups_gain_is_not_credited_to_the_draft():
+    rows = report.summarise({"plain": [run(9, 2.0, 8)], "sd": [run(9, 1.0, 4, looked_up=4)]})
+    assert "supplies 0.00 tokens" in report.warnings(rows, PAIR)[0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -101,6 +101,7 @@ def test_lookup_follows_a_repeat_far(build, small, with_draft):
     assert result.tokens == reference.greedy(model, [0], 150)
     assert result.tokens_per_round > 5
     assert result.stats.accepted_by_depth[14] > 0
+    assert result.stats.looked_up > 100
 
 
 def test_a_fixed_tree_uses_no_lookup(build, small):

@@ -46,6 +46,7 @@ def whole(generator, writer):
 
 def assert_counts(result, tokens):
     """The first token is the prompt's. A round is then DEPTH accepted, and one more."""
+    assert sum(result.stats.accepted_by_depth) == result.stats.accepted
     rounds, rest = divmod(tokens - 1, DEPTH + 1)
     assert (result.stats.rounds, result.stats.accepted) == (
         rounds + bool(rest),

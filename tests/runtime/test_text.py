@@ -18,8 +18,8 @@ MESSAGES = [
 ]
 
 
-def pieces_of(decode, tokens, stops=()):
-    answer, pieces = Answer(decode, stops), []
+def pieces_of(decode, tokens, stops=(), before=()):
+    answer, pieces = Answer(decode, stops, before), []
     for token in tokens:
         answer.add(token)
         pieces.append(answer.take())
@@ -126,3 +126,21 @@ def test_the_runtime_imports_nothing_heavy(toy_bundle):
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "onnxruntime" in loaded
     assert not loaded & {"torch", "transformers", "onnx", "onnx_ir", "ssdc"}
+
+
+def test_a_continuation_keeps_its_leading_space():
+    tokenizer = sentencepiece_like()
+    prompt, answer = tokenizer.encode("ab").ids, tokenizer.encode("word").ids
+    assert "".join(pieces_of(tokenizer.decode, answer, before=prompt)) == " word"
+    assert "".join(pieces_of(tokenizer.decode, answer)) == "word"
+
+
+def test_a_stop_string_may_be_a_special_token(toy):
+    generator, options = (
+        toy("perfect", "chain"),
+        {"presence_penalty": 100, "temperature": 9, "seed": 1},
+    )
+    whole = generator.generate("Hi", **options).tokens
+    result = generator.generate("Hi", stop=checkpoints.SPECIAL_TOKENS, **options)
+    end = next(index for index, token in enumerate(whole) if token >= 256)
+    assert (result.tokens, result.finish_reason) == (whole[: end + 1], "stop")

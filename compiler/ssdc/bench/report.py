@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 from ssdc_runtime import Result
 
 _WORTHWHILE = 1.05  # a smaller gain is within the noise of most machines
+_USEFUL = 0.1  # tokens a round; with fewer from the draft, any gain is prompt lookup's
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Row:
     speedup_min: float  # among the prompts
     speedup_max: float
     tokens_per_round: float
+    draft_tokens_per_round: float  # of those, the accepted ones that the draft model offered
     acceptance: float | None  # accepted, of all drafted
     acceptance_by_depth: list[float]  # of the rounds whose tree reached that depth
     round_seconds: float
@@ -34,16 +37,19 @@ def summarise(results: Mapping[str, Sequence[Result]]) -> list[Row]:
     return [_row(mode, runs, baseline) for mode, runs in results.items()]
 
 
-def warnings(rows: Sequence[Row], has_draft: bool) -> list[str]:
-    default = next(row for row in rows if row.mode == "sd")
-    if not has_draft or default.speedup >= _WORTHWHILE:
+def warnings(rows: Sequence[Row], manifest: Mapping[str, Any]) -> list[str]:
+    row = next(row for row in rows if row.mode == "sd")
+    if "draft" not in manifest["models"] or (
+        row.speedup >= _WORTHWHILE and row.draft_tokens_per_round >= _USEFUL
+    ):
         return []
-    first = default.acceptance_by_depth[0] if default.acceptance_by_depth else 0
+    advice = "Try a smaller or better matched draft, or none."
+    if not manifest["tree"]["adaptive"]:
+        advice += " Without `speculation` in its recipe, a bundle drafts only while that helps."
     return [
-        f"The draft does not pay: sd runs at {default.speedup:.2f}x plain. Its first token is "
-        f"accepted {first:.0%} of the time, and drafting takes {default.time_shares['draft']:.0%} "
-        "of a round. Try a smaller or better matched draft, or none; a recipe without "
-        "`speculation` stops drafting by itself when it does not help."
+        f"The draft does not pay on these prompts: sd runs at {row.speedup:.2f}x plain, and the "
+        f"draft supplies {row.draft_tokens_per_round:.2f} tokens a round in "
+        f"{row.time_shares['draft']:.0%} of the time. {advice}"
     ]
 
 
@@ -79,6 +85,7 @@ def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
         speedup_min=min(ratios),
         speedup_max=max(ratios),
         tokens_per_round=(tokens - len(runs)) / total("rounds"),
+        draft_tokens_per_round=(total("accepted") - total("looked_up")) / total("rounds"),
         acceptance=total("accepted") / total("drafted") if total("drafted") else None,
         acceptance_by_depth=[accepted / reached for accepted, reached in depths],
         round_seconds=seconds / total("rounds"),

@@ -68,7 +68,7 @@ def bench(
     modes: dict[str, Options] = {"plain": shared | {"mode": "plain"}, "sd": shared | {"mode": "sd"}}
     modes |= {f"depth {depth}": shared | {"depth": depth} for depth in depths}
     rows = report.summarise(measure(generator, prompts * repeats, modes, progress))
-    warnings = report.warnings(rows, has_draft="draft" in read_manifest(bundle)["models"])
+    warnings = report.warnings(rows, read_manifest(bundle))
 
     if as_json:
         rows_as_json = [asdict(row) for row in rows]

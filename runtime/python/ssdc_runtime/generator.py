@@ -1,7 +1,7 @@
 """The runtime's front door."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,9 +68,14 @@ class Generator:
     def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
         """As `generate`, but gives the text in pieces as it is made."""
         settings = apply_options(options, self._model.default_options())
-        answer = Answer(self.tokenizer.decode, stop_strings(options))
-        session = _core.Session(self._model, self.tokenizer.encode(prompt), settings)
-        return Stream(session, answer, self._model.end_tokens, self._turns)
+        stops = stop_strings(options)
+        prompt = list(prompt) if isinstance(prompt, Iterator) else prompt
+        tokens = self.tokenizer.encode(prompt)
+        session = _core.Session(self._model, tokens, settings)
+        is_chat = any(isinstance(item, Mapping) for item in prompt)
+        answer = Answer(self.tokenizer.decode, stops, before=() if is_chat else tokens)
+        ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
+        return Stream(session, answer, ends, self._turns)
 
     def logits(
         self,

@@ -18,6 +18,7 @@ class Stats:
     verify_seconds: float  # in `verify` and `compact`
     reached_by_depth: list[int]  # rounds whose tree reached depth 1, 2 and so on
     accepted_by_depth: list[int]  # rounds that accepted a token at that depth
+    looked_up: int  # of `accepted`, those that prompt lookup alone offered
     cache_hits: int = 0  # of the speculation cache, which only SSD has
     cache_misses: int = 0
 

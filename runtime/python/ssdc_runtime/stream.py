@@ -49,6 +49,7 @@ class Stream(Iterator[str]):
                 rounds=stats.rounds,
                 drafted=stats.drafted,
                 accepted=stats.accepted,
+                looked_up=stats.looked_up,
                 prefill_tokens=stats.prefill_tokens,
                 prefill_seconds=stats.prefill_seconds,
                 first_token_seconds=self._first_token_seconds,
@@ -70,7 +71,7 @@ class Stream(Iterator[str]):
             self._tokens.append(token)
             if token not in self._end_tokens:
                 self._answer.add(token)
-            if self._answer.stopped:
+            if self._answer.stopped or token in self._end_tokens:
                 self._session.stop(unused=len(tokens) - used)
                 break
         if self._session.finished:

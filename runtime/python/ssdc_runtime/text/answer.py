@@ -3,10 +3,17 @@
 from collections.abc import Callable, Sequence
 
 _BROKEN = "\ufffd"  # what the first bytes of a character decode to
+_TAIL = 4  # tokens of a prompt that are decoded along with the answer's first
 
 
 class Answer:
-    def __init__(self, decode: Callable[[Sequence[int]], str], stops: Sequence[str]) -> None:
+    def __init__(
+        self,
+        decode: Callable[[Sequence[int]], str],
+        stops: Sequence[str],
+        before: Sequence[int] = (),
+    ) -> None:
+        """`before` is the text that the answer continues, which decides its leading space."""
         self.text = ""
         self.stopped = False
         self._decode = decode
@@ -15,9 +22,10 @@ class Answer:
         self._taken = 0
         # How a token decodes depends on its neighbours, so tokens are decoded in a window that
         # begins with some whose text is settled.
-        self._window: list[int] = []
-        self._settled_tokens = 0
-        self._window_read = 0  # characters of the window that are in `text`
+        tail = list(before[-_TAIL:])
+        self._window = [] if _BROKEN in decode(tail) else tail
+        self._settled_tokens = len(self._window)
+        self._window_read = len(decode(self._window))  # characters that are not new
 
     def add(self, token: int) -> None:
         self._window.append(token)

@@ -48,6 +48,11 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
+    def special_ids(self, texts: Sequence[str]) -> list[int]:
+        """The special tokens that are spelt like one of `texts`. They decode to nothing."""
+        added = self._tokenizer.get_added_tokens_decoder() if texts else {}
+        return [n for n, token in added.items() if token.special and token.content in texts]
+
     def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
         if self._template is None:
             raise ValueError("this model has no chat template; give the prompt as raw text")
