@@ -13,7 +13,7 @@ from typing import Any
 from ssdc.bundle.blueprint import Blueprint, draw_blueprint
 from ssdc.bundle.export import draw_program
 from ssdc.bundle.manifest import describe_bundle, write_manifest
-from ssdc.bundle.staging import check_replaceable, staging
+from ssdc.bundle.staging import check_replaceable, restore, staging
 from ssdc.bundle.workshop import Workshop, key_of
 from ssdc.check import comparisons
 from ssdc.check.probe import probe_file, probe_tokens, write_probe
@@ -48,6 +48,15 @@ class _Order:
     bundle: Path
 
 
+@contextmanager
+def _device_errors_as_ours() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        raise BuildError(str(error)) from error
+
+
+@_device_errors_as_ours()
 def build(
     recipe: AnyPath,
     output: AnyPath | None = None,
@@ -65,6 +74,8 @@ def build(
     pass its `check`. If the build fails, the previous bundle is untouched and the next resumes.
     """
     path, progress = Path(recipe), progress or Progress()
+    if not path.exists():
+        restore(path.resolve())
     if path.is_dir():
         if output or platform or memory:
             raise BuildError(f"{path} is a folder; output, platform and memory apply to a recipe")
@@ -90,10 +101,12 @@ def build(
         if force:
             workshop.ignore_previous()
         manifest = _export(blueprint, workshop, fingerprint, progress)
+        manifest["built"]["activation_bytes"] = plan.activation_bytes
         _complete(workshop, manifest, builders, check and bool(order.gpus), progress)
     return order.bundle
 
 
+@_device_errors_as_ours()
 def plan(
     recipe: AnyPath,
     output: AnyPath | None = None,
@@ -198,6 +211,8 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
         not force and _is_current(bundle, manifest["built"]["fingerprint"], builders)
     ):
         progress.note(f"{bundle} is up to date")
+        if check and gpus:
+            _check(bundle, progress)
         return bundle
 
     check_replaceable(bundle)
@@ -242,9 +257,12 @@ def _complete(
         build_engines(builders, workshop, manifest, progress)
     write_manifest(workshop.folder, manifest, workshop.pieces)
     read_manifest(workshop.folder)
-    if not check:
-        return
-    report = comparisons.check(workshop.folder)
+    if check:
+        _check(workshop.folder, progress)
+
+
+def _check(folder: Path, progress: Progress) -> None:
+    report = comparisons.check(folder)
     if failures := [c for c in report.comparisons if not c.passed]:
         raise BuildError(
             f"the bundle computes wrong values on {report.device}:"

@@ -130,7 +130,7 @@ def test_the_wrong_machine_is_refused(bundle, monkeypatch, machine, error, messa
 
 def test_only_missing_or_foreign_engines_are_built_again(bundle, monkeypatch, built):
     install_gpu(monkeypatch, **H100)
-    assert "up to date" in command("build", bundle).stderr
+    assert "up to date\nThe check passed" in command("build", bundle).stderr
     (bundle / "draft.plan").write_bytes(b"short")
     ssdc.build(bundle, check=False)
     assert built == ["draft.plan"]

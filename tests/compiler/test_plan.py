@@ -61,6 +61,7 @@ def test_the_plan_counts_what_is_built(tmp_path, platform, precision):
     plan, real = ssdc.plan(recipe), summarise(ssdc.build(recipe, tmp_path / "bundle"))
     assert plan["memory"]["caches"] == real["memory"]["caches"]
     assert plan["memory"]["weights"] == pytest.approx(real["memory"]["weights"], rel=0.01)
+    assert plan["device_bytes"] == pytest.approx(real["device_bytes"], rel=0.01)
     assert plan["disk_bytes"] == pytest.approx(real["disk_bytes"], rel=0.1)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
+
 from ssdc.bundle.blueprint import Blueprint
 from ssdc.bundle.program import Program
 from ssdc.bundle.shapes import decoder_shapes, tree_rows
@@ -36,7 +38,8 @@ def _add_decoder(
 
     def write(graph: Graph, group: Group) -> None:
         if graph.is_sketch:
-            write_decoder(graph, decoder, group, absent, Progress())
+            with np.errstate(all="ignore"):  # arrays that weights would fill hold anything
+                write_decoder(graph, decoder, group, absent, Progress())
         else:
             write_decoder(graph, decoder, group, weights, progress)
 

@@ -37,7 +37,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     memory = {
         "weights": sum(graph["engine_bytes"] or graph["onnx_bytes"] for graph in graphs.values()),
         "caches": caches,
-        "scratch": sum(buffers.values()) - caches,
+        "scratch": sum(buffers.values()) - caches + manifest["built"]["activation_bytes"],
     }
     return {
         "bundle": str(bundle),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Graph:
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
         self.weight_bytes = 0
+        self.shared: dict[Hashable, Tensor] = {}  # weights that a lowering may use again
         self.is_sketch = folder is None
         self._folder = folder
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor
+from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
 from ssdc.graphs.caches import Caches
 from ssdc.lowering.quantisers import Quantiser
 from ssdc.models.rope import Rope
@@ -76,13 +76,22 @@ class StandardLowering:
         self.caches.update(layer, updated)
         if window := self.this_pass.window:
             updated = [cache.slice(0, window, axis=2) for cache in updated]
+        # The heads that share a key are folded into the rows. Given them apart, TensorRT-RTX 1.7
+        # copies the window once for each.
+        query = query.reshape(1, size.kv_heads, -1, size.head_dim)
         attended = query.apply("Attention", *updated, self._mask)
+        attended = attended.reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
 
     def stored(self, weights: Sequence[Weight]) -> Tensor:
         """The tensors, stacked into one weight of the graph."""
         shape = (sum(weight.shape[0] for weight in weights), *weights[0].shape[1:])
-        return self.graph.weight(weights[0].name, self.dtype, shape, self._converted(weights))
+        key, shared = (tuple(weights), self.dtype), self.graph.shared
+        if key not in shared:  # a tied head is the embedding again
+            shared[key] = self.graph.weight(
+                weights[0].name, self.dtype, shape, self._converted(weights)
+            )
+        return shared[key]
 
     def rope_tables(self, rope: Rope) -> list[Tensor]:
         if rope not in self._rope_tables:
@@ -104,7 +113,8 @@ class StandardLowering:
 
     @cached_property
     def _mask(self) -> Tensor:
-        return self.this_pass.mask.unsqueeze(0, 1)
+        group = self.caches.dimensions.heads // self.caches.dimensions.kv_heads
+        return concatenate([self.this_pass.mask] * group, axis=0).unsqueeze(0, 1)
 
     def _converted(self, weights: Sequence[Weight]) -> Iterator[NDArray[Any]]:
         for weight in weights:

@@ -24,7 +24,12 @@ _LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 class Memory:
     weights: int
     caches: int
-    scratch: int  # the other buffers, and activations
+    buffers: int  # all but the caches
+    activations: int
+
+    @property
+    def scratch(self) -> int:
+        return self.buffers + self.activations
 
     @property
     def total(self) -> int:
@@ -44,6 +49,10 @@ class Plan:
     @property
     def fullest(self) -> int:
         return max(memory.total for memory in self.devices.values())
+
+    @property
+    def activation_bytes(self) -> int:
+        return sum(memory.activations for memory in self.devices.values())
 
     def as_document(self) -> dict[str, Any]:
         memory = {
@@ -132,7 +141,8 @@ def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
             if program.graphs[name]["placement"] in here
         ),
         caches=cache_bytes,
-        scratch=sum(buffers.values()) - cache_bytes + activations,
+        buffers=sum(buffers.values()) - cache_bytes,
+        activations=activations,
     )
 
 
