@@ -1,18 +1,43 @@
 """ONNX Runtime on a CPU, in fp32."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from ssdc.checkpoint.weights import Weight
-from ssdc.graphs.builder import FLOAT, INT32, Tensor, where
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
+from ssdc.graphs.caches import Caches
 from ssdc.lowering.standard import StandardLowering
 from ssdc.models.rope import Rope
 
 MICROSOFT = "com.microsoft"
 
 
+class CpuCaches(Caches):
+    def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
+        """With ScatterElements, which is also in place when its input and output share a buffer.
+
+        onnxruntime up to 1.24, and so on Python 3.10, has no TensorScatter for a CPU.
+        """
+        sources = graph.input(f"{self.role}.sources", INT32, [depth])
+        destination = graph.input(f"{self.role}.destination", INT32, [1])
+        moved = graph.constant([1, self.dimensions.kv_heads, depth, self.dimensions.head_dim])
+        rows = (destination + graph.constant(np.arange(depth)[:, None], INT32)).apply(
+            "Expand", moved
+        )
+        for layer in layers:
+            updated = [
+                cache.apply("ScatterElements", rows, cache.take(sources, axis=2), axis=2)
+                for cache in self.read(graph, layer)
+            ]
+            self.update(layer, updated)
+
+
 class CpuLowering(StandardLowering):
+    cache_layout = CpuCaches
+
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         """The table keeps the checkpoint's type, which is exact and usually half the size."""
         blocks = (block.astype(table.dtype) for block in table.blocks())
