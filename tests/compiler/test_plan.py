@@ -43,13 +43,14 @@ def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
 
 def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
     recipe = with_configs_only("rtx-llama8b-1b", tmp_path)
-    result = dry_run(recipe, "--memory", "7.2GiB")
+    short = str(ssdc.plan(recipe)["device_bytes"] - (300 << 20))
+    result = dry_run(recipe, "--memory", short)
     assert result.exit_code == 1
     assert all(word in result.stdout for word in ("Weights", "Caches", "Scratch", "Disk", "host"))
     for advice in ("precision: int4 for the draft", "context: ", "no draft", "devices: [0, 1]"):
         assert advice in result.stderr
     checkpoints.edit_section(recipe, "draft", precision="int4")
-    assert dry_run(recipe, "--memory", "7.2GiB").exit_code == 0
+    assert dry_run(recipe, "--memory", short).exit_code == 0
     assert "Choose a smaller target" in dry_run(recipe, "--memory", "1MiB").stderr
     assert "'much' is not a size" in dry_run(recipe, "--memory", "much").stderr
 

@@ -15,8 +15,11 @@ from ssdc.checkpoint.weights import absent_weights
 from ssdc.progress import Progress
 
 _EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
-_BUILDER_BYTES = 1 << 30
-_BUILDER_FACTOR = 4  # times the weights of the largest engine
+# Fitted to TensorRT-RTX 1.7 by benchmarks/scale.py.
+_BUILDER_BYTES = 600 << 20
+_BUILDER_FACTOR = 2.7  # times the weights of the largest engine
+_SHAPE_BYTES = 3 << 20  # what each shape adds to an engine,
+_LAYER_SHAPE_BYTES = 400 << 10  # and adds again for each layer
 _LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 
 
@@ -96,7 +99,9 @@ def estimate(blueprint: Blueprint) -> Plan:
             for device in sorted({_device(blueprint, name) for name in blueprint.placements})
         },
         onnx_bytes=sum(sizes),
-        engine_bytes=sum(sizes) if engines else 0,
+        engine_bytes=sum(_loaded_bytes(blueprint, program, name) for name in program.graphs)
+        if engines
+        else 0,
         download_bytes=sum(
             part.source.download_bytes(
                 part.parameters * next(iter(weights[role].values())).dtype.itemsize
@@ -111,6 +116,16 @@ def estimate(blueprint: Blueprint) -> Plan:
 def builder_peak(graph_bytes: int) -> int:
     """The memory that TensorRT takes to build an engine from a graph of this size."""
     return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes)
+
+
+def _loaded_bytes(blueprint: Blueprint, program: Program, name: str) -> int:
+    """The size of a graph's engine, or of the graph itself where there are no engines."""
+    sketch, graph = program.sketches[name], program.graphs[name]
+    size = sketch.graph_bytes + sketch.weight_bytes
+    if not blueprint.platform.engines:
+        return size
+    layers = {tensor.split(".")[2] for tensor in graph["inputs"] if ".cache." in tensor}
+    return size + len(graph["profiles"]) * (_SHAPE_BYTES + _LAYER_SHAPE_BYTES * len(layers))
 
 
 def _device(blueprint: Blueprint, placement: str) -> int:
@@ -136,9 +151,9 @@ def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
     )
     return Memory(
         weights=sum(
-            sketch.graph_bytes + sketch.weight_bytes
-            for name, sketch in program.sketches.items()
-            if program.graphs[name]["placement"] in here
+            _loaded_bytes(blueprint, program, name)
+            for name, graph in program.graphs.items()
+            if graph["placement"] in here
         ),
         caches=cache_bytes,
         buffers=sum(buffers.values()) - cache_bytes,
