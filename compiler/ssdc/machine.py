@@ -82,5 +82,13 @@ def host_memory() -> int | None:
 
 def free_disk(folder: Path) -> int:
     """Bytes free where `folder` is, or would be."""
+    return shutil.disk_usage(_nearest_existing(folder)).free
+
+
+def file_system(folder: Path) -> int:
+    return _nearest_existing(folder).stat().st_dev
+
+
+def _nearest_existing(folder: Path) -> Path:
     folder = folder.absolute()
-    return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    return next(path for path in (folder, *folder.parents) if path.exists())

@@ -86,15 +86,19 @@ def build(
     identities = {role: source.identity() for role, source in order.sources.items()}
     settings = order.recipe.model_dump_json(exclude={"platform", "memory"})
     fingerprint = key_of(settings, order.platform.name, identities, _compiler_key())
-    if not force and not memory and _is_current(order.bundle, fingerprint, builders):
+    current = not force and _is_current(order.bundle, fingerprint, builders)
+    if current and not memory:
         progress.note(f"{order.bundle} is up to date")
         return order.bundle
 
-    check_replaceable(order.bundle)
     blueprint = draw_blueprint(order.recipe, order.platform, order.sources, _shared_tokens(order))
     plan = estimate(blueprint)
     if problem := device_problem(plan, device_limit(plan, order.gpus)):
         raise BuildError(problem)
+    if current:
+        progress.note(f"{order.bundle} is up to date, and fits")
+        return order.bundle
+    check_replaceable(order.bundle)
     if problems := list(host_problems(plan, order.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
     with _workshop(order.bundle, force) as workshop:
@@ -142,6 +146,9 @@ def _read_order(
     chosen = choose_platform(platform or recipe.platform, recipe, progress)
     devices = {device for section in recipe.models.values() for device in section.devices}
     gpus = find_gpus(chosen, devices)
+    if memory is None and recipe.memory:  # the device that a recipe was written for may be larger
+        least = min([recipe.memory, *(gpu.memory for gpu in gpus.values())])
+        recipe = recipe.model_copy(update={"memory": least})
     for role, section in recipe.models.items():
         precision = chosen.precision(section.precision, role)
         for device in gpus.keys() & section.devices:
@@ -240,7 +247,9 @@ def _read_export(bundle: Path) -> dict[str, Any]:
         if ".plan " not in str(error):
             raise
         manifest = json.loads((bundle / MANIFEST).read_bytes())
-    if manifest["platform"] not in PLATFORMS or "pieces" not in manifest["built"]:
+    if manifest["platform"] not in PLATFORMS or not {"pieces", "fingerprint"} <= {
+        *manifest["built"]
+    }:
         raise BuildError(f"{bundle} was made by another version of ssdc; build it from its recipe")
     return manifest
 

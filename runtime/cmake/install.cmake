@@ -24,7 +24,7 @@ endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/ssdc)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/ssdcConfig.cmake.in ssdcConfig.cmake @ONLY)
-write_basic_package_version_file(ssdcConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(ssdcConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT ssdcTargets NAMESPACE ssdc:: DESTINATION ${package})
 install(FILES
   ${PROJECT_BINARY_DIR}/ssdcConfig.cmake

@@ -277,3 +277,12 @@ def test_the_stand_in_enforces_the_documented_rules(finished, monkeypatch, mista
 
     with pytest.raises(AssertionError, match=rule):
         proceed()
+
+
+def test_a_recipes_memory_does_not_hide_a_smaller_gpu(tmp_path, target, monkeypatch):
+    recipe = checkpoints.write_recipe(
+        tmp_path, target, None, "fp16", platform="tensorrt", memory="80GB"
+    )
+    install_gpu(monkeypatch, **H100 | {"memory": 1024})
+    with pytest.raises(ssdc.BuildError, match="device that has 1 KiB"):
+        ssdc.build(recipe, tmp_path / "bundle")

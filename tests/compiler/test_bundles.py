@@ -172,3 +172,27 @@ def test_a_piece_taken_from_the_old_bundle_is_never_written_over(recipe, bundle)
         with pytest.raises(KeyboardInterrupt):
             exported(recipe, bundle, fail_at="Probing the draft")
     assert contents(bundle) == before
+
+
+def test_a_failed_rename_keeps_what_was_made(recipe, monkeypatch):
+    def busy(source, destination):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    bundle = recipe.parent / "bundle"
+    with monkeypatch.context() as patch:
+        patch.setattr(type(bundle), "rename", busy)
+        with pytest.raises(ssdc.BuildError, match="busy"):
+            ssdc.build(recipe, bundle)
+    made = contents(recipe.parent / ".bundle.partial")
+    assert contents(ssdc.build(recipe, bundle))["draft.onnx"] == made["draft.onnx"]
+
+
+def test_the_working_directory_is_not_replaced(recipe, bundle, monkeypatch):
+    monkeypatch.chdir(bundle)
+    with pytest.raises(ssdc.BuildError, match="from outside"):
+        ssdc.build(recipe, ".", force=True)
+
+
+def test_asking_whether_a_bundle_fits_rebuilds_nothing(recipe, bundle):
+    before = contents(bundle)
+    assert contents(ssdc.build(recipe, bundle, memory="64GiB")) == before

@@ -92,3 +92,29 @@ def test_without_a_gpu_the_graphs_are_checked_on_the_cpu_and_it_says_so(
     assert result.exit_code == 0
     assert "on the CPU, from the ONNX graphs and no engine" in result.stderr
     assert ("window 1024" in result.stdout) == (context == 2048)
+
+
+def test_a_prompt_chunk_that_is_wrong_only_in_a_late_window_fails(build):
+    model = checkpoints.random_model(max_position_embeddings=4096, num_hidden_layers=1)
+    bundle, backend = (
+        build(model, platform="cuda", precision="fp16", context=2100),
+        WatchedBackend(),
+    )
+
+    def spoil(calls):
+        ports = {port.buffer: port for port in calls[0].inputs}
+        if (
+            "target.start" in ports
+            and ports["target.tokens"].shape == [128]
+            and backend.array(ports["target.start"]) > 1000
+        ):
+            backend.zero("target.cache.0.value")
+
+    backend.after = spoil
+    assert any("prompt chunk, window" in name for name in failures(bundle, backend))
+
+
+def test_a_damaged_probe_is_named(bundle, tmp_path):
+    probe = shutil.copytree(bundle, tmp_path / "copy") / "target.probe.npz"
+    probe.write_bytes(b"PK\3\4".ljust(probe.stat().st_size))
+    assert "target.probe.npz is damaged" in check(tmp_path / "copy").stderr

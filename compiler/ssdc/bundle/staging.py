@@ -1,6 +1,7 @@
 """Replacing a bundle so that a failed or killed build loses nothing."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,10 @@ def check_replaceable(output: Path) -> None:
         return
     if not output.is_dir():
         raise BuildError(f"the output {output} is a file; name a folder")
+    if os.path.ismount(output.resolve()):
+        raise BuildError(f"{output} is a mount point, which cannot be replaced; use a folder in it")
+    if output.resolve() == Path.cwd():
+        raise BuildError(f"a build replaces the folder {Path.cwd()}, so run it from outside that")
     try:
         manifest = json.loads((output / MANIFEST).read_bytes())
         ours = {MANIFEST, *manifest["files"]} if "fingerprint" in manifest["built"] else set()

@@ -25,7 +25,8 @@ class Workshop:
     def __init__(self, folder: Path, bundle: Path) -> None:
         self.folder, self._bundle = folder, bundle
         self.pieces: Pieces = {}  # those of the new bundle
-        self._finished = _read_pieces(folder / _LEDGER)
+        # A build that was killed after `tidy` left its manifest, which lists the same.
+        self._finished = _read_pieces(folder / _LEDGER) or _read_pieces(folder / MANIFEST)
         self._previous = _read_pieces(bundle / MANIFEST)
         self.drop_unfinished()
         folder.mkdir(exist_ok=True)
@@ -66,10 +67,12 @@ class Workshop:
     def tidy(self) -> None:
         """Leave only the new bundle in the folder."""
         self._keep(self.pieces, MANIFEST)
-        self._finished = {}
+        self._finished = dict(self.pieces)
 
     def drop_unfinished(self) -> None:
-        if self._finished:
+        if self._finished and self.folder.exists():
+            if not (self.folder / _LEDGER).exists():  # `tidy` has removed it
+                self._save_ledger()
             self._keep(self._finished, _LEDGER)
         else:
             shutil.rmtree(self.folder, ignore_errors=True)

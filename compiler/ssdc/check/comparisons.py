@@ -2,6 +2,7 @@
 
 import os
 import random
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,8 +101,11 @@ class _Subject:
         self._manifest, self._generator, self._role = manifest, generator, role
         if probe_file(role) not in manifest["files"]:
             raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
-        with np.load(bundle / probe_file(role)) as saved:
-            self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
+        try:
+            with np.load(bundle / probe_file(role)) as saved:
+                self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
         precision = manifest["models"][role]["precision"]
         on_cpu = manifest["platform"] == "cpu"
         self._margin = (
@@ -114,25 +118,26 @@ class _Subject:
         yield self._result(
             "saved logits", self._steps(self._tokens[:head], self._tokens[head:]), self._saved
         )
-        yield self._chunks()
         sizes = [step["sizes"] for step in self._manifest["steps"] if step["name"] == self._role]
         filled = 0
         for window in sorted({size.get("window", 0) for size in sizes}):
+            place = f", window {window}" if window else ""
+            yield self._result(f"prompt chunk{place}", *self._chunks(filled))
             # A prompt that ends past the window before this one.
             prompt = self._text(min(filled + len(self._tokens), self._generator.context - 1))
             for rows in sorted({size["rows"] for size in sizes} - {1}):
-                label = f"tree of {rows}" + (f", window {window}" if window else "")
-                yield self._result(label, *self._tree(prompt, rows))
+                yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
         if self._role == "target":
             yield from (self._sampling(name, options) for name, options in _SAMPLING.items())
 
-    def _chunks(self) -> Comparison:
-        prompt = self._text(min(self._manifest["chunk"] + 2, self._generator.context - 1))
+    def _chunks(self, filled: int) -> tuple[Logits, Logits]:
+        """The logits after a chunk that follows `filled` tokens, and after the same one by one."""
+        prompt = self._text(min(filled + self._manifest["chunk"] + 2, self._generator.context - 1))
+        start = max(1, min(filled, len(prompt) - self._manifest["chunk"] - 2))
         self._forget()
-        chunked = self._logits(prompt)[0]
-        self._forget()
-        return self._result("prompt chunk", chunked, self._steps(prompt[:1], prompt[1:])[-1])
+        self._logits(prompt[:start])
+        return self._logits(prompt)[0], self._steps(prompt[:start], prompt[start:])[-1]
 
     def _tree(self, prompt: list[int], rows: int) -> tuple[Logits, Logits]:
         """A tree's logits along one path and one token past it, and single steps' there.

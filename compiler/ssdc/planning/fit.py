@@ -11,7 +11,7 @@ from ssdc.bundle.program import buffer_bytes
 from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
-from ssdc.machine import free_disk, host_memory
+from ssdc.machine import file_system, free_disk, host_memory
 from ssdc.planning.estimate import Plan, builder_peak, estimate
 from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
@@ -44,8 +44,12 @@ def host_problems(plan: Plan, output: Path, *, engines: bool) -> Iterator[str]:
     """Why this machine cannot export the bundle, or also build its `engines`."""
     peak = max(plan.export_peak_bytes, plan.engine_peak_bytes if engines else 0)
     disk = plan.onnx_bytes + (plan.engine_bytes if engines else 0)
+    cache = Path(constants.HF_HUB_CACHE)
+    if file_system(cache) == file_system(output):
+        disk += plan.download_bytes
+    else:
+        yield from _disk_problem(cache, plan.download_bytes)
     yield from _host_problems(peak, disk, output)
-    yield from _disk_problem(Path(constants.HF_HUB_CACHE), plan.download_bytes)
 
 
 def export_problems(

@@ -78,10 +78,10 @@ nvinfer1::ICudaEngine& TensorRtEngines::engine(const Call& call) {
   take_errors();
   engine.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
   if (!engine)
-    throw BundleError(library_version() + " on " + describe_gpu(device_) + " cannot load " +
-                      call.engine.string() +
-                      (call.built_by.empty() ? "" : ", built by " + call.built_by) + ": " +
-                      take_errors() + "; " + rebuild_advice(call));
+    throw BundleError(
+        library_version() + " on " + describe_gpu(device_) + " cannot load " +
+        call.engine.string() + (call.built_by.empty() ? "" : ", built by " + call.built_by) + ": " +
+        take_errors() + "; " + rebuild_advice(call) + ", with --force if the file is damaged");
   return *engine;
 }
 

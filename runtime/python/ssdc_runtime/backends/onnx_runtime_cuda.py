@@ -3,11 +3,11 @@
 import importlib
 import importlib.metadata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ssdc_runtime._core import BundleError, Call, DType
+from ssdc_runtime._core import Binding, BundleError, Call, DType
 from ssdc_runtime.backends.cuda import CudaDevice, DeviceError, Driver
 
 _PROVIDER = "CUDAExecutionProvider"
@@ -32,7 +32,8 @@ class OnnxRuntimeCudaBackend(CudaDevice):
         self._ort = ort
         ort.preload_dlls()  # CUDA and cuDNN, if they came from pip
         self._sessions: dict[Path, Any] = {}
-        self._steps: list[list[tuple[Any, Any]]] = []
+        self._partly_on_cpu: set[Path] = set()
+        self._steps: list[list[tuple[Any, Any, Call]]] = []
         self._queued = ort.RunOptions()
         self._queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
         for owned in (self._sessions, self._steps):
@@ -45,19 +46,25 @@ class OnnxRuntimeCudaBackend(CudaDevice):
 
     def run(self, step: int) -> None:
         self.activate()
-        for session, binding in self._steps[step]:
+        for session, binding, call in self._steps[step]:
+            # An input that a node on the CPU reads is copied when it is bound, not at each run.
+            if call.onnx in self._partly_on_cpu:
+                self._bind_ports(binding.bind_input, call.inputs)
             session.run_with_iobinding(binding, self._queued)
 
-    def _bind(self, call: Call) -> tuple[Any, Any]:
+    def _bind(self, call: Call) -> tuple[Any, Any, Call]:
         if call.onnx not in self._sessions:
             self._sessions[call.onnx] = self._load(call.onnx)
         session = self._sessions[call.onnx]
         binding = session.io_binding()
-        for bind, ports in ((binding.bind_input, call.inputs), (binding.bind_output, call.outputs)):
-            for port in ports:
-                dtype, address = _ONNX_TYPES[port.dtype], self.address(port.buffer)
-                bind(port.tensor, "cuda", self.gpu.ordinal, dtype, port.shape, address)
-        return session, binding
+        self._bind_ports(binding.bind_input, call.inputs)
+        self._bind_ports(binding.bind_output, call.outputs)
+        return session, binding, call
+
+    def _bind_ports(self, bind: Callable[..., None], ports: Sequence[Binding]) -> None:
+        for port in ports:
+            dtype, address = _ONNX_TYPES[port.dtype], self.address(port.buffer)
+            bind(port.tensor, "cuda", self.gpu.ordinal, dtype, port.shape, address)
 
     def _load(self, path: Path) -> Any:
         options = self._ort.SessionOptions()
@@ -88,5 +95,6 @@ class OnnxRuntimeCudaBackend(CudaDevice):
             for node in part.get_nodes()
         }
         if slow := sorted(on_cpu - _SHAPE_ARITHMETIC):
+            self._partly_on_cpu.add(path)
             warnings.warn(f"{path.name}: {', '.join(slow)} will run on the CPU", stacklevel=1)
         return session
