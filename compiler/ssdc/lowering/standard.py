@@ -79,9 +79,18 @@ class StandardLowering:
         # The heads that share a key are folded into the rows. Given them apart, TensorRT-RTX 1.7
         # copies the window once for each.
         query = query.reshape(1, size.kv_heads, -1, size.head_dim)
-        attended = query.apply("Attention", *updated, self._mask)
-        attended = attended.reshape(1, size.heads, -1, size.head_dim)
+        attended = self._attend(query, *updated).reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
+
+    def _attend(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        head_dim = self.caches.dimensions.head_dim
+        if head_dim % 16 == 0:
+            return query.apply("Attention", keys, values, self._mask)
+        # Over a window, TensorRT-RTX 1.7 has no fused kernel for such a size. Zeros change no sum.
+        padding = self.graph.constant([0] * 7 + [-head_dim % 16])
+        query, keys, values = (x.apply("Pad", padding) for x in (query, keys, values))
+        attended = query.apply("Attention", keys, values, self._mask, scale=head_dim**-0.5)
+        return attended.slice(0, head_dim)
 
     def stored(self, weights: Sequence[Weight]) -> Tensor:
         """The tensors, stacked into one weight of the graph."""
