@@ -8,8 +8,8 @@
 namespace ssdc {
 namespace {
 
-constexpr int kMostRepeats = 5;
-constexpr double kRepeatSeconds = 1;  // no further repeat starts after this long
+constexpr double kMostRepeats = 5;
+constexpr double kBudgetSeconds = 2;  // for timing every shape more than once
 // The share of a surprise that each part takes up.
 constexpr double kLevelGain = 0.2, kShapeGain = 0.1;
 
@@ -27,16 +27,17 @@ Costs::Costs(const Decoder& decoder, int most) {
 
 Costs Costs::measure(Decoder& decoder, int most) {
   Costs costs(decoder, most);
-  decoder.rehearse(most);  // the first pass also pays for page faults and allocation
-  double spent = 0;
-  for (int repeat = 0; repeat < kMostRepeats && spent < kRepeatSeconds; ++repeat)
-    for (auto& [width, least] : costs.shape_) {
-      Stopwatch watch;
-      decoder.rehearse(std::min(width, most));
-      const double seconds = watch.lap();
-      least = std::min(least, std::max(seconds, 1e-9));
-      spent += seconds;
-    }
+  const auto time = [&](int width) {
+    Stopwatch watch;
+    decoder.rehearse(std::min(width, most));
+    return std::max(watch.lap(), 1e-9);
+  };
+  // A first run also pays for page faults, or on a GPU for a capture, so it sets no budget.
+  time(most);
+  const double sweep = time(most) * static_cast<double>(costs.shape_.size());
+  const int repeats = static_cast<int>(std::clamp(kBudgetSeconds / sweep, 1.0, kMostRepeats));
+  for (int repeat = 0; repeat < repeats; ++repeat)
+    for (auto& [width, least] : costs.shape_) least = std::min(least, time(width));
   return costs;
 }
 
