@@ -37,6 +37,7 @@ class CpuCaches(Caches):
 
 class CpuLowering(StandardLowering):
     cache_layout = CpuCaches
+    opset = 23  # the newest that onnxruntime reads on Python 3.10
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         """The table keeps the checkpoint's type, which is exact and usually half the size."""
@@ -50,6 +51,7 @@ class CpuLowering(StandardLowering):
         """GroupQueryAttention updates the caches in place and reads only their filled rows."""
         size = self.caches.dimensions
         if size.head_dim % 16:  # which its rotation refuses
+            self.graph.require_opset(StandardLowering.opset)
             return super().attention(layer, qkv, rope)
         attended, *updated = self.graph.node(
             "GroupQueryAttention",

@@ -28,8 +28,8 @@ def read_manifest(bundle: Path) -> dict[str, Any]:
     for key, kind in _OTHER_KEYS.items():
         if not isinstance(manifest.get(key), kind):
             raise BundleError(f'{bundle / MANIFEST}: "{key}" is missing or of the wrong type')
-    for group, key, kind in (("models", "precision", str), ("placements", "device", int)):
+    for group, key, expected in (("models", "precision", str), ("placements", "device", int)):
         for name, entry in manifest[group].items():
-            if not isinstance(entry, dict) or not isinstance(entry.get(key), kind):
+            if not isinstance(entry, dict) or not isinstance(entry.get(key), expected):
                 raise BundleError(f'{bundle / MANIFEST}: {group}/{name} has no valid "{key}"')
     return manifest
