@@ -18,6 +18,7 @@ Shape = Sequence[int | str]  # a name stands for a size that each step fixes
 BOOL, FLOAT, INT32, INT64 = DataType.BOOL, DataType.FLOAT, DataType.INT32, DataType.INT64
 
 OPSET = 24
+_CUMSUM_OPSET = 23  # graphs below it are for TensorRT 10.3
 _PAGE = 4096  # weights start on a page, so that they can be memory-mapped
 _COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
@@ -48,6 +49,9 @@ class Graph:
         self._folder = folder
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)
         self._constants: dict[tuple[DataType, tuple[int, ...], bytes], Tensor] = {}
+
+    def require_opset(self, opset: int) -> None:
+        self.opset = self._graph.opset_imports[""] = max(self.opset, opset)
 
     def input(self, buffer: str, dtype: DataType, shape: Shape) -> Tensor:
         value = ir.Value(name=buffer, type=ir.TensorType(dtype), shape=ir.Shape(shape))
@@ -227,7 +231,7 @@ class Tensor:
 
     def sum_before(self, columns: int) -> Tensor:
         """[rows, columns]: the sum of the values to the left of each."""
-        if self.graph.opset >= OPSET:
+        if self.graph.opset >= _CUMSUM_OPSET:
             return self.apply("CumSum", self.graph.constant(1), exclusive=1)
         # TensorRT 10.3 makes a loop of CumSum, and a CUDA graph cannot capture one.
         return self.apply("MatMul", self.graph.constant(np.tri(columns, k=-1).T, self.dtype))

@@ -35,7 +35,10 @@ class RotatedInt8Lowering(CpuLowering):
         peak = x.apply("Abs").reduce("Max")
         step = graph.constant(1 / _ACTIVATION_LIMIT, FLOAT)
         zero = graph.constant(_ZERO_POINT, DataType.UINT8)
-        (rounded,) = graph.node("QuantizeLinear", [x / peak, step, zero], [DataType.UINT8])
+        # onnxruntime 1.23 lacks the standard operator at this opset.
+        (rounded,) = graph.node(
+            "QuantizeLinear", [x / peak, step, zero], [DataType.UINT8], MICROSOFT
+        )
         operands = [
             rounded,
             graph.weight(name, DataType.INT8, integers.shape, [integers]),
