@@ -62,6 +62,17 @@ def test_int8_stays_close(build, variant):
     assert 0 < reference.mean_kl(theirs, ours) < 0.01
 
 
+def test_int8_weights_cannot_saturate_a_pair_of_products(build, target):
+    graph = onnx.load(build(target, precision="int8") / "target.onnx").graph
+    weights = [onnx.numpy_helper.to_array(t) for t in graph.initializer if t.data_type == t.INT8]
+    assert len(weights) == 9
+    for weight in weights:
+        for side in (np.maximum, np.minimum):  # activations are unsigned, so signs never cancel
+            same_sign = side(weight.astype(int), 0)
+            assert 255 * np.abs(same_sign[0::2] + same_sign[1::2]).max() < 2**15
+        assert np.abs(weight).max() > 100
+
+
 def test_the_rotation_undoes_itself():
     np.testing.assert_allclose(hadamard(32) @ hadamard(32), np.eye(32), atol=1e-6)
 

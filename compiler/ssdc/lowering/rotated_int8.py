@@ -18,7 +18,9 @@ from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.lowering.cpu import MICROSOFT, CpuLowering
 
 _BLOCK = 64
-_WEIGHT_LIMIT = 63  # 7 bits: AVX2 adds pairs of products in 16 bits, and 8 would saturate
+# Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, and saturates. So this
+# bounds the sum of each such pair of weights, as well as each weight. That wastes only half a bit.
+_WEIGHT_LIMIT = 127
 _ACTIVATION_LIMIT = 127
 _ZERO_POINT = 128
 _TINY = 1e-30
@@ -72,7 +74,8 @@ def _quantise(
     for block in row_blocks(weights):
         rows = slice(done, done + len(block))
         rotated = (block.reshape(-1, len(rotation)) @ rotation).reshape(block.shape)
-        scales[rows] = np.abs(rotated).max(axis=1) / _WEIGHT_LIMIT + _TINY
+        pairs = np.abs(rotated[:, :-1:2] + rotated[:, 1::2]).max(axis=1, initial=0)
+        scales[rows] = np.maximum(np.abs(rotated).max(axis=1), pairs) / _WEIGHT_LIMIT + _TINY
         integers[:, rows] = np.rint(rotated / scales[rows, None]).astype(np.int8).T
         done += len(block)
     return integers, scales
