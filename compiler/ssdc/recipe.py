@@ -9,7 +9,8 @@ import yaml
 from ssdc.errors import BuildError
 
 Precision = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4"]
-PlatformName = Literal["auto", "cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
+NamedPlatform = Literal["cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
+PlatformName = Literal["auto", NamedPlatform]
 Count = Annotated[int, pydantic.Field(strict=True, ge=1)]
 Device = Annotated[int, pydantic.Field(strict=True, ge=0)]
 Size = Annotated[pydantic.ByteSize, pydantic.Field(ge=1)]  # bytes, or text such as 64GiB
@@ -34,6 +35,7 @@ class ModelSection(Section):
 
 class DraftSection(ModelSection):
     kind: Literal["model", "medusa", "eagle3"] = "model"
+    platform: NamedPlatform | None = None  # None is the target's
 
 
 class Speculation(Section):
@@ -52,7 +54,7 @@ class Recipe(Section):
     draft: DraftSection | None = None
     context: Annotated[Count, pydantic.Field(ge=2)] | None = None  # None: 2048 if it fits
     platform: PlatformName = "auto"
-    slots: Count = 1
+    slots: Annotated[Count, pydantic.Field(le=64)] = 1
     speculation: Speculation | None = None
     memory: Size | None = None  # of each device; None asks the device, if it is here
     engine_size: Size | None = None  # the most weights in one graph; None takes the platform's

@@ -28,6 +28,8 @@ def test_the_shipped_recipes_are_valid(path):
         ("target: {model: toy, precision: fp8}\nplatform: cpu", "fp8.*cpu.*fp32 or int8"),
         ("target: {model: ./absent}", "not a folder"),
         (PAIR + "speculation: {depth: 4, nodes: 3}", "nodes is 3.*at least depth"),
+        (TARGET + "slots: 65", "slots.*64"),
+        (TARGET + "draft: {model: toy, platform: auto}", "draft.platform.*'auto'"),
         (TARGET + "memory: lots", "memory.*'lots'"),
         ("target: {model: toy, devices: [0, 0]}", "names a device twice"),
         ("target: {model: toy, devices: [0, 1, 2]}", "3 devices, for only 2 layers"),
