@@ -2,28 +2,32 @@
 
 import json
 import os
-import shutil
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.blueprint import Blueprint, draw_blueprint
+from ssdc.bundle.blueprint import Blueprint, ModelBlueprint, draw_blueprint
 from ssdc.bundle.export import draw_program
 from ssdc.bundle.manifest import describe_bundle, write_manifest
 from ssdc.bundle.staging import check_replaceable, restore, staging
 from ssdc.bundle.workshop import Workshop, key_of
 from ssdc.check import comparisons
 from ssdc.check.probe import probe_file, probe_tokens, write_probe
+from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.checkpoint.text import read_text_settings
+from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
 from ssdc.checkpoint.weights import open_weights
 from ssdc.engines.assembly import Builders, build_engines, engines_are_current, open_builders
 from ssdc.errors import BuildError
+from ssdc.lowering.conversion import describe_conversion
 from ssdc.machine import choose_platform, find_gpus, require_gpus
+from ssdc.models.family import Weights
 from ssdc.planning.estimate import estimate
 from ssdc.planning.fit import device_limit, device_problem, export_problems, host_problems
 from ssdc.platforms import PLATFORMS, Platform
@@ -149,11 +153,19 @@ def _read_order(
     if memory is None and recipe.memory:  # the device that a recipe was written for may be larger
         least = min([recipe.memory, *(gpu.memory for gpu in gpus.values())])
         recipe = recipe.model_copy(update={"memory": least})
+    sources = {
+        role: open_source(section.model, path.parent, section.revision)
+        for role, section in recipe.models.items()
+    }
+    for role, section in recipe.models.items():
+        scheme = read_scheme(sources[role])
+        if scheme and not section.precision and scheme.precision in chosen.formats:
+            own = section.model_copy(update={"precision": scheme.precision})
+            recipe = recipe.model_copy(update={role: own})
     for role, section in recipe.models.items():
         precision = chosen.precision(section.precision, role)
         for device in gpus.keys() & section.devices:
             check_precision(precision, gpus[device])
-    sources = {role: open_source(part.model, path.parent) for role, part in recipe.models.items()}
     bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
     return _Order(recipe, chosen, sources, devices, gpus, bundle)
 
@@ -170,7 +182,8 @@ def _export(
 ) -> dict[str, Any]:
     """Write all that needs the checkpoints, and return the manifest so far."""
     models, target = blueprint.models, blueprint.models["target"].source
-    text, tokenizer = read_text_settings(target), target.require(TOKENIZER)
+    tokenizer = read_tokenizer(target)
+    text = read_text_settings(target, tokenizer.special_tokens)
     # Both checkpoints are fetched and checked before the slow work starts on either.
     weights = {
         role: open_weights(
@@ -178,15 +191,23 @@ def _export(
         )
         for role, part in models.items()
     }
+    conversions = {role: _convert(part, weights[role], progress) for role, part in models.items()}
     compiler = _compiler_key()
+
+    def write_tokenizer(folder: Path) -> list[str]:
+        (folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+        return [TOKENIZER]
+
     origins = {role: (part.source.identity(), part.precision) for role, part in models.items()}
     program = draw_program(blueprint, weights, progress)
     for name, sketch in program.sketches.items():
         key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
         workshop.make(program.graphs[name]["onnx"], key, sketch.save)
+    workshop.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
     for role, part in models.items():
-        tokens = probe_tokens(tokenizer, part.decoder.outputs, blueprint.context)
-        key = key_of(compiler, origins[role], blueprint.platform.name, part.decoder.outputs, tokens)
+        tokens = probe_tokens(workshop.folder / TOKENIZER, part.decoder.outputs, blueprint.context)
+        made_for = (blueprint.platform.name, part.decoder.outputs, part.decoder.model.variant)
+        key = key_of(compiler, origins[role], made_for, tokens)
         write = partial(
             write_probe,
             decoder=part.decoder,
@@ -195,12 +216,22 @@ def _export(
             progress=progress,
         )
         workshop.make(probe_file(role), key, write)
-    workshop.make(
-        TOKENIZER,
-        key_of(target.identity()),
-        lambda folder: [shutil.copyfile(tokenizer, folder / TOKENIZER).name],
-    )
-    return describe_bundle(blueprint, program, text, fingerprint)
+    manifest = describe_bundle(blueprint, program, text, fingerprint)
+    manifest["built"]["conversions"] = {role: c for role, c in conversions.items() if c}
+    return manifest
+
+
+def _convert(part: ModelBlueprint, weights: Weights, progress: Progress) -> dict[str, Any] | None:
+    """Say what becomes of a checkpoint that is already quantised."""
+    if not (scheme := read_scheme(part.source)):
+        return None
+    head = part.decoder.model.head_weight(weights)
+    conversion = describe_conversion(scheme, part.decoder.format, part.precision, weights, head)
+    if conversion.rounded:
+        warnings.warn(f"{part.name} is {conversion.text}", stacklevel=1)
+    else:
+        progress.note(f"{part.name} is {conversion.text}")
+    return asdict(conversion)
 
 
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:

@@ -8,11 +8,11 @@ from onnx_ir import DataType
 
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
+from ssdc.lowering import keepers
 from ssdc.lowering.cpu import CpuLowering
-from ssdc.lowering.cuda import BLOCK_INT8, CudaLowering
 from ssdc.lowering.format import Format
 from ssdc.lowering.jetpack6 import Jetpack6Lowering
-from ssdc.lowering.quantisers import FP8, INT4, INT8
+from ssdc.lowering.quantisers import FP8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
 from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
@@ -48,29 +48,30 @@ def _gpu_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
     return {
         "fp16": Format(lowering, DataType.FLOAT16),
         "bf16": Format(lowering, DataType.BFLOAT16),
-        "int8": Format(lowering, DataType.FLOAT16, INT8, head=INT8),
-        "int4": Format(lowering, DataType.FLOAT16, INT4, head=INT8),
+        "int8": Format(lowering, DataType.FLOAT16, INT8, INT8, keepers.ROW_INT8),
+        "int4": Format(lowering, DataType.FLOAT16, INT4, INT8, keepers.TENSORRT_INT4),
     }
 
 
 _CPU = {
     "fp32": Format(CpuLowering, DataType.FLOAT),
-    "int8": Format(RotatedInt8Lowering, DataType.FLOAT),
-    "int4": Format(RotatedInt4Lowering, DataType.FLOAT),
+    "int8": Format(RotatedInt8Lowering, DataType.FLOAT, keeper=keepers.CPU_INT8),
+    "int4": Format(RotatedInt4Lowering, DataType.FLOAT, keeper=keepers.CPU_INT4),
 }
 _STANDARD = _gpu_formats(StandardLowering) | {
-    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, head=FP8)
+    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, keepers.ROW_FP8)
 }
+_RTX = _STANDARD | {"int4": replace(_STANDARD["int4"], keeper=keepers.RTX_INT4)}
 _CUDA = _STANDARD | {
-    "int8": Format(CudaLowering, DataType.FLOAT16, BLOCK_INT8, head=BLOCK_INT8),
-    "int4": Format(CudaLowering, DataType.FLOAT16, INT4, head=BLOCK_INT8),
+    "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, keepers.CUDA_INT8),
+    "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, keepers.CUDA_INT4),
 }
 _GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
 PLATFORMS = {
     "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE),
     "cuda": _GPU,
-    "rtx": replace(_TENSORRT, name="rtx"),
+    "rtx": replace(_TENSORRT, name="rtx", formats=_RTX),
     "tensorrt": _TENSORRT,
     # Orin has no fp8, and its builder shares a small memory with everything else.
     "jetpack6": replace(

@@ -1,4 +1,4 @@
-"""Tiny random Llama checkpoints with a byte-level tokenizer, written by transformers itself."""
+"""Tiny random checkpoints with a byte-level tokenizer, written by transformers itself."""
 
 import copy
 import json
@@ -31,7 +31,7 @@ def byte_tokenizer():
     return tokenizer
 
 
-def random_model(seed=0, **settings):
+def random_model(seed=0, family="llama", **settings):
     """It has no end token unless given one. Norms and biases are random too, so they matter."""
     defaults = {
         "vocab_size": VOCABULARY,
@@ -44,9 +44,11 @@ def random_model(seed=0, **settings):
         "initializer_range": 0.15,
         "bos_token_id": None,
         "eos_token_id": None,
+        "pad_token_id": None,
     }
     torch.manual_seed(seed)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**defaults | settings)).eval()
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(defaults | settings))
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.requires_grad_(False)
     for parameter in model.parameters():
         if parameter.ndim == 1:

@@ -9,11 +9,9 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 from ssdc.graphs.decoder import Decoder, Group
 from ssdc.graphs.limits import TreeLimits, limits_for
-from ssdc.models import read_model
+from ssdc.models import DEFAULT_CONTEXT, read_model
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
-
-_DEFAULT_CONTEXT = 2048
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def draw_blueprint(
         raise BuildError(f"draft.kind is {recipe.draft.kind}, but only `model` is supported")
     sections = recipe.models
     precisions = {role: platform.precision(sections[role].precision, role) for role in sources}
-    models = {role: read_model(source) for role, source in sources.items()}
+    models = {role: read_model(source, recipe.context) for role, source in sources.items()}
 
     outputs = {role: model.dimensions.vocabulary for role, model in models.items()}
     if "draft" in sources:
@@ -62,7 +60,7 @@ def draw_blueprint(
 
     # The draft's own limit does not matter: past it the draft guesses worse, and nothing more.
     positions = models["target"].dimensions.positions
-    context = recipe.context or min(_DEFAULT_CONTEXT, positions)
+    context = recipe.context or min(DEFAULT_CONTEXT, positions)
     if context > positions:
         raise BuildError(f"context is {context}, but the target has only {positions} positions")
 

@@ -8,7 +8,6 @@ import numpy as np
 from ssdc.bundle.blueprint import Blueprint
 from ssdc.bundle.program import Program
 from ssdc.bundle.shapes import decoder_shapes, tree_rows
-from ssdc.checkpoint.weights import AbsentWeight
 from ssdc.graphs import propose, verify
 from ssdc.graphs.builder import Graph
 from ssdc.graphs.decoder import Group, write_decoder
@@ -34,7 +33,7 @@ def _add_decoder(
     program: Program, blueprint: Blueprint, role: str, weights: Weights, progress: Progress
 ) -> None:
     decoder, groups = blueprint.models[role].decoder, blueprint.models[role].groups
-    absent = {name: AbsentWeight(**vars(weight)) for name, weight in weights.items()}
+    absent = {name: weight.absent() for name, weight in weights.items()}
 
     def write(graph: Graph, group: Group) -> None:
         if graph.is_sketch:

@@ -4,7 +4,7 @@ They are computed in fp32 by numpy, from the weights as the graphs hold them, a 
 time. So they owe nothing to a lowering or a backend, and a model of any size fits in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,38 +83,46 @@ class _Arithmetic:
 
     def __init__(self, decoder: Decoder, quantiser: Quantiser | None) -> None:
         self._size, self._dtype = decoder.model.dimensions, decoder.format.dtype
-        self._quantiser = quantiser
+        self._quantiser, self._format = quantiser, decoder.format
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return _like(tokens, table.rows(_values(tokens).tolist()))
 
     def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
-        rounding, columns = self._quantiser, np.ascontiguousarray(_values(x).T)
-        products = [
-            rows @ columns
-            for weight in weights
-            for rows in (rounding.restored(weight, self._dtype) if rounding else weight.blocks())
-        ]
+        columns = np.ascontiguousarray(_values(x).T)
+        products = [rows @ columns for weight in weights for rows in self._as_held(weight)]
         return _like(x, np.concatenate(products).T + (_whole(*biases) if biases else 0))
+
+    def _as_held(self, weight: Weight) -> Iterator[NDArray[np.float32]]:
+        if self._quantiser and not weight.spared and not self._format.keeps(weight):
+            return self._quantiser.restored(weight, self._dtype)
+        return weight.blocks()
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         values = _values(x)
         size = np.sqrt(np.square(values).mean(-1, keepdims=True) + epsilon)
         return _like(x, values / size * _whole(gain))
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size, count = self._size, len(_values(qkv))
         heads = _values(qkv).reshape(count, -1, size.head_dim).swapaxes(0, 1)
         query, key, value = np.split(heads, [size.heads, size.heads + size.kv_heads])
-        cos, sin = (np.tile(table, 2) for table in rope.tables(count))
-        sin[:, : size.head_dim // 2] *= -1
-        query, key = (x * cos + np.roll(x, size.head_dim // 2, -1) * sin for x in (query, key))
+        query, key = _rotated(query, rope), _rotated(key, rope)
         key, value = (x.repeat(size.heads // size.kv_heads, axis=0) for x in (key, value))
         scores = query @ key.swapaxes(1, 2) * size.head_dim**-0.5
-        scores = np.where(np.tri(count, dtype=bool), scores, -np.inf)
+        seen = np.tri(count, dtype=bool) & ~np.tri(
+            count, k=-min(sliding or count, count), dtype=bool
+        )
+        scores = np.where(seen, scores, -np.inf)
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         attended = shares / shares.sum(-1, keepdims=True) @ value
         return _like(qkv, attended.swapaxes(0, 1).reshape(count, -1))
+
+
+def _rotated(x: NDArray[Any], rope: Rope) -> NDArray[Any]:
+    (cos, sin), pairs = rope.tables(x.shape[1]), len(rope.frequencies)
+    first, second, rest = np.split(x, [pairs, 2 * pairs], axis=-1)
+    return np.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
 def _whole(*vectors: Weight) -> NDArray[np.float32]:

@@ -34,9 +34,13 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
         try:
             original = transformers.AutoModelForCausalLM.from_pretrained(
-                model["source"], dtype=dtype
+                model["source"],
+                revision=manifest["built"]["recipe"][role].get("revision"),
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
             )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, ImportError) as error:  # a quantised one needs its library
             raise BuildError(
                 f"--reference needs the checkpoint {model['source']}: {error}"
             ) from error

@@ -1,6 +1,7 @@
 """Where a checkpoint's files come from: a local folder or the Hugging Face hub."""
 
 import json
+import re
 import warnings
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -16,8 +17,12 @@ _OPTIONAL = (
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
 )
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
+_HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)(?:/tree/([^/]+))?/?")
+_WRONG_KIND = "; ssdc needs a model in transformers' layout, not GGUF, ONNX or an adapter"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -49,7 +54,8 @@ class Source(ABC):
     def require(self, filename: str) -> Path:
         path = self.find(filename)
         if path is None:
-            raise BuildError(f"{self.name} has no {filename}{self._absence}")
+            hint = _WRONG_KIND if filename == "config.json" else self._absence
+            raise BuildError(f"{self.name} has no {filename}{hint}")
         return path
 
     def read_json(self, filename: str, *, optional: bool = False) -> dict[str, Any]:
@@ -59,7 +65,7 @@ class Source(ABC):
             return {}
         try:
             document = json.loads(path.read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise BuildError(f"{path} is not valid JSON: {error}") from error
         if not isinstance(document, dict):
             raise BuildError(f"{path} must hold a JSON object")
@@ -85,10 +91,10 @@ class FolderSource(Source):
 
 
 class HubSource(Source):
-    def __init__(self, repository: str) -> None:
+    def __init__(self, repository: str, revision: str | None = None) -> None:
         self.name = repository
         # Every later file is taken from the commit that config.json came from.
-        self._snapshot = self._download("config.json", revision=None).parent
+        self._snapshot = self._download("config.json", revision).parent
 
     def identity(self) -> str:
         # A bundle that was built offline without one of these is stale once it can be fetched.
@@ -128,20 +134,38 @@ class HubSource(Source):
                 f"{self.name} is gated: accept its terms at https://huggingface.co/{self.name}, "
                 "then run `hf auth login` or set HF_TOKEN"
             ) from error
+        except hub_errors.RevisionNotFoundError as error:
+            raise BuildError(
+                f"{self.name} has no revision {revision}; give a branch, a tag or a commit"
+            ) from error
+        except hub_errors.RemoteEntryNotFoundError as error:
+            raise BuildError(f"{self.name} has no {filename}{_WRONG_KIND}") from error
         except Exception as error:  # as above
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise BuildError(
                 f"{self.name} is not a folder, and its {filename} could not be fetched from the "
-                "hub. Check the spelling and the network, and set HF_TOKEN if the model is "
+                f"hub{f' at revision {revision}' if revision else ''}, nor found in its cache. "
+                "Check the spelling and the network, and set HF_TOKEN if the model is "
                 f"private or gated ({cause})"
             ) from error
 
 
-def open_source(model: str, recipe_folder: Path) -> Source:
+def open_source(model: str, recipe_folder: Path, revision: str | None = None) -> Source:
     """The checkpoint that a recipe names. A folder beside the recipe wins over a hub id."""
-    path = recipe_folder / Path(model).expanduser()
+    if page := _HUB_PAGE.fullmatch(model):
+        return HubSource(page[1], revision or page[2])
+    try:
+        path = recipe_folder / Path(model).expanduser()
+        if not path.exists():  # the recipe may come from Windows
+            path = recipe_folder / Path(model.replace("\\", "/")).expanduser()
+    except (RuntimeError, OSError) as error:  # ~ of an unknown user, or too long a name
+        raise BuildError(f"the model {model} is not a folder: {error}") from error
     if path.is_dir():
+        if revision:
+            raise BuildError(f"{model} is a folder, and `revision` applies only to a hub id")
         return FolderSource(path.resolve())
-    if model.startswith((".", "/", "~")) or model.count("/") > 1 or path.exists():
-        raise BuildError(f"the model {model} is not a folder (looked for {path.resolve()})")
-    return HubSource(model)
+    if not _HUB_ID.fullmatch(model) or path.exists():
+        raise BuildError(
+            f"the model {model} is not a folder (looked for {path.resolve()}) or a hub id"
+        )
+    return HubSource(model, revision)

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
+from ssdc.textfile import read_text
 from ssdc_runtime.options import Options, check_options
 
-_SPECIAL_TOKENS = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 # Settings that would change what transformers generates, and the value at which each does not.
 _NOT_APPLIED = {
     "num_beams": 1,
@@ -36,28 +36,22 @@ class TextSettings:
     special_tokens: dict[str, str]  # the template's variables, such as bos_token
 
 
-def read_text_settings(source: Source) -> TextSettings:
+def read_text_settings(source: Source, special_tokens: dict[str, str]) -> TextSettings:
     generation = source.read_json("generation_config.json", optional=True)
     tokenizer = source.read_json("tokenizer_config.json", optional=True)
-    special = source.read_json("special_tokens_map.json", optional=True) | {
-        key: value for key, value in tokenizer.items() if value is not None
-    }
     return TextSettings(
         end_tokens=_end_tokens(source, generation),
         sampling=_sampling_defaults(source, generation),
         chat_template=_chat_template(source, tokenizer),
-        special_tokens={
-            name: token["content"] if isinstance(token, dict) else token
-            for name in (f"{kind}_token" for kind in _SPECIAL_TOKENS)
-            if (token := special.get(name))
-        },
+        special_tokens=special_tokens,
     )
 
 
 def _end_tokens(source: Source, generation: dict[str, Any]) -> list[int]:
     named = generation.get("eos_token_id")
     if named is None:
-        named = source.read_json("config.json").get("eos_token_id")
+        config = source.read_json("config.json")
+        named = config.get("eos_token_id", config.get("text_config", {}).get("eos_token_id"))
     tokens = [] if named is None else named if isinstance(named, list) else [named]
     if not all(type(token) is int for token in tokens):
         raise BuildError(f"eos_token_id of {source.name} must be token ids, but is {named!r}")
@@ -87,7 +81,7 @@ def _sampling_defaults(source: Source, generation: dict[str, Any]) -> dict[str, 
 
 def _chat_template(source: Source, tokenizer: dict[str, Any]) -> str | None:
     if path := source.find("chat_template.jinja"):
-        return path.read_text(encoding="utf-8")
+        return read_text(path)
     template = tokenizer.get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")

@@ -6,25 +6,27 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
 
-def read_vocabulary(source: Source) -> tuple[dict[int, str], set[int]]:
-    """Each token by its id, and the ids of the special ones."""
+def read_vocabulary(source: Source) -> tuple[dict[int, str], dict[int, bool]]:
+    """Each token by its id, and for each added one whether it is special."""
     path = source.require("tokenizer.json")
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # tokenizers raises nothing narrower
         raise BuildError(f"{path} is not a valid tokenizer: {error}") from error
     tokens = {token_id: token for token, token_id in tokenizer.get_vocab().items()}
-    return tokens, {n for n, added in tokenizer.get_added_tokens_decoder().items() if added.special}
+    return tokens, {n: added.special for n, added in tokenizer.get_added_tokens_decoder().items()}
 
 
 def count_shared_tokens(target: Source, draft: Source) -> int:
     """How many leading ids the two tokenizers share. Refuses any id that they read differently.
 
-    As fine-tunes do, one may add tokens past the other's end, or rename a special token.
+    As fine-tunes do, one may add tokens past the other's end, or put a special token to a new use.
     """
-    target_tokens, target_special = read_vocabulary(target)
-    draft_tokens, draft_special = read_vocabulary(draft)
-    special = target_special & draft_special
+    target_tokens, target_added = read_vocabulary(target)
+    draft_tokens, draft_added = read_vocabulary(draft)
+    special = {
+        n for n in target_added.keys() & draft_added.keys() if target_added[n] or draft_added[n]
+    }
     shared = min(max(target_tokens, default=-1), max(draft_tokens, default=-1)) + 1
     for token_id in range(shared):
         if token_id not in special and target_tokens.get(token_id) != draft_tokens.get(token_id):

@@ -1,68 +1,76 @@
-"""Tensors from safetensors files, read a block of rows at a time so that memory stays small."""
+"""A model's weights, read a block of rows at a time so that memory stays small."""
 
+import math
+import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
 
+from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
+from ssdc.checkpoint.scheme import Scheme, read_scheme
 from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, list_tensors, module_of
 from ssdc.errors import BuildError
 
-_DTYPES: dict[str, np.dtype[Any]] = {
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-}
+Shapes = Mapping[str, tuple[int, ...]]
+
 _BLOCK_VALUES = 1 << 20
+_NEVER_USED = re.compile(r"vision_tower|multi_modal_projector|rotary_emb|\.[qkv]v?_(scale|zero)")
 
 
 @dataclass(frozen=True)
 class Weight:
-    """The leading `shape[0]` rows of one stored tensor. Nothing is read until `blocks`."""
+    """The leading `shape[0]` rows of one tensor. Nothing is read until it is asked for."""
 
     name: str
-    file: Path
     shape: tuple[int, ...]
-    stored_as: str
+    dtype: np.dtype[Any]  # one that holds its values exactly
+    values: Stored | Layout | None = None  # None has a shape and no rows, as in a plan
+    grid: Grid | None = None  # if the checkpoint has it quantised
+    spared: bool = False  # a layer's matrix that a quantised checkpoint left as it was
+    shift: float = 0.0  # it reads as (value + shift) * factor
+    factor: float = 1.0
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return _DTYPES[self.stored_as]
+    def absent(self) -> "Weight":
+        return replace(self, values=None)
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
-        rows = 2 * max(1, _BLOCK_VALUES // 2 // int(np.prod(self.shape[1:])))  # int4 packs pairs
-        for start in range(0, self.shape[0], rows):
-            with safetensors.safe_open(self.file, framework="numpy") as tensors:
-                stored = tensors.get_slice(self.name)[start : min(start + rows, self.shape[0])]
-            block = stored.astype(np.float32)
-            if not np.isfinite(block).all():
-                raise BuildError(f"{self.name} in {self.file} holds NaN or infinite values")
-            yield block
+        if self.values is None:
+            yield np.empty((0, *self.shape[1:]), np.float32)
+        for start, stop in self._spans():
+            yield self._read(start, stop)
 
     def rows(self, indices: Sequence[int]) -> NDArray[np.float32]:
-        with safetensors.safe_open(self.file, framework="numpy") as tensors:
-            rows = [tensors.get_slice(self.name)[index : index + 1] for index in indices]
-        return np.concatenate(rows).astype(np.float32)
+        return np.concatenate([self._read(index, index + 1) for index in indices])
 
+    def levels(self, block: int) -> Iterator[Levels]:
+        """Its own levels in the grid's order, with a scale for each `block` of a run."""
+        for start, stop in self._spans():
+            assert isinstance(self.values, Layout)
+            levels, scales, zeros = self.values.read(start, stop)
+            if order := self.values.grid.order:
+                levels = levels.take(np.frombuffer(order, np.int32), axis=1)
+            groups = np.sort(self.values.groups)[::block]
+            yield Levels(levels, scales[:, groups], None if zeros is None else zeros[:, groups])
 
-class AbsentWeight(Weight):
-    """Stands for a tensor that has not been fetched. It has a shape and no values."""
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(self.shape[1:]))  # int4 packs pairs
+        for start in range(0, self.shape[0] if self.values else 0, rows):
+            yield start, min(start + rows, self.shape[0])
 
-    def blocks(self) -> Iterator[NDArray[np.float32]]:
-        yield np.empty((0, *self.shape[1:]), np.float32)
-
-
-def absent_weights(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Weight]:
-    """What `open_weights` will find, as far as the config tells."""
-    config = source.read_json("config.json")
-    named = str(config.get("dtype") or config.get("torch_dtype"))
-    stored_as = {"float32": "F32", "float16": "F16"}.get(named, "BF16")
-    return {name: AbsentWeight(name, Path(), shape, stored_as) for name, shape in shapes.items()}
+    def _read(self, start: int, stop: int) -> NDArray[np.float32]:
+        assert self.values
+        block = self.values.floats(start, stop)
+        if not np.isfinite(block).all():
+            place = f" in {self.values.file}" if isinstance(self.values, Stored) else ""
+            raise BuildError(f"{self.name}{place} holds NaN or infinite values")
+        if (self.shift, self.factor) == (0, 1):
+            return block
+        return (block + np.float32(self.shift)) * np.float32(self.factor)
 
 
 def row_blocks(weights: Sequence[Weight]) -> Iterator[NDArray[np.float32]]:
@@ -71,20 +79,40 @@ def row_blocks(weights: Sequence[Weight]) -> Iterator[NDArray[np.float32]]:
         yield from weight.blocks()
 
 
-def open_weights(
-    source: Source, expected: Mapping[str, tuple[int, ...]], optional: Mapping[str, tuple[int, ...]]
-) -> dict[str, Weight]:
+def absent_weights(source: Source, shapes: Shapes) -> dict[str, Weight]:
+    """What `open_weights` will find, as far as the config tells."""
+    config, scheme = source.read_json("config.json"), read_scheme(source)
+    named = str(config.get("dtype") or config.get("torch_dtype"))
+    dtype = DTYPES[{"float32": "F32", "float16": "F16"}.get(named, "BF16")]
+
+    def grid(name: str, shape: tuple[int, ...]) -> Grid | None:
+        if not scheme or not _is_layer_matrix(name, shape):
+            return None
+        return Grid(scheme.precision, math.gcd(scheme.tiles[0][1], shape[1]), scheme.symmetric)
+
+    return {name: Weight(name, size, dtype, grid=grid(name, size)) for name, size in shapes.items()}
+
+
+def stored_bytes(weight: Weight) -> int:
+    """About how much of its checkpoint a weight takes."""
+    values = math.prod(weight.shape)
+    if not weight.grid:
+        return values * weight.dtype.itemsize
+    return values * int(weight.grid.precision[-1]) // 8 + 2 * values // weight.grid.run
+
+
+def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str, Weight]:
     """Fetch a checkpoint's weights, and check that they have the names and shapes expected."""
-    found = {weight.name: weight for file in _files(source) for weight in _list(file)}
-    problems = []
-    present = {name: shape for name, shape in optional.items() if name in found}
+    scheme = read_scheme(source)
+    tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
+    modules = {*map(module_of, tensors)}
+    present = {name: shape for name, shape in optional.items() if module_of(name) in modules}
+    weights, problems = {}, []
     for name, shape in {**present, **expected}.items():
-        if name not in found:
-            problems.append(f"{name} is missing")
-        elif found[name].stored_as not in _DTYPES:
-            problems.append(f"{name} is stored as {found[name].stored_as}, not F32, F16 or BF16")
-        elif found[name].shape != shape:
-            problems.append(f"{name} has shape {found[name].shape}, not {shape}")
+        try:
+            weights[name] = _open(name, shape, tensors, scheme)
+        except ValueError as error:
+            problems.append(str(error))
     if problems:
         more = [f"and {len(problems) - 8} more"] if len(problems) > 8 else []
         raise BuildError(
@@ -92,29 +120,44 @@ def open_weights(
                 [f"the weights of {source.name} do not fit its config:", *problems[:8], *more]
             )
         )
-    return found
-
-
-def _files(source: Source) -> list[Path]:
-    # The same order of preference as transformers, and no other file in the folder is read.
-    if single := source.find("model.safetensors"):
-        return [single]
-    index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
-    if not isinstance(index, dict):
-        raise BuildError(
-            f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
-            "that lists shards; ssdc reads weights from safetensors only"
+    if unused := _unused(tensors, weights):
+        warnings.warn(
+            f"{source.name} holds tensors that its config has no use for, so they are ignored: "
+            f"{', '.join(unused[:3])}{f' and {len(unused) - 3} more' if unused[3:] else ''}",
+            stacklevel=1,
         )
-    return [source.require(name) for name in sorted(set(index.values()))]
+    return weights
 
 
-def _list(file: Path) -> list[Weight]:
-    try:
-        with safetensors.safe_open(file, framework="numpy") as tensors:
-            slices = {name: tensors.get_slice(name) for name in tensors.keys()}  # noqa: SIM118
-            return [
-                Weight(name, file, tuple(tensor.get_shape()), tensor.get_dtype())
-                for name, tensor in slices.items()
-            ]
-    except safetensors.SafetensorError as error:
-        raise BuildError(f"{file} is damaged or cut short; fetch it again ({error})") from error
+def _open(
+    name: str, shape: tuple[int, ...], tensors: Mapping[str, Stored], scheme: Scheme | None
+) -> Weight:
+    module = module_of(name)
+    if scheme and len(shape) == 2 and (layout := open_layout(module, shape, tensors, scheme)):
+        return Weight(name, shape, DTYPES["F32"], layout, layout.grid)
+    if name not in tensors:
+        packed = f"{module}.qweight" in tensors or f"{module}.weight_packed" in tensors
+        hint = ", and is there quantised, but the config has no quantization_config"
+        raise ValueError(f"{name} is missing{hint if packed and not scheme else ''}")
+    stored = tensors[name].expect(FLOATS, shape)
+    spared = bool(scheme) and _is_layer_matrix(name, shape)
+    return Weight(name, shape, DTYPES[stored.stored_as], stored, spared=spared)
+
+
+def _unused(tensors: Mapping[str, Stored], weights: Mapping[str, Weight]) -> list[str]:
+    quantised = {module_of(name) for name, weight in weights.items() if weight.grid}
+
+    def is_harmless(name: str) -> bool:
+        if name.endswith(".bias"):  # AutoGPTQ gives every matrix one, of zeros
+            return tensors[name].stored_as in FLOATS and not tensors[name].mapped().any()
+        return module_of(name) in quantised
+
+    return [
+        name
+        for name in sorted(tensors.keys() - weights.keys())
+        if not _NEVER_USED.search(name) and not is_harmless(name)
+    ]
+
+
+def _is_layer_matrix(name: str, shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and ".layers." in name

@@ -7,7 +7,7 @@ import numpy as np
 from ssdc.graphs.builder import FLOAT, INT32, Graph
 from ssdc.graphs.caches import Caches
 from ssdc.lowering.format import Format
-from ssdc.lowering.standard import Pass
+from ssdc.lowering.tree_pass import Pass
 from ssdc.models.family import Family, Weights
 from ssdc.progress import Progress
 
@@ -36,7 +36,8 @@ def write_decoder(
     graph: Graph, decoder: Decoder, group: Group, weights: Weights, progress: Progress
 ) -> None:
     model, caches, role = decoder.model, decoder.caches, decoder.caches.role
-    ops = decoder.format.lowering(graph, caches, decoder.format.quantiser)
+    form = decoder.format
+    ops = form.lowering(graph, caches, form.quantiser, form.keeper)
     hidden_shape = ("width", model.dimensions.hidden)
     if group.index == 0:
         hidden = model.embed(ops, weights, graph.input(f"{role}.tokens", INT32, ["width"]))
@@ -50,7 +51,7 @@ def write_decoder(
         graph.output(f"{role}.hidden.{group.index}", hidden, hidden_shape)
         return
     wanted = graph.input(f"{role}.wanted", INT32, ["rows"])
-    ops = decoder.format.lowering(graph, caches, decoder.format.head)
+    ops = form.lowering(graph, caches, form.head, form.keeper)
     logits = model.head(ops, weights, hidden.take(wanted), decoder.outputs)
     graph.output(f"{role}.logits", logits.cast(FLOAT), ["rows", decoder.outputs])
 
@@ -59,7 +60,6 @@ def _read_pass(graph: Graph, decoder: Decoder) -> Pass:
     """A token sees the first `prefix` cache rows, and the rows of its path."""
     role = decoder.caches.role
     prefix = graph.input(f"{role}.prefix", INT32, ["width", 1])
-    # The token's own row, its parent's, and so on up; the last is repeated to fill the row.
     paths = graph.input(f"{role}.paths", INT32, ["width", decoder.depth + 1])
     rows, window = graph.constant([np.arange(decoder.caches.capacity)], INT32), None
     if decoder.windowed:
@@ -71,6 +71,8 @@ def _read_pass(graph: Graph, decoder: Decoder) -> Pass:
     return Pass(
         positions=graph.input(f"{role}.positions", INT32, ["width"]),
         start=graph.input(f"{role}.start", INT32, [1]),
-        mask=(rows < prefix).cast(INT32).put(paths, (paths >= 0).cast(INT32)) > 0,
+        prefix=prefix,
+        paths=paths,
+        rows=rows,
         window=window,
     )

@@ -9,10 +9,9 @@ import onnx_ir as ir
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
 from ssdc.graphs.caches import Caches
+from ssdc.lowering.products import MICROSOFT
 from ssdc.lowering.standard import StandardLowering
 from ssdc.models.rope import Rope
-
-MICROSOFT = "com.microsoft"
 
 
 class CpuCaches(Caches):
@@ -47,12 +46,12 @@ class CpuLowering(StandardLowering):
         )
         return stored.take(tokens).cast(FLOAT)
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         """GroupQueryAttention updates the caches in place and reads only their filled rows."""
         size = self.caches.dimensions
-        if size.head_dim % 16:  # which its rotation refuses
+        if size.head_dim % 16 or len(rope.frequencies) % 8:  # which its rotation refuses
             self.graph.require_opset(StandardLowering.opset)
-            return super().attention(layer, qkv, rope)
+            return super().attention(layer, qkv, rope, sliding)
         attended, *updated = self.graph.node(
             "GroupQueryAttention",
             [
@@ -66,7 +65,7 @@ class CpuLowering(StandardLowering):
                 self.graph.constant(self.caches.capacity, INT32),
                 *self.rope_tables(rope),
                 self.position_ids,
-                self._bias,
+                self.mask(sliding, self._bias),  # its own window counts rows, not positions
             ],
             [FLOAT] * 3,
             domain=MICROSOFT,
@@ -82,6 +81,5 @@ class CpuLowering(StandardLowering):
         (width,) = self.graph.node("Shape", [self.this_pass.positions], [ir.DataType.INT64])
         return self.this_pass.start + width.cast(INT32) - 1
 
-    @cached_property
-    def _bias(self) -> Tensor:
-        return where(self.this_pass.mask, self.graph.constant(0, FLOAT), -1e30).unsqueeze(0, 1)
+    def _bias(self, mask: Tensor) -> Tensor:
+        return where(mask, self.graph.constant(0, FLOAT), -1e30).unsqueeze(0, 1)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
+from ssdc.checkpoint.weights import Weight
+from ssdc.lowering.keepers import Keeper
 from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.standard import StandardLowering
 
@@ -16,6 +18,10 @@ class Format:
     dtype: DataType  # of activations and caches
     quantiser: Quantiser | None = None  # of the layers, unless the lowering has its own way
     head: Quantiser | None = None  # of the output head, whose errors nothing averages out
+    keeper: Keeper | None = None  # of a quantised checkpoint's values; floating point needs none
+
+    def keeps(self, weight: Weight) -> bool:
+        return bool(self.keeper and self.keeper.block(weight))
 
     @property
     def opset(self) -> int:

@@ -4,8 +4,6 @@ A pass reads a window of the cache as it was, and its own keys and values beside
 only the new rows, so no cache is ever copied or concatenated.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from ssdc.checkpoint.weights import Weight
@@ -25,7 +23,7 @@ class Jetpack6Lowering(StandardLowering):
         size = ((wide * wide).reduce("Mean") + epsilon).apply("Sqrt")
         return (wide / size).cast(self.dtype) * self.stored([gain])
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size = self.caches.dimensions
         heads, kv_heads, head_dim = size.heads, size.kv_heads, size.head_dim
         qkv = qkv.reshape(-1, heads + 2 * kv_heads, head_dim)
@@ -41,7 +39,8 @@ class Jetpack6Lowering(StandardLowering):
             query.apply("MatMul", rows.slice(0, kv_heads, axis=1).transpose(1, 2, 0))
             for rows in (old, new)
         ]
-        shares = where(self._visible, concatenate(scores).cast(FLOAT), -1e30).apply("Softmax")
+        visible = self.mask(sliding, self._visible)
+        shares = where(visible, concatenate(scores).cast(FLOAT), -1e30).apply("Softmax")
         shares, window = shares.cast(self.dtype), old.size()
         from_old, from_new = (
             part.apply("MatMul", rows.slice(kv_heads, 2 * kv_heads, axis=1).transpose(1, 0, 2))
@@ -54,16 +53,17 @@ class Jetpack6Lowering(StandardLowering):
         return attended.transpose(1, 0, 2).reshape(-1, heads * head_dim)
 
     def _rotate(self, x: Tensor, rope: Rope) -> Tensor:
-        """[width, heads, head_dim]. Feature i pairs with feature i + head_dim / 2."""
+        """[width, heads, head_dim]. Feature i pairs with i + pairs, and any past those stay."""
         positions = self.this_pass.positions
         cos, sin = (table.take(positions).unsqueeze(1) for table in self.rope_tables(rope))
-        first, second = x.split([self.caches.dimensions.head_dim // 2] * 2)
-        return concatenate([first * cos - second * sin, second * cos + first * sin])
+        pairs = len(rope.frequencies)
+        still = self.caches.dimensions.head_dim - 2 * pairs
+        first, second, *rest = x.split([pairs, pairs, still] if still else [pairs, pairs])
+        return concatenate([first * cos - second * sin, second * cos + first * sin, *rest])
 
-    @cached_property
-    def _visible(self) -> Tensor:
+    def _visible(self, mask: Tensor) -> Tensor:
         """[1, group * width, window + width]: the cache's earlier rows, then this pass's own."""
-        size, mask, start = self.caches.dimensions, self.this_pass.mask, self.this_pass.start
+        size, start = self.caches.dimensions, self.this_pass.start
         rows = self.graph.constant(np.arange(self.caches.capacity), INT32)
         earlier = mask & (rows.slice(0, mask.size(1)) < start)
         own = mask.take(rows.slice(0, mask.size(0)) + start, axis=1)

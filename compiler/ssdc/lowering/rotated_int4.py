@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx_ir import DataType
 
+from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Tensor
-from ssdc.lowering.cpu import MICROSOFT
+from ssdc.lowering.products import Matrix, by_n_bits
+from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, hadamard
 
 _ROTATION = 64
@@ -25,41 +27,41 @@ _BLOCKS_IN_CACHE = 2048
 
 
 class RotatedInt4Lowering(RotatedInt8Lowering):
+    @classmethod
+    def restored(
+        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
+    ) -> NDArray[np.float32]:
+        if _stays_int8(weight):
+            return super().restored(weight, quantiser, dtype)
+        balance = _balance([weight])
+        parts = [part.levels * part.scales.repeat(_BLOCK, 1) for part in _round([weight], balance)]
+        turned: NDArray[np.float32] = np.concatenate(parts).reshape(-1, _ROTATION)
+        return (turned @ hadamard(_ROTATION)).reshape(weight.shape) * balance
+
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
-        graph, name, inputs = self.graph, weights[0].name, weights[0].shape[1]
-        if inputs % _ROTATION or ".layers." not in name:
+        if _stays_int8(weights[0]):
             return super().multiply(x, weights)
-        outputs, rotation = sum(weight.shape[0] for weight in weights), hadamard(_ROTATION)
-        balance, scales = _balance(weights), []
-
-        def packed() -> Iterator[NDArray[np.uint8]]:
-            for rows in row_blocks(weights):
-                blocks = ((rows / balance).reshape(-1, _ROTATION) @ rotation).reshape(-1, _BLOCK)
-                for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
-                    levels, scale = round_blocks(blocks[start : start + _BLOCKS_IN_CACHE])
-                    scales.append(scale)
-                    nibbles = (levels - _LOWEST).astype(np.uint8)
-                    yield nibbles[:, 0::2] | nibbles[:, 1::2] << np.uint8(4)
-
-        shape = (outputs, inputs // _BLOCK)
-        integers = graph.weight(name, DataType.UINT8, (*shape, _BLOCK // 2), packed())
-        x = x * graph.weight(f"{name}.balance", FLOAT, balance.shape, [balance])
-        (product,) = graph.node(
-            "MatMulNBits",
-            [
-                self.rotate(x, rotation, inputs),
-                integers,
-                graph.weight(f"{name}.scale", FLOAT, shape, scales),
-            ],
-            [FLOAT],
-            domain=MICROSOFT,
-            K=inputs,
-            N=outputs,
-            bits=4,
-            block_size=_BLOCK,
+        balance = _balance(weights)
+        x = x * self.graph.weight(f"{weights[0].name}.balance", FLOAT, balance.shape, [balance])
+        return by_n_bits(
+            self.rotate(x, hadamard(_ROTATION), len(balance)),
+            Matrix(weights, DataType.INT4, _BLOCK, _round(weights, balance)),
             accuracy_level=4,  # int8 arithmetic
         )
-        return product
+
+
+def _stays_int8(weight: Weight) -> bool:
+    return bool(weight.shape[1] % _ROTATION) or ".layers." not in weight.name
+
+
+def _round(weights: Sequence[Weight], balance: NDArray[np.float32]) -> Iterator[Levels]:
+    rotation, step = hadamard(_ROTATION), max(1, _BLOCKS_IN_CACHE * _BLOCK // len(balance))
+    for rows in row_blocks(weights):
+        turned = ((rows / balance).reshape(-1, _ROTATION) @ rotation).reshape(rows.shape)
+        for start in range(0, len(rows), step):
+            part = turned[start : start + step]
+            levels, scales = round_blocks(part.reshape(-1, _BLOCK))
+            yield Levels(levels.astype(np.int8).reshape(part.shape), scales.reshape(len(part), -1))
 
 
 def round_blocks(blocks: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -15,7 +15,9 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Tensor
-from ssdc.lowering.cpu import MICROSOFT, CpuLowering
+from ssdc.lowering.cpu import CpuLowering
+from ssdc.lowering.products import MICROSOFT
+from ssdc.lowering.quantisers import Quantiser
 
 _BLOCK = 64
 # Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, and saturates. So this
@@ -27,6 +29,15 @@ _TINY = 1e-30
 
 
 class RotatedInt8Lowering(CpuLowering):
+    @classmethod
+    def restored(
+        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
+    ) -> NDArray[np.float32]:
+        rotation = hadamard(math.gcd(weight.shape[1], _BLOCK))
+        integers, scales = _quantise([weight], rotation)
+        turned: NDArray[np.float32] = (integers * scales).T.reshape(-1, len(rotation))
+        return (turned @ rotation).reshape(weight.shape)
+
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         graph, name, inputs = self.graph, weights[0].name, weights[0].shape[1]
         rotation = hadamard(math.gcd(inputs, _BLOCK))

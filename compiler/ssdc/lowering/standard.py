@@ -1,29 +1,21 @@
 """Standard ONNX, opset 24, in the form that TensorRT fuses. Other lowerings override parts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
 from ssdc.graphs.caches import Caches
+from ssdc.lowering.keepers import Keeper
 from ssdc.lowering.quantisers import Quantiser
+from ssdc.lowering.tree_pass import Pass
 from ssdc.models.rope import Rope
-
-
-@dataclass(frozen=True)
-class Pass:
-    """The inputs that every attention layer shares."""
-
-    positions: Tensor  # [width], for the rotation
-    start: Tensor  # [1], the cache row of the first token; the others follow it
-    mask: Tensor  # [width, window], true where a token may look
-    window: Tensor | None  # [1], the leading cache rows that attention reads; None is all
 
 
 class StandardLowering:
@@ -32,12 +24,27 @@ class StandardLowering:
     opset = OPSET
     cache_layout = Caches
 
-    def __init__(self, graph: Graph, caches: Caches, quantiser: Quantiser | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        caches: Caches,
+        quantiser: Quantiser | None = None,
+        keeper: Keeper | None = None,
+    ) -> None:
         self.graph = graph
         self.caches = caches
         self.quantiser = quantiser
+        self.keeper = keeper
         self.dtype = caches.dtype
-        self._rope_tables: dict[Rope, list[Tensor]] = {}
+        self._masks: dict[Hashable, Tensor] = {}
+
+    @classmethod
+    def restored(
+        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
+    ) -> NDArray[np.float32]:
+        """The values that `multiply` computes with."""
+        rows = quantiser.restored(weight, dtype) if quantiser else weight.blocks()
+        return np.concatenate(list(rows))
 
     def begin(self, this_pass: Pass) -> None:
         """Before the first attention layer. A graph that has none needs no such inputs."""
@@ -47,19 +54,29 @@ class StandardLowering:
         return self.stored([table]).take(tokens)
 
     def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
-        product = self.multiply(x, weights)
+        if len({(weight.grid, weight.spared) for weight in weights}) > 1:  # they cannot be stacked
+            product = concatenate([self.linear(x, [weight]) for weight in weights])
+        elif weights[0].spared:
+            product = self._multiply_unrounded(x, weights)
+        elif self.keeper and all(map(self.keeper.block, weights)):
+            product = self.keeper.multiply(x, weights)
+        else:
+            product = self.multiply(x, weights)
         return product + self.stored(biases) if biases else product
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         if self.quantiser:
             return self.quantiser.multiply(x, weights)
+        return self._multiply_unrounded(x, weights)
+
+    def _multiply_unrounded(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         # Gemm takes the checkpoint's own layout, so rows stream to disk with no transposition.
         return x.apply("Gemm", self.stored(weights), transB=1)
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         return x.apply("RMSNormalization", self.stored([gain]), axis=-1, epsilon=float(epsilon))
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size = self.caches.dimensions
         heads = (size.heads, size.kv_heads, size.kv_heads)
         parts = qkv.split([count * size.head_dim for count in heads])
@@ -68,7 +85,9 @@ class StandardLowering:
             for part, count in zip(parts, heads, strict=True)
         )
         rotation = (*self.rope_tables(rope), self.position_ids)
-        query, key = (part.apply("RotaryEmbedding", *rotation) for part in (query, key))
+        turned = 2 * len(rope.frequencies)
+        extent = {"rotary_embedding_dim": turned} if turned < size.head_dim else {}
+        query, key = (part.apply("RotaryEmbedding", *rotation, **extent) for part in (query, key))
         updated = [
             cache.apply("TensorScatter", rows, self._start, axis=2)
             for cache, rows in zip(self.caches.read(self.graph, layer), (key, value), strict=True)
@@ -76,20 +95,19 @@ class StandardLowering:
         self.caches.update(layer, updated)
         if window := self.this_pass.window:
             updated = [cache.slice(0, window, axis=2) for cache in updated]
-        # The heads that share a key are folded into the rows. Given them apart, TensorRT-RTX 1.7
-        # copies the window once for each.
-        query = query.reshape(1, size.kv_heads, -1, size.head_dim)
-        attended = self._attend(query, *updated).reshape(1, size.heads, -1, size.head_dim)
+        query = query.reshape(1, self._folded_heads, -1, size.head_dim)
+        attended = self._attend(query, updated[0], updated[1], self.mask(sliding, self._folded))
+        attended = attended.reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
 
-    def _attend(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def _attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         head_dim = self.caches.dimensions.head_dim
         if head_dim % 16 == 0:
-            return query.apply("Attention", keys, values, self._mask)
+            return query.apply("Attention", keys, values, mask)
         # Over a window, TensorRT-RTX 1.7 has no fused kernel for such a size. Zeros change no sum.
         padding = self.graph.constant([0] * 7 + [-head_dim % 16])
         query, keys, values = (x.apply("Pad", padding) for x in (query, keys, values))
-        attended = query.apply("Attention", keys, values, self._mask, scale=head_dim**-0.5)
+        attended = query.apply("Attention", keys, values, mask, scale=head_dim**-0.5)
         return attended.slice(0, head_dim)
 
     def stored(self, weights: Sequence[Weight]) -> Tensor:
@@ -103,14 +121,20 @@ class StandardLowering:
         return shared[key]
 
     def rope_tables(self, rope: Rope) -> list[Tensor]:
-        if rope not in self._rope_tables:
-            self._rope_tables[rope] = [
-                self.graph.weight(
-                    "rope", self.dtype, table.shape, [table.astype(self.dtype.numpy())]
-                )
-                for table in rope.tables(self.caches.capacity)
-            ]
-        return self._rope_tables[rope]
+        keys = [(rope, self.caches.capacity, self.dtype, kind) for kind in ("cos", "sin")]
+        if keys[0] not in self.graph.shared:
+            for key, table in zip(keys, rope.tables(self.caches.capacity), strict=True):
+                blocks = [table.astype(self.dtype.numpy())]
+                self.graph.shared[key] = self.graph.weight("rope", self.dtype, table.shape, blocks)
+        return [self.graph.shared[key] for key in keys]
+
+    def mask(self, sliding: int | None, shaped: Callable[[Tensor], Tensor]) -> Tensor:
+        """The pass's mask in the form that an operator takes. Layers that are alike share it."""
+        if sliding and sliding >= self.caches.capacity:
+            sliding = None
+        if (sliding, shaped) not in self._masks:
+            self._masks[sliding, shaped] = shaped(self.this_pass.mask(sliding))
+        return self._masks[sliding, shaped]
 
     @cached_property
     def position_ids(self) -> Tensor:
@@ -120,10 +144,19 @@ class StandardLowering:
     def _start(self) -> Tensor:
         return self.this_pass.start.cast(INT64)
 
-    @cached_property
-    def _mask(self) -> Tensor:
-        group = self.caches.dimensions.heads // self.caches.dimensions.kv_heads
-        return concatenate([self.this_pass.mask] * group, axis=0).unsqueeze(0, 1)
+    @property
+    def _folded_heads(self) -> int:
+        """The heads that share a key are folded into the rows of one.
+
+        Given them apart, TensorRT-RTX 1.7 copies the window once for each. But it has no fused
+        kernel for a single head.
+        """
+        size = self.caches.dimensions
+        return size.kv_heads if size.kv_heads > 1 else size.heads
+
+    def _folded(self, mask: Tensor) -> Tensor:
+        group = self.caches.dimensions.heads // self._folded_heads
+        return concatenate([mask] * group, axis=0).unsqueeze(0, 1)
 
     def _converted(self, weights: Sequence[Weight]) -> Iterator[NDArray[Any]]:
         for weight in weights:

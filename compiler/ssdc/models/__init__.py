@@ -3,12 +3,30 @@
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 from ssdc.models.family import Family
+from ssdc.models.gemma3 import Gemma3
 from ssdc.models.llama import Llama
+from ssdc.models.mistral import Mistral
+from ssdc.models.phi3 import Phi3
+from ssdc.models.qwen import Qwen2, Qwen3
+from ssdc.models.smollm3 import SmolLM3
 
-FAMILIES: dict[str, type[Family]] = {"llama": Llama}  # by the config's model_type
+DEFAULT_CONTEXT = 2048
+FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
+    "llama": Llama,
+    "mistral": Mistral,
+    "ministral": Mistral,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "smollm3": SmolLM3,
+    "phi3": Phi3,
+    "gemma3_text": Gemma3,
+    "gemma3": Gemma3,
+}
+_MOST_LAYERS = 1024
+_GENERATORS = ("ForCausalLM", "ForConditionalGeneration")
 
 
-def read_model(source: Source) -> Family:
+def read_model(source: Source, context: int | None = None) -> Family:
     """The model that a checkpoint's config describes. No weights are touched."""
     import transformers  # slow to import, and an up-to-date bundle never needs it
 
@@ -18,10 +36,20 @@ def read_model(source: Source) -> Family:
         raise BuildError(
             f"{source.name} has model_type {model_type!r}; ssdc knows {', '.join(FAMILIES)}"
         )
-    for feature in ("quantization_config", "auto_map"):
-        if document.get(feature):
-            raise BuildError(f"{source.name}: its config has {feature}, which is not supported")
+    family = FAMILIES[model_type]
+    if document.get("auto_map") and not family.ships_code:
+        raise BuildError(
+            f"{source.name} has its own code (auto_map in config.json), which ssdc never runs. "
+            f"If it is a plain {model_type} model, remove that key from a copy"
+        )
     try:
-        return FAMILIES[model_type](transformers.CONFIG_MAPPING[model_type].from_dict(document))
+        for name in document.get("architectures") or []:
+            if not name.endswith(_GENERATORS):
+                raise ValueError(f"architectures has {name}, which is not a causal language model")
+        layers = document.get("text_config", document).get("num_hidden_layers")
+        if isinstance(layers, int) and layers > _MOST_LAYERS:  # transformers makes lists that long
+            raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")
+        config = transformers.CONFIG_MAPPING[model_type].from_dict(document)
+        return family(config, context or DEFAULT_CONTEXT)
     except Exception as error:  # transformers' validators raise many kinds
         raise BuildError(f"the config of {source.name} cannot be used: {error}") from error

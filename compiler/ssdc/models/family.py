@@ -22,6 +22,15 @@ class Dimensions:
     head_dim: int
     positions: int  # the longest sequence that the model was made for
 
+    def __post_init__(self) -> None:
+        for name, size in vars(self).items():
+            if size < 1:
+                raise ValueError(f"it gives {size} for {name}, which must be positive")
+        if self.heads % self.kv_heads:
+            raise ValueError(f"{self.heads} heads cannot share {self.kv_heads} key heads equally")
+        if self.head_dim % 2:
+            raise ValueError(f"head_dim is {self.head_dim}, and rotation needs pairs")
+
 
 class Operations(Protocol):
     """What a lowering offers to a family. Activations are [tokens, features]."""
@@ -33,17 +42,39 @@ class Operations(Protocol):
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor: ...
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
-        """Rotate queries and keys, write keys and values to the layer's cache, and attend."""
+    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+        """Rotate queries and keys, write keys and values to the layer's cache, and attend.
+
+        A token sees `sliding` positions, counting its own, or with None all that came before.
+        """
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer's weights, by their names within it."""
+
+    ops: Operations
+    weights: Weights
+    index: int
+
+    def weight(self, name: str) -> Weight:
+        return self.weights[f"model.layers.{self.index}.{name}.weight"]
+
+    def project(self, x: Tensor, *names: str) -> Tensor:
+        """x times each matrix, plus its bias if the family lists one, side by side."""
+        biases = (self.weights.get(f"model.layers.{self.index}.{name}.bias") for name in names)
+        return self.ops.linear(x, [*map(self.weight, names)], [*filter(None, biases)])
 
 
 class Family(ABC):
     """One model, as its config describes it."""
 
     dimensions: Dimensions
+    variant = ""  # what the context chose, if it changes the logits
+    ships_code = False  # whether its publisher adds a copy of transformers' code, which is ignored
 
     @abstractmethod
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, context: int) -> None:
         """Read a transformers config. Raises ValueError for a feature that is not implemented."""
 
     @abstractmethod
@@ -59,6 +90,9 @@ class Family(ABC):
 
     @abstractmethod
     def layer(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def head_weight(self, weights: Weights) -> Weight: ...
 
     @abstractmethod
     def head(self, ops: Operations, weights: Weights, hidden: Tensor, outputs: int) -> Tensor:

@@ -1,65 +1,86 @@
-"""The Llama family: Llama 2 to 3.3, SmolLM2, and whatever else has their layers."""
+"""Llama 2 to 3.3 and SmolLM2. The other families say only how they differ from it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
-from ssdc.graphs.builder import Tensor
-from ssdc.models.family import Dimensions, Family, Operations, Weights
-from ssdc.models.rope import read_rope
+from ssdc.checkpoint.weights import Weight
+from ssdc.graphs.builder import Tensor, concatenate
+from ssdc.models.family import Dimensions, Family, Layer, Operations, Weights
+from ssdc.models.rope import Rope, read_rope
 
 _EMBEDDING = "model.embed_tokens.weight"
 _HEAD = "lm_head.weight"
-_NORMS = ("input_layernorm", "post_attention_layernorm")
 
 
 class Llama(Family):
-    def __init__(self, config: Any) -> None:
-        if config.hidden_act not in ("silu", "swish"):
-            raise ValueError(f"hidden_act {config.hidden_act!r} is not supported, only 'silu'")
+    # The tensors of a layer. Those of one tuple are multiplied as one matrix.
+    qkv: tuple[str, ...] = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+    gate_up: tuple[str, ...] = ("mlp.gate_proj", "mlp.up_proj")
+    norms: tuple[str, ...] = ("input_layernorm", "post_attention_layernorm")
+    head_norms: tuple[str, ...] = ()  # of each query head and each key head
+    required: ClassVar[dict[str, tuple[Any, ...]]] = {"hidden_act": ("silu", "swish")}
+
+    def __init__(self, config: Any, context: int) -> None:
+        for key, values in self.required.items():
+            if (value := getattr(config, key)) not in values:
+                raise ValueError(f"{key} {value!r} is not supported, only {values[0]!r}")
+        self.config = config
         self.dimensions = size = Dimensions(
             vocabulary=config.vocab_size,
             hidden=config.hidden_size,
             layers=config.num_hidden_layers,
             heads=config.num_attention_heads,
             kv_heads=config.num_key_value_heads,
-            head_dim=config.head_dim,
+            head_dim=getattr(config, "head_dim", None)
+            or config.hidden_size // config.num_attention_heads,
             positions=config.max_position_embeddings,
         )
-        self._rope = read_rope(config.rope_parameters, size.head_dim)
-        self._epsilon = config.rms_norm_eps
-        self._tied = config.tie_word_embeddings
-        self._intermediate = config.intermediate_size
-        queries, keys = size.heads * size.head_dim, size.kv_heads * size.head_dim
-        self._projections = {
-            "self_attn.q_proj": (queries, size.hidden),
-            "self_attn.k_proj": (keys, size.hidden),
-            "self_attn.v_proj": (keys, size.hidden),
-            "self_attn.o_proj": (size.hidden, queries),
-            "mlp.gate_proj": (self._intermediate, size.hidden),
-            "mlp.up_proj": (self._intermediate, size.hidden),
-            "mlp.down_proj": (size.hidden, self._intermediate),
-        }
-        self._biased = {
-            name
-            for name in self._projections
-            if (config.mlp_bias if name.startswith("mlp") else config.attention_bias)
-        }
+        self._context = min(context, size.positions)
+        self._ropes = [self.rope(index) for index in range(size.layers)]
+        self._sliding = [self.sliding(index) for index in range(size.layers)]
+        if any(window is not None and window < 1 for window in self._sliding):
+            raise ValueError(f"sliding_window is {config.sliding_window}, and must be positive")
+
+    def rope(self, index: int) -> Rope:
+        return self.rope_from(self.config.rope_parameters)
+
+    def rope_from(self, parameters: dict[str, Any]) -> Rope:
+        if parameters.get("partial_rotary_factor") not in (None, 1):
+            raise ValueError("partial_rotary_factor is not supported in this family")
+        return read_rope(parameters, self.dimensions.head_dim)
+
+    def sliding(self, index: int) -> int | None:
+        """How many positions a token sees in a layer, counting its own. None is all."""
+        return None
+
+    def is_biased(self, projection: str) -> bool:
+        key = "mlp_bias" if projection.startswith("mlp") else "attention_bias"
+        return bool(getattr(self.config, key))
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        size = self.dimensions
-        shapes: dict[str, tuple[int, ...]] = {
-            _EMBEDDING: (size.vocabulary, size.hidden),
-            "model.norm.weight": (size.hidden,),
+        size, inner = self.dimensions, self.config.intermediate_size
+        projections = {
+            **_stacked(self.qkv, self._qkv_sizes, size.hidden),
+            "self_attn.o_proj": (size.hidden, self._qkv_sizes[0]),
+            **_stacked(self.gate_up, [inner, inner], size.hidden),
+            "mlp.down_proj": (size.hidden, inner),
         }
-        if not self._tied:
-            shapes[_HEAD] = shapes[_EMBEDDING]
-        for prefix in (f"model.layers.{index}" for index in range(size.layers)):
-            shapes |= {f"{prefix}.{name}.weight": (size.hidden,) for name in _NORMS}
-            for name, shape in self._projections.items():
-                shapes[f"{prefix}.{name}.weight"] = shape
-                if name in self._biased:
-                    shapes[f"{prefix}.{name}.bias"] = shape[:1]
-        return shapes
+        layer: dict[str, tuple[int, ...]] = {f"{n}.weight": (size.hidden,) for n in self.norms}
+        layer |= {f"{name}.weight": (size.head_dim,) for name in self.head_norms}
+        layer |= {f"{name}.weight": shape for name, shape in projections.items()}
+        layer |= {f"{n}.bias": shape[:1] for n, shape in projections.items() if self.is_biased(n)}
+        table = (size.vocabulary, size.hidden)
+        return {
+            _EMBEDDING: table,
+            "model.norm.weight": (size.hidden,),
+            **({} if self.config.tie_word_embeddings else {_HEAD: table}),
+            **{
+                f"model.layers.{index}.{name}": shape
+                for index in range(size.layers)
+                for name, shape in layer.items()
+            },
+        }
 
     def optional_shapes(self) -> dict[str, tuple[int, ...]]:
         return {_HEAD: (self.dimensions.vocabulary, self.dimensions.hidden)}
@@ -68,25 +89,63 @@ class Llama(Family):
         return ops.embedding(tokens, weights[_EMBEDDING])
 
     def layer(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor:
-        prefix = f"model.layers.{index}"
+        layer = Layer(ops, weights, index)
+        hidden = hidden + self.attend(layer, self.layer_norm(layer, hidden, "input_layernorm"))
+        x = self.layer_norm(layer, hidden, "post_attention_layernorm")
+        return hidden + self.feed_forward(layer, x)
 
-        def norm(x: Tensor, name: str) -> Tensor:
-            return ops.rms_norm(x, weights[f"{prefix}.{name}.weight"], self._epsilon)
+    def attend(self, layer: Layer, x: Tensor) -> Tensor:
+        qkv = layer.project(x, *self.qkv)
+        if self.head_norms:
+            *parts, values = qkv.split(self._qkv_sizes)
+            normed = [
+                self.layer_norm(layer, part.reshape(-1, self.dimensions.head_dim), name).reshape(
+                    -1, size
+                )
+                for part, name, size in zip(parts, self.head_norms, self._qkv_sizes, strict=False)
+            ]
+            qkv = concatenate([*normed, values])
+        index = layer.index
+        attended = layer.ops.attention(index, qkv, self._ropes[index], self._sliding[index])
+        return layer.project(attended, "self_attn.o_proj")
 
-        def project(x: Tensor, *names: str) -> Tensor:
-            biases = [weights[f"{prefix}.{name}.bias"] for name in names if name in self._biased]
-            return ops.linear(x, [weights[f"{prefix}.{name}.weight"] for name in names], biases)
+    def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
+        gate, up = layer.project(x, *self.gate_up).split([self.config.intermediate_size] * 2)
+        return layer.project(self.activate(gate) * up, "mlp.down_proj")
 
-        x = norm(hidden, "input_layernorm")
-        qkv = project(x, "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-        hidden = hidden + project(ops.attention(index, qkv, self._rope), "self_attn.o_proj")
+    def activate(self, x: Tensor) -> Tensor:
+        return x * x.apply("Sigmoid")
 
-        x = norm(hidden, "post_attention_layernorm")
-        gate, up = project(x, "mlp.gate_proj", "mlp.up_proj").split([self._intermediate] * 2)
-        return hidden + project(gate * gate.apply("Sigmoid") * up, "mlp.down_proj")
+    def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
+        return ops.rms_norm(x, gain, self.config.rms_norm_eps)
+
+    def layer_norm(self, layer: Layer, x: Tensor, name: str) -> Tensor:
+        return self.norm(layer.ops, x, layer.weight(name))
+
+    def head_weight(self, weights: Weights) -> Weight:
+        # A stored head wins even when the config ties it, as it does in transformers.
+        return weights.get(_HEAD, weights[_EMBEDDING])
 
     def head(self, ops: Operations, weights: Weights, hidden: Tensor, outputs: int) -> Tensor:
-        # A stored head wins even when the config ties it, as it does in transformers.
-        head = weights.get(_HEAD, weights[_EMBEDDING])
-        x = ops.rms_norm(hidden, weights["model.norm.weight"], self._epsilon)
-        return ops.linear(x, [replace(head, shape=(outputs, self.dimensions.hidden))])
+        head = replace(self.head_weight(weights), shape=(outputs, self.dimensions.hidden))
+        return ops.linear(self.norm(ops, hidden, weights["model.norm.weight"]), [head])
+
+    @property
+    def _qkv_sizes(self) -> list[int]:
+        size = self.dimensions
+        return [heads * size.head_dim for heads in (size.heads, size.kv_heads, size.kv_heads)]
+
+
+def sliding_by_layer_type(config: Any, index: int) -> int | None:
+    kind = config.layer_types[index]
+    if kind not in ("full_attention", "sliding_attention"):
+        raise ValueError(f"layer_types has {kind!r}, which is not supported")
+    if kind == "sliding_attention" and config.sliding_window is None:
+        raise ValueError("layer_types has sliding_attention, but no sliding_window is in use")
+    return config.sliding_window if kind == "sliding_attention" else None
+
+
+def _stacked(names: Sequence[str], outputs: list[int], inputs: int) -> dict[str, tuple[int, int]]:
+    """Matrices that are stored apart, or under one name as one."""
+    sizes = outputs if len(names) > 1 else [sum(outputs)]
+    return {name: (size, inputs) for name, size in zip(names, sizes, strict=True)}

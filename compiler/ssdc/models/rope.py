@@ -13,7 +13,9 @@ Frequencies = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True)
 class Rope:
-    frequencies: tuple[float, ...]  # radians a position, one for each pair of features
+    frequencies: tuple[
+        float, ...
+    ]  # radians a position, for each pair among a head's leading features
     gain: float = 1.0
 
     def tables(self, positions: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -25,14 +27,14 @@ class Rope:
         return np.cos(angles) * gain, np.sin(angles) * gain
 
 
-def read_rope(parameters: Mapping[str, Any], head_dim: int) -> Rope:
+def read_rope(parameters: Mapping[str, Any], features: int) -> Rope:
     """The rotation for a transformers config's `rope_parameters`."""
     kind = parameters.get("rope_type", "default")
     if kind not in _SCALINGS:
         raise ValueError(f"RoPE type {kind!r} is not supported; ssdc knows {', '.join(_SCALINGS)}")
-    if parameters.get("partial_rotary_factor") not in (None, 1):
-        raise ValueError("partial_rotary_factor is not supported")
-    exponents = np.arange(0, head_dim, 2, dtype=np.float32) / np.float32(head_dim)
+    if features < 2 or features % 2:
+        raise ValueError(f"partial_rotary_factor leaves {features} features, which are not pairs")
+    exponents = np.arange(0, features, 2, dtype=np.float32) / np.float32(features)
     base = 1 / (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
     frequencies, gain = _SCALINGS[kind](base, parameters)
     return Rope(tuple(frequencies.tolist()), gain)
@@ -79,4 +81,20 @@ def _yarn(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies
     return base * (1 - stretched + stretched / factor), gain
 
 
-_SCALINGS = {"default": _default, "linear": _linear, "llama3": _llama3, "yarn": _yarn}
+def _longrope(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    """Each pair has its own stretch, from one of two lists. The family says which, as `long`."""
+    if "long" not in parameters:
+        raise ValueError("RoPE type 'longrope' is not supported in this family")
+    stretches = parameters["long_factor" if parameters["long"] else "short_factor"]
+    growth = math.log(max(parameters["factor"], 1), parameters["original_max_position_embeddings"])
+    gain = parameters.get("attention_factor") or math.sqrt(1 + growth)
+    return (base / np.array(stretches, np.float32)).astype(np.float32), gain
+
+
+_SCALINGS = {
+    "default": _default,
+    "linear": _linear,
+    "llama3": _llama3,
+    "yarn": _yarn,
+    "longrope": _longrope,
+}

@@ -11,7 +11,7 @@ from typing import Any
 from ssdc.bundle.blueprint import Blueprint, ModelBlueprint
 from ssdc.bundle.export import draw_program
 from ssdc.bundle.program import Program, buffer_bytes
-from ssdc.checkpoint.weights import absent_weights
+from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.progress import Progress
 
 _EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
@@ -103,9 +103,7 @@ def estimate(blueprint: Blueprint) -> Plan:
         if engines
         else 0,
         download_bytes=sum(
-            part.source.download_bytes(
-                part.parameters * next(iter(weights[role].values())).dtype.itemsize
-            )
+            part.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, part in blueprint.models.items()
         ),
         export_peak_bytes=_EXPORT_BYTES + max(map(_export_bytes, blueprint.models.values())),

@@ -1,0 +1,129 @@
+"""How a checkpoint says that it was quantised. What ssdc cannot read is refused by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ssdc.checkpoint.source import Source
+from ssdc.errors import BuildError
+
+Config = Mapping[str, Any]
+
+_COMPRESSED_FORMATS = (
+    "pack-quantized",
+    "float-quantized",
+    "int-quantized",
+    "naive-quantized",
+    "mixed-precision",
+)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """What the config promises. Layers may differ, so each matrix is read by its own tensors."""
+
+    method: str
+    precision: str  # int4, int8 or fp8
+    tiles: tuple[tuple[int, int], ...]  # outputs and inputs that share a scale; 0 is all
+    symmetric: bool = True
+    unused: tuple[str, ...] = ()  # what else it quantises, which ssdc does not
+
+
+def read_scheme(source: Source) -> Scheme | None:
+    config = source.read_json("config.json")
+    found = config.get("quantization_config") or config.get("compression_config")
+    if not found and (older := source.read_json("quantize_config.json", optional=True)):
+        found = {"quant_method": "gptq"} | older
+    if not found:
+        return None
+    place = f"the quantization_config of {source.name}"
+    try:
+        method = str(found.get("quant_method")).lower()
+        return _METHODS[_one_of("quant_method", method, *_METHODS)](found)
+    except ValueError as error:
+        raise BuildError(f"{place} cannot be used: {error}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise BuildError(f"{place} has a missing or damaged entry: {error}") from error
+
+
+def _gptq(config: Config) -> Scheme:
+    named = "marlin" if config.get("is_marlin_format") else config.get("checkpoint_format")
+    layout = _one_of("checkpoint_format", named or config.get("format", "gptq"), "gptq", "gptq_v2")
+    _none_of(config, "adapter", "rotation")
+    overrides = [override for override in (config.get("dynamic") or {}).values() if override]
+    sizes = [part.get("group_size", config["group_size"]) for part in (config, *overrides)]
+    return Scheme(
+        method=layout,
+        precision=f"int{_one_of('bits', config['bits'], 4, 8)}",
+        tiles=tuple((1, max(size, 0)) for size in sizes),
+        symmetric=config.get("sym", True),
+    )
+
+
+def _awq(config: Config) -> Scheme:
+    _one_of("version", str(config.get("version") or config.get("format", "gemm")).lower(), "gemm")
+    if config.get("backend") == "llm-awq":
+        raise ValueError("backend is 'llm-awq', and ssdc reads the layout of AutoAWQ")
+    _one_of("bits", config["bits"], 4)
+    return Scheme("awq", "int4", ((1, max(config["group_size"], 0)),), symmetric=False)
+
+
+def _compressed_tensors(config: Config) -> Scheme:
+    _one_of("format", config.get("format"), *_COMPRESSED_FORMATS)
+    _one_of(
+        "sparsity_config.format",
+        (config.get("sparsity_config") or {}).get("format", "dense"),
+        "dense",
+    )
+    _none_of(config, "transform_config")
+    groups = list(config["config_groups"].values())
+    weights = [group["weights"] for group in groups if group.get("weights")]
+    if not weights:
+        raise ValueError("none of its config_groups quantises weights")
+    for group in groups:
+        _one_of("format", group.get("format") or config["format"], *_COMPRESSED_FORMATS)
+    kinds = [f"{part['type'].replace('float', 'fp')}{part['num_bits']}" for part in weights]
+    unused = {
+        "activations": any(group.get("input_activations") for group in groups),
+        "caches": config.get("kv_cache_scheme"),
+    }
+    return Scheme(
+        method="compressed-tensors",
+        precision=max(_one_of("the weights' type", kind, "int4", "int8", "fp8") for kind in kinds),
+        tiles=tuple(map(_compressed_tile, weights)),
+        symmetric=all(part.get("symmetric", True) for part in weights),
+        unused=tuple(name for name, used in unused.items() if used),
+    )
+
+
+def _compressed_tile(weights: Config) -> tuple[int, int]:
+    strategy = _one_of("strategy", weights["strategy"], "tensor", "channel", "group", "block")
+    if strategy == "block":
+        outputs, inputs = weights["block_structure"]
+        return outputs, inputs
+    return int(strategy != "tensor"), weights["group_size"] if strategy == "group" else 0
+
+
+def _fp8(config: Config) -> Scheme:
+    outputs, inputs = config.get("weight_block_size") or (0, 0)
+    return Scheme("fp8", "fp8", ((outputs, inputs),), unused=("activations",))
+
+
+def _one_of(key: str, value: Any, *known: Any) -> Any:
+    if value not in known:
+        raise ValueError(f"{key} is {value!r}, and ssdc reads {', '.join(map(str, known))}")
+    return value
+
+
+def _none_of(config: Config, *keys: str) -> None:
+    for key in keys:
+        if config.get(key):
+            raise ValueError(f"{key} is not supported")
+
+
+_METHODS: dict[str, Callable[[Config], Scheme]] = {
+    "gptq": _gptq,
+    "awq": _awq,
+    "compressed-tensors": _compressed_tensors,
+    "fp8": _fp8,
+}

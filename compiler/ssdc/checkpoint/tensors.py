@@ -1,0 +1,111 @@
+"""The tensors in a checkpoint's safetensors files. No other kind of weight file is ever opened."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+from ssdc.checkpoint.source import Source
+from ssdc.errors import BuildError
+
+FLOATS = ("F32", "F16", "BF16")
+DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype(np.float32),
+    "F16": np.dtype(np.float16),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "I8": np.dtype(np.int8),
+    "I32": np.dtype(np.int32),
+    "I64": np.dtype(np.int64),
+}
+# A model that also reads images keeps its language model under one of these.
+_WRAPPER = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    file: Path
+    shape: tuple[int, ...]
+    stored_as: str
+    offset: int  # bytes into the file
+
+    def mapped(self) -> NDArray[Any]:
+        """Only the part that is used is read, and it is released along with the array."""
+        # safetensors' own reader cannot give fp8 to numpy.
+        flat = np.memmap(self.file, DTYPES[self.stored_as], "r", self.offset, self.shape or (1,))
+        return np.asarray(flat).reshape(self.shape)
+
+    def floats(self, start: int, stop: int) -> NDArray[np.float32]:
+        return self.mapped()[start:stop].astype(np.float32)
+
+    def expect(self, kinds: Collection[str], *shapes: tuple[int, ...]) -> "Stored":
+        if self.stored_as not in kinds:
+            raise ValueError(f"{self.name} is stored as {self.stored_as}, not {' or '.join(kinds)}")
+        if shapes and self.shape not in shapes:
+            raise ValueError(
+                f"{self.name} has shape {self.shape}, not {' or '.join(map(str, shapes))}"
+            )
+        return self
+
+
+def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
+    """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
+    files = _files(source, modules)
+    return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in _list(file)}
+
+
+def module_of(tensor: str) -> str:
+    return tensor.rpartition(".")[0]
+
+
+def _files(source: Source, modules: Collection[str]) -> list[Path]:
+    # The same order of preference as transformers, and no other file in the folder is read.
+    if single := source.find("model.safetensors"):
+        return [single]
+    index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
+    if isinstance(index, dict):
+        names = {
+            str(file)
+            for name, file in index.items()
+            if module_of(_WRAPPER.sub("", name)) in modules
+        }
+    elif stem := source.read_json("quantize_config.json", optional=True).get(
+        "model_file_base_name"
+    ):
+        names = {f"{stem}.safetensors"}  # as AutoGPTQ saves
+    else:
+        raise BuildError(
+            f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
+            "that lists shards; ssdc reads weights from safetensors only"
+        )
+    for name in names:
+        path = PurePosixPath(name)
+        if path.suffix != ".safetensors" or path.is_absolute() or ".." in path.parts:
+            raise BuildError(
+                f"{source.name} lists {name}, which is not a safetensors file of its own"
+            )
+    return [source.require(name) for name in sorted(names)]
+
+
+def _list(file: Path) -> list[Stored]:
+    try:
+        with safetensors.safe_open(file, framework="numpy"):  # checks every size and offset
+            pass
+    except safetensors.SafetensorError as error:
+        raise BuildError(f"{file} is damaged or cut short; fetch it again ({error})") from error
+    with file.open("rb") as stream:
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        start = stream.tell()
+    return [
+        Stored(name, file, tuple(entry["shape"]), entry["dtype"], start + entry["data_offsets"][0])
+        for name, entry in header.items()
+        if name != "__metadata__"
+    ]

@@ -1,0 +1,68 @@
+"""What a format does to a checkpoint that is already quantised, in words."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ssdc.checkpoint.scheme import Scheme
+from ssdc.checkpoint.weights import Weight
+from ssdc.lowering.format import Format
+
+_SAMPLED_ROWS = 64  # of each matrix
+
+
+@dataclass(frozen=True)
+class Conversion:
+    kept: int  # matrices in the layers whose levels and scales are the checkpoint's own
+    expanded: int  # those that become floating point
+    rounded: int  # those that are rounded a second time
+    error: float  # of the last: the root mean square of the change, over that of the weights
+    head_error: float
+    text: str
+
+
+def describe_conversion(
+    scheme: Scheme, form: Format, precision: str, weights: Mapping[str, Weight], head: Weight
+) -> Conversion:
+    matrices = [w for w in weights.values() if w.grid and ".layers." in w.name]
+    others = [weight for weight in matrices if not form.keeps(weight)]
+    rounded = others if form.keeper else []  # only formats that round have a keeper
+    error = _error(form, rounded, head=False)
+    head_error = _error(form, [head] if form.keeper and not form.keeps(head) else [], head=True)
+    kept, expanded = len(matrices) - len(others), len(others) - len(rounded)
+
+    parts = []
+    if kept:
+        parts.append(f"{kept} matrices keep their calibrated values")
+    if expanded:
+        parts.append(f"{expanded} matrices keep their values, expanded to {precision}")
+    if rounded:
+        grid = rounded[0].grid
+        assert grid
+        groups = "" if grid.run == rounded[0].shape[1] else f" in groups of {grid.run}"
+        parts.append(
+            f"{precision} on this platform cannot hold {grid.precision}{groups}, so {len(rounded)} "
+            f"matrices are rounded again, which changes them by {error:.1%}. A floating-point "
+            "precision would keep their values"
+        )
+    if spared := sum(weight.spared for weight in weights.values()):
+        parts.append(f"{spared} matrices that it left unquantised stay so")
+    if head_error:
+        parts.append(f"The output head is rounded to 8 bits, which changes it by {head_error:.1%}")
+    if scheme.unused:
+        parts.append(f"Its scales for {' and '.join(scheme.unused)} are not used")
+    text = f"quantised by {scheme.method}: {'. '.join(parts)}"
+    return Conversion(kept, expanded, len(rounded), error, head_error, text)
+
+
+def _error(form: Format, weights: Iterable[Weight], *, head: bool) -> float:
+    change = size = 0.0
+    for weight in weights:
+        sample = replace(weight, shape=(min(weight.shape[0], _SAMPLED_ROWS), weight.shape[1]))
+        exact = np.concatenate(list(sample.blocks()))
+        restored = form.lowering.restored(sample, form.head if head else form.quantiser, form.dtype)
+        change += float(np.square(restored - exact).sum())
+        size += float(np.square(exact).sum())
+    return math.sqrt(change / size) if size else 0.0

@@ -1,0 +1,65 @@
+"""Keeping the levels and scales that a quantised checkpoint was calibrated to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from onnx_ir import DataType
+
+from ssdc.checkpoint.layouts import Levels
+from ssdc.checkpoint.weights import Weight
+from ssdc.errors import BuildError
+from ssdc.graphs.builder import INT32, Tensor
+from ssdc.lowering.products import Matrix, by_blocks, by_n_bits, by_rows
+from ssdc.lowering.quantisers import FP16_MAX, LEAST_SCALE
+
+_HOLDS = {DataType.INT4: ["int4"], DataType.INT8: ["int4", "int8"], DataType.FLOAT8E4M3FN: ["fp8"]}
+
+
+@dataclass(frozen=True)
+class Keeper:
+    storage: DataType
+    product: Callable[[Tensor, Matrix], Tensor]
+    blocks: tuple[int, ...] = ()  # inputs that may share a scale, by preference; none is a row
+
+    def block(self, weight: Weight) -> int | None:
+        """None if the weight's own values cannot be kept."""
+        grid = weight.grid
+        if not grid or grid.precision not in _HOLDS[self.storage]:
+            return None
+        if self.product is by_blocks and weight.shape[0] % 2:
+            return None
+        return next(
+            (size for size in self.blocks or weight.shape[1:] if grid.run % size == 0), None
+        )
+
+    def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
+        """x times weights that have one grid, stacked."""
+        grid, block = weights[0].grid, self.block(weights[0])
+        assert grid
+        assert block
+
+        def parts() -> Iterator[Levels]:
+            for weight in weights:
+                for part in weight.levels(block):
+                    if x.dtype == DataType.FLOAT16 and part.scales.max() > FP16_MAX:
+                        raise BuildError(f"{weight.name} overflows fp16; use bf16")
+                    scales = np.maximum(part.scales, LEAST_SCALE).astype(x.dtype.numpy())
+                    yield part._replace(scales=scales)
+
+        if grid.order:  # the inputs are put in the order of their groups, as the levels are
+            order = np.frombuffer(grid.order, np.int32)
+            x = x.take(x.graph.weight(f"{weights[0].name}.order", INT32, order.shape, [order]), 1)
+        return self.product(x, Matrix(weights, self.storage, block, parts(), grid.symmetric))
+
+
+TENSORRT_INT4 = Keeper(DataType.INT4, by_blocks, (128, 64))
+RTX_INT4 = replace(TENSORRT_INT4, blocks=(128, 64, 32))
+ROW_INT8 = Keeper(DataType.INT8, by_rows)
+ROW_FP8 = Keeper(DataType.FLOAT8E4M3FN, by_rows)
+CUDA_INT4 = Keeper(DataType.INT4, by_n_bits, (128, 64, 32, 16))
+CUDA_INT8 = replace(CUDA_INT4, storage=DataType.INT8)
+# Arithmetic is in int8, and activations get a scale for each block, so a short one is better.
+CPU_INT4 = Keeper(DataType.INT4, partial(by_n_bits, accuracy_level=4), (32, 16))
+CPU_INT8 = replace(CPU_INT4, storage=DataType.INT8)

@@ -1,0 +1,25 @@
+"""Which cache rows each token of a pass may look at."""
+
+from dataclasses import dataclass
+
+from ssdc.graphs.builder import INT32, Tensor
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The inputs that every attention layer shares."""
+
+    positions: Tensor  # [width], for the rotation
+    start: Tensor  # [1], the cache row of the first token; the others follow it
+    prefix: Tensor  # [width, 1], the leading rows that a token sees, each at its own position
+    paths: Tensor  # [width, depth + 1], its own row, its parent's, and so on; the last repeats
+    rows: Tensor  # [1, window], counting from 0
+    window: Tensor | None  # [1], the leading cache rows that attention reads; None is all
+
+    def mask(self, sliding: int | None = None) -> Tensor:
+        """[width, window], true where a token may look: at no more than `sliding` positions."""
+        settled, paths = self.rows < self.prefix, self.paths
+        if sliding:  # in a tree, rows are not positions, but entry i of a path is i positions back
+            settled = settled & (self.rows > self.positions.unsqueeze(1) - sliding)
+            paths = paths.slice(0, sliding)
+        return settled.cast(INT32).put(paths, (paths >= 0).cast(INT32)) > 0

@@ -1,0 +1,84 @@
+"""From a file to a `Recipe`, or to a list of its mistakes with their lines."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from ssdc.errors import BuildError
+from ssdc.recipe.document import Place, read_document
+from ssdc.recipe.schema import DraftSection, ModelSection, Recipe, Section, Speculation
+
+_SECTIONS: dict[Place, type[Section]] = {
+    (): Recipe,
+    ("target",): ModelSection,
+    ("draft",): DraftSection,
+    ("speculation",): Speculation,
+}
+_ELSEWHERE_CALLED = {  # by other tools
+    "precision": ("dtype", "torch_dtype", "quantization", "quantisation"),
+    "context": ("max_model_len", "max_length", "max_seq_len", "n_ctx", "ctx", "context_length"),
+    "model": ("path", "name", "id", "repo", "repo_id", "checkpoint"),
+    "revision": ("branch", "commit", "tag"),
+    "platform": ("backend",),
+    "slots": ("batch", "batch_size", "max_num_seqs"),
+    "depth": ("k", "gamma", "num_speculative_tokens"),
+}
+_MOST_SHOWN = 10
+
+
+def read_recipe(path: Path) -> Recipe:
+    document = read_document(path)
+    if not isinstance(document.data, dict):
+        raise BuildError(f"{path} is not a recipe: it needs at least `target: some/model`")
+    try:
+        return Recipe.model_validate(_without_blanks(document.data, ()))
+    except pydantic.ValidationError as error:
+        problems = sorted(error.errors(), key=lambda problem: document.line(problem["loc"]) or 0)
+        lines = [f"{path} is not a valid recipe:"]
+        for problem in problems[:_MOST_SHOWN]:
+            line, key = document.line(problem["loc"]), ".".join(map(str, problem["loc"]))
+            parts = (line and f"line {line}", key[:80], _describe(problem))
+            lines.append(": ".join(part for part in parts if part))
+        if len(problems) > _MOST_SHOWN:
+            lines.append(f"and {len(problems) - _MOST_SHOWN} more")
+        raise BuildError("\n  ".join(lines)) from error
+
+
+def _without_blanks(data: Any, place: Place) -> Any:
+    """A key with no value takes its default."""
+    if not isinstance(data, dict) or place not in _SECTIONS:
+        return data
+    return {
+        key: _without_blanks(value, (*place, key))
+        for key, value in data.items()
+        if value is not None or key not in _SECTIONS[place].model_fields
+    }
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key; {_suggest(problem['loc'][:-1], problem['loc'][-1])}"
+    if problem["type"] == "missing":
+        return "this key is required"
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    expected = problem["msg"]
+    if problem["type"] == "model_type":
+        expected = f"must be a section with {', '.join(_SECTIONS[problem['loc']].model_fields)}"
+    return f"{expected}, but found {problem['input']!r:.80}"
+
+
+def _suggest(place: Place, key: str) -> str:
+    word, valid = key[:80].lower().replace("-", "_"), list(_SECTIONS[place].model_fields)
+    word = next((ours for ours, theirs in _ELSEWHERE_CALLED.items() if word in theirs), word)
+    homes = [home for home, section in _SECTIONS.items() if word in section.model_fields]
+    if homes and place not in homes:
+        where = " or ".join(f"under `{home[0]}`" if home else "at the top level" for home in homes)
+        return f"`{word}` belongs {where}"
+    if close := difflib.get_close_matches(word, valid, n=1):
+        return f"did you mean `{close[0]}`?"
+    (nearest,) = difflib.get_close_matches(word, valid, n=1, cutoff=0)
+    return f"the nearest is `{nearest}`, of {', '.join(valid)}"

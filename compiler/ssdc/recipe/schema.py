@@ -1,0 +1,95 @@
+"""The keys of a recipe. Their descriptions also reach editors, through the JSON Schema."""
+
+from typing import Annotated, Any
+
+import pydantic
+
+from ssdc.recipe import values
+from ssdc.recipe.values import whole
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class ModelSection(Section):
+    model: values.Text
+    """A hub id, or a folder relative to the recipe."""
+    revision: values.Text | None = None
+    """A branch, tag or commit of a hub model."""
+    precision: values.Precision | None = None
+    """By default that of a quantised checkpoint, else fp32 on a CPU and fp16 on a GPU."""
+    devices: values.Devices = (0,)
+    """The GPUs that share the model's layers, in order."""
+
+    @pydantic.field_validator("devices")
+    @classmethod
+    def _devices_differ(cls, devices: tuple[int, ...]) -> tuple[int, ...]:
+        if not devices:
+            raise ValueError("it names no device")
+        if len(set(devices)) < len(devices):
+            raise ValueError(f"{list(devices)} names a device twice")
+        return devices
+
+
+class DraftSection(ModelSection):
+    kind: values.Kind = "model"
+    """A whole model, or heads that read the target's features."""
+    platform: values.OnePlatform | None = None
+    """Builds the draft for another platform than the target's."""
+
+
+class Speculation(Section):
+    depth: Annotated[int, whole(1, 32)]
+    """Drafted tokens along the tree's longest path."""
+    nodes: Annotated[int, whole(1, 255)] | None = None
+    """Drafted tokens in a round. Without it, the tree is a chain."""
+
+    @pydantic.model_validator(mode="after")
+    def _nodes_reach_the_depth(self) -> "Speculation":
+        if self.nodes is not None and self.nodes < self.depth:
+            raise ValueError(f"nodes is {self.nodes}, and must be at least depth, {self.depth}")
+        return self
+
+
+def _or_its_model(section: type[Section]) -> pydantic.BeforeValidator:
+    """`target: some/model` is short for `target: {model: some/model}`."""
+    return pydantic.BeforeValidator(
+        lambda value: {"model": value} if isinstance(value, str) else value,
+        json_schema_input_type=section | str,
+    )
+
+
+class Recipe(Section):
+    """What ssdc builds."""
+
+    target: Annotated[ModelSection, _or_its_model(ModelSection)]
+    """The model whose output you get."""
+    draft: Annotated[DraftSection, _or_its_model(DraftSection)] | None = None
+    """A smaller model with the target's tokenizer. With none, prompt lookup speculates."""
+    context: values.Context | None = None
+    """Tokens of prompt and output together, such as 4096 or 8k. By default 2048."""
+    platform: values.AnyPlatform = "auto"
+    """What the bundle runs on. auto chooses for the machine that builds it."""
+    slots: Annotated[int, whole(1, 64)] = 1
+    """Sequences that are decoded together."""
+    speculation: Speculation | None = None
+    """A fixed tree. Without it, the runtime adapts the tree in every round."""
+    memory: values.Size | None = None
+    """What each device has for the bundle, such as 80GB. By default the device is asked."""
+    engine_size: values.Size | None = None
+    """The most weights in one graph, which bounds the memory that a build takes."""
+
+    @property
+    def models(self) -> dict[str, ModelSection]:
+        return {"target": self.target} | ({"draft": self.draft} if self.draft else {})
+
+    @pydantic.model_validator(mode="after")
+    def _speculation_has_a_draft(self) -> "Recipe":
+        if self.speculation and not self.draft:
+            raise ValueError("`speculation` sizes the draft's tree, so it needs a `draft`")
+        return self
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Recipe.model_json_schema()

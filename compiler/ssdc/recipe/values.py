@@ -1,0 +1,112 @@
+"""The values in a recipe, and the ways that people spell them. Nothing ambiguous is guessed."""
+
+import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Annotated, Any, Literal, get_args
+
+import pydantic
+from pydantic import BeforeValidator, Field
+
+from ssdc.errors import BuildError
+
+PrecisionName = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4"]
+NamedPlatform = Literal["cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
+PlatformName = Literal["auto", NamedPlatform]
+KindName = Literal["model", "medusa", "eagle3"]
+
+_PRECISIONS = {
+    "fp32": ("float32", "f32"),
+    "fp16": ("float16", "f16", "half"),
+    "bf16": ("bfloat16",),
+    "fp8": ("float8", "e4m3"),
+    "int8": ("8bit", "w8a16"),
+    "int4": ("4bit", "w4a16"),
+}
+_PLATFORMS = {"tensorrt": ("trt",), "rtx": ("tensorrtrtx",)}
+_WHOLE = r"\+?(\d{1,18}|\d{1,3}([,_ ]\d{3}){1,5})(\.0)?"  # but not 4.000, which may be thousands
+_MULTIPLE = r"(\d{1,9}(\.\d{1,2})?) ?([kKmM])"
+_SIZE = r"(\d{1,18}(\.\d{1,9})?) ?([kKmMgGtT][iI]?)?[bB]?"
+
+
+def _spelt(names: Any, synonyms: Mapping[str, tuple[str, ...]]) -> BeforeValidator:
+    """Case, spaces, dashes and underscores do not count."""
+    known = {name: name for name in get_args(names)}
+    known |= {synonym: name for name, others in synonyms.items() for synonym in others}
+
+    def read(value: Any) -> Any:
+        return known.get(re.sub(r"^torch\.|[-_\s]", "", str(value).lower()), value)
+
+    spellings = (*known, *map(str.upper, get_args(names)))
+    return BeforeValidator(read, json_schema_input_type=Literal[spellings])
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(_WHOLE, value.strip())):
+        return int(re.sub(r"\D", "", match[1]))
+    return value
+
+
+def _tokens(value: Any) -> Any:
+    """8k is 8192, as it is wherever a context is named."""
+    if isinstance(value, str) and (match := re.fullmatch(_MULTIPLE, value.strip())):
+        return int(Fraction(match[1]) * (1 << 10 if match[3] in "kK" else 1 << 20))
+    return _whole(value)
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(_SIZE, value.strip())):
+        return f"{match[1]}{match[3] or ''}B"
+    if type(value) is int or isinstance(value, pydantic.ByteSize):
+        return value
+    raise ValueError(f"{value!r} is not a size; write one such as 64GiB or 80GB")
+
+
+def _devices(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.split(r"\s*,\s*|\s+", value.strip())
+    return [value] if isinstance(value, int) else value
+
+
+def whole(least: int, most: int) -> BeforeValidator:
+    """For an integer within limits, which may also be written as text."""
+    return _number(_whole, _WHOLE, least, most)
+
+
+def _number(read: Callable[[Any], Any], pattern: str, least: int, most: int) -> BeforeValidator:
+    def check(value: Any) -> int:
+        if type(number := read(value)) is not int or not least <= number <= most:
+            raise ValueError(
+                f"must be a whole number from {least} to {most}, but found {value!s:.40}"
+            )
+        return number
+
+    written = (
+        Annotated[int, Field(ge=least, le=most)] | Annotated[str, Field(pattern=f"^({pattern})$")]
+    )
+    return BeforeValidator(check, json_schema_input_type=written)
+
+
+_ANY_SIZE = Annotated[int, Field(ge=1)] | Annotated[str, Field(pattern=f"^{_SIZE}$")]
+
+Precision = Annotated[PrecisionName, _spelt(PrecisionName, _PRECISIONS)]
+AnyPlatform = Annotated[PlatformName, _spelt(PlatformName, _PLATFORMS)]
+OnePlatform = Annotated[NamedPlatform, _spelt(NamedPlatform, _PLATFORMS)]
+Kind = Annotated[KindName, _spelt(KindName, {})]
+Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+Context = Annotated[int, _number(_tokens, f"{_WHOLE}|{_MULTIPLE}", 2, 1 << 20)]
+Size = Annotated[
+    pydantic.ByteSize, Field(ge=1), BeforeValidator(_size, json_schema_input_type=_ANY_SIZE)
+]
+Device = Annotated[int, whole(0, 1023)]
+Devices = Annotated[
+    tuple[Device, ...],
+    BeforeValidator(_devices, json_schema_input_type=list[Device] | int | str),
+]
+
+
+def read_size(size: int | str) -> int:
+    try:
+        return int(pydantic.TypeAdapter(Size).validate_python(size))
+    except pydantic.ValidationError as error:
+        raise BuildError(f"{size!r} is not a size; write one such as 64GiB or 80GB") from error

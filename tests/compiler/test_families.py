@@ -1,0 +1,183 @@
+"""Every family gives transformers' logits at every node of a tree, on every lowering."""
+
+import json
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+import ssdc
+from ssdc.models import FAMILIES
+from ssdc_runtime import Generator
+from ssdc_runtime.bundle import read_manifest
+from standins.machine import remove_gpus
+from toys import checkpoints, graphs, parity, reference
+
+LOCAL, GLOBAL = "sliding_attention", "full_attention"
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": np.linspace(1, 2, 8).tolist(),
+    "long_factor": np.linspace(2, 9, 8).tolist(),
+}
+# A window of 3 is shorter than a tree is deep, so it also cuts a node off from its ancestors.
+MODELS = {
+    "llama": {},
+    "mistral": {"sliding_window": 3},
+    "ministral": {"sliding_window": 20, "layer_types": [GLOBAL, LOCAL], "head_dim": 16},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+    "qwen3": {"head_dim": 32, "attention_bias": True},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "phi3": {
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "sliding_window": 70,
+        "original_max_position_embeddings": 256,
+        "rope_parameters": LONGROPE | {"partial_rotary_factor": 0.5},
+    },
+    "gemma3_text": {
+        "head_dim": 32,
+        "query_pre_attn_scalar": 50,
+        "sliding_window": 3,
+        "layer_types": [LOCAL, GLOBAL],
+        "rope_parameters": {
+            LOCAL: {"rope_type": "default", "rope_theta": 100.0},
+            GLOBAL: {"rope_type": "linear", "rope_theta": 1e5, "factor": 8.0},
+        },
+    },
+}
+NEW = [family for family in MODELS if family != "llama"]  # which test_lowerings.py covers
+
+
+@pytest.fixture(autouse=True)
+def _export_only(monkeypatch):
+    remove_gpus(monkeypatch)
+
+
+@cache
+def toy_of(family):
+    return checkpoints.random_model(family=family, intermediate_size=128, **MODELS[family])
+
+
+def assert_matches(generator, model, tolerance, lengths=(1, 7, 150)):
+    for length in lengths:
+        ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(length, length))
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+def test_every_family_is_tested():
+    assert {*MODELS, "gemma3"} == {*FAMILIES}
+
+
+@pytest.mark.parametrize("family", NEW)
+def test_fp32_decodes_as_transformers_does(build, family):
+    model = toy_of(family)
+    bundle = build(model, checkpoints.blurred(model, 0.01), speculation=parity.TREE)
+    generator, prompt = Generator(bundle, threads=1), reference.random_prompt(66)
+    assert_matches(generator, model, 1e-4)
+    result = generator.generate(prompt, max_tokens=30)
+    rows = reference.logits(model, prompt + result.tokens)[len(prompt) - 1 : -1]
+    assert result.tokens == rows.argmax(axis=1).tolist()
+    assert result.stats.accepted > 5
+    with np.load(bundle / "target.probe.npz") as saved:  # what `ssdc check` trusts
+        expected = reference.logits(model, saved["tokens"].tolist())[-len(saved["logits"]) :]
+        np.testing.assert_allclose(saved["logits"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", NEW)
+@pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])  # cuda's fp16 is tensorrt's
+def test_fp16_matches_transformers(build, family, platform):
+    model = toy_of(family)
+    bundle = build(model, None, "fp16", platform=platform)
+    assert_matches(parity.on_the_cpu(bundle), model, 0.03, lengths=(1, 150))
+
+
+@pytest.mark.parametrize("family", NEW)
+@pytest.mark.parametrize(
+    ("platform", "precision", "most_kl"), [("cpu", "int8", 0.01), ("cuda", "int8", 0.01)]
+)
+def test_rounded_weights_stay_close(build, family, platform, precision, most_kl):
+    model = toy_of(family)
+    generator = parity.on_the_cpu(build(model, None, precision, platform=platform))
+    ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(80))
+    assert 0 < reference.mean_kl(theirs, ours) < most_kl
+
+
+@pytest.mark.timeout(120, method="thread")
+@pytest.mark.parametrize("family", NEW)
+def test_tensorrt_rtx_builds_the_decoder(build, tmp_path, family):
+    bundle = build(toy_of(family), None, "fp16", platform="tensorrt")
+    graph = read_manifest(bundle)["graphs"]["target"]
+    graphs.assert_engine_builds(bundle, graph | {"profiles": graph["profiles"][1:2]}, tmp_path)
+
+
+def test_a_draft_may_be_of_another_family(build):
+    target = toy_of("mistral")
+    draft = checkpoints.random_model(family="qwen2", intermediate_size=128, vocab_size=300)
+    for name, parameter in draft.named_parameters():  # so that it is often right
+        shared = target.state_dict().get(name, torch.zeros_like(parameter))
+        parameter[: len(shared)] = shared
+    generator = Generator(build(target, draft, speculation=parity.TREE), threads=1)
+    result = generator.generate([5], max_tokens=30)
+    assert result.tokens == reference.greedy(target, [5], 30)
+    assert 0 < result.stats.accepted < result.stats.drafted
+
+
+def test_a_context_past_the_original_takes_the_long_factors_and_says_so(build):
+    model = toy_of("phi3")
+    with pytest.warns(UserWarning, match="over 256.*long rotary factors"):
+        bundle = build(model, context=400)
+    assert_matches(Generator(bundle, threads=1), model, 3e-4, lengths=[300])
+
+
+def test_phi_is_read_without_the_code_that_it_ships(tmp_path):
+    recipe = checkpoints.write_recipe(tmp_path, toy_of("phi3"))
+    (tmp_path / "target/own.py").write_text("raise SystemExit('the code ran')")
+    code = {"AutoConfig": "own.Config", "AutoTokenizer": ["own.Tokenizer", "own.Tokenizer"]}
+    older = {"type": "su"} | {key: LONGROPE[key] for key in ("short_factor", "long_factor")}
+    checkpoints.edit_json(
+        tmp_path / "target/config.json",
+        auto_map=code,
+        rope_parameters=None,
+        rope_scaling=older,
+        partial_rotary_factor=0.5,
+    )
+    checkpoints.edit_json(tmp_path / "target/tokenizer_config.json", auto_map=code)
+    generator = Generator(ssdc.build(recipe, tmp_path / "bundle"), threads=1)
+    assert_matches(generator, toy_of("phi3"), 1e-4, lengths=[90])
+
+
+def test_gemma_fits_fp16_though_its_residual_stream_does_not(build):
+    model = checkpoints.random_model(family="gemma3_text", **MODELS["gemma3_text"])
+    for name, parameter in model.named_parameters():
+        if ".post_" in name:
+            parameter *= 1e5
+    prompt = reference.random_prompt(20)
+    states = model(torch.tensor([prompt]), output_hidden_states=True).hidden_states
+    assert states[1].abs().max() > 65504
+    bundle = build(model, None, "fp16", platform="cuda")
+    assert_matches(parity.on_the_cpu(bundle), model, 0.03, lengths=[20])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])
+def test_gemma_with_a_vision_tower_is_read_as_its_language_model(tmp_path, prefix):
+    model = toy_of("gemma3_text")
+    recipe, folder = checkpoints.write_recipe(tmp_path, model), tmp_path / "target"
+    text = json.loads((folder / "config.json").read_text())
+    transformers.Gemma3Config(text_config=text).save_pretrained(folder)
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    tensors = {name.replace("model.", prefix, 1): tensor for name, tensor in tensors.items()}
+    (folder / "model.safetensors").unlink()
+    safetensors.torch.save_file(
+        tensors | {"vision_tower.bias": torch.ones(2)}, folder / "text.safetensors"
+    )
+    shards = dict.fromkeys(tensors, "text.safetensors") | {"vision_tower.w": "unneeded.safetensors"}
+    checkpoints.edit_json(folder / "model.safetensors.index.json", weight_map=shards)
+    assert_matches(Generator(ssdc.build(recipe, tmp_path / "bundle")), model, 1e-4, lengths=[9])
+    parameters = ssdc.plan(recipe)["models"]["target"]["parameters"]
+    assert parameters == sum(math.prod(tensor.shape) for tensor in tensors.values())
