@@ -38,6 +38,8 @@ target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURC
 target_include_directories(ssdc_runtime SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
 set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON)
 ssdc_warnings(ssdc_runtime)
+find_package(Threads REQUIRED)
+target_link_libraries(ssdc_runtime PRIVATE Threads::Threads)
 
 # Python brings its own backends, so a wheel holds the loop alone and needs no SDK.
 if(building_wheel)
@@ -45,8 +47,6 @@ if(building_wheel)
   return()
 endif()
 
-find_package(Threads REQUIRED)
-target_link_libraries(ssdc_runtime PRIVATE Threads::Threads)
 target_sources(ssdc_runtime PRIVATE src/c_api.cpp)
 set_target_properties(ssdc_runtime PROPERTIES
   OUTPUT_NAME ssdc

@@ -10,6 +10,7 @@ from ssdc.errors import BuildError
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
+from ssdc.sites import Sites, recipe_sites
 from ssdc_runtime.backends.cuda import DeviceError, Driver, Gpu
 from ssdc_runtime.backends.onnx_runtime_cuda import import_onnx_runtime
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
@@ -35,8 +36,9 @@ def _best_platform(recipe: Recipe) -> tuple[str, str]:
     obstacles = []
     for name in _BEST_FIRST:
         try:
+            sites = recipe_sites(recipe, PLATFORMS[name])
             for role, section in recipe.models.items():
-                PLATFORMS[name].precision(section.precision, role)
+                sites[role].platform.precision(section.precision, role)
             library = _import_library(name, [gpu])
         except (BuildError, DeviceError) as error:
             obstacles.append(f"\n  {error}")
@@ -45,18 +47,20 @@ def _best_platform(recipe: Recipe) -> tuple[str, str]:
     return "cpu", f"no platform can use {gpu.name}:{''.join(obstacles)}"
 
 
-def find_gpus(platform: Platform, devices: Iterable[int]) -> dict[int, Gpu]:
-    """The GPUs that a bundle names, or none unless they and the platform's library are here."""
+def find_gpus(sites: Sites) -> dict[int, Gpu]:
+    """The GPUs that a bundle names, or none unless they and their platforms' libraries are here."""
     try:
-        return require_gpus(platform, devices) if platform.gpu else {}
+        return require_gpus(sites)
     except DeviceError:
         return {}
 
 
-def require_gpus(platform: Platform, devices: Iterable[int]) -> dict[int, Gpu]:
-    driver = Driver()
-    gpus = {device: driver.gpu(device) for device in devices}
-    _import_library(platform.name, gpus.values())
+def require_gpus(sites: Sites) -> dict[int, Gpu]:
+    gpus = {}
+    for site in sites.values():
+        if site.platform.gpu:
+            gpus[site.device] = Driver().gpu(site.device)
+            _import_library(site.platform.name, [gpus[site.device]])
     return gpus
 
 

@@ -33,6 +33,7 @@ from ssdc.planning.fit import device_limit, device_problem, export_problems, hos
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe, read_recipe, read_size
+from ssdc.sites import Sites, bundle_sites, recipe_sites, role_of
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.backends.placements import check_precision
 from ssdc_runtime.bundle import MANIFEST, TOKENIZER, BundleError, read_manifest
@@ -47,7 +48,7 @@ class _Order:
     recipe: Recipe
     platform: Platform
     sources: Mapping[str, Source]
-    devices: set[int]
+    sites: Sites
     gpus: Mapping[int, Gpu]  # empty unless the bundle can run on GPUs here
     bundle: Path
 
@@ -86,7 +87,7 @@ def build(
         return _finish(path, force, check, progress)
 
     order = _read_order(path, output, platform, memory, progress)
-    builders = open_builders(order.platform, order.devices, order.gpus)
+    builders = open_builders(order.sites, order.gpus)
     identities = {role: source.identity() for role, source in order.sources.items()}
     settings = order.recipe.model_dump_json(exclude={"platform", "memory"})
     fingerprint = key_of(settings, order.platform.name, identities, _compiler_key())
@@ -128,7 +129,7 @@ def plan(
     sizes = estimate(draw_blueprint(order.recipe, order.platform, order.sources))
     limit = device_limit(sizes, order.gpus)
     problem = device_problem(sizes, limit)
-    engines = bool(order.gpus) or order.platform.name == "rtx"
+    engines = bool(order.gpus) or any(site.platform.name == "rtx" for site in order.sites.values())
     return sizes.as_document() | {
         "limit_bytes": limit,
         "fits": problem is None,
@@ -148,8 +149,8 @@ def _read_order(
     if memory is not None:
         recipe = recipe.model_copy(update={"memory": read_size(memory)})
     chosen = choose_platform(platform or recipe.platform, recipe, progress)
-    devices = {device for section in recipe.models.values() for device in section.devices}
-    gpus = find_gpus(chosen, devices)
+    sites = recipe_sites(recipe, chosen)
+    gpus = find_gpus(sites)
     if memory is None and recipe.memory:  # the device that a recipe was written for may be larger
         least = min([recipe.memory, *(gpu.memory for gpu in gpus.values())])
         recipe = recipe.model_copy(update={"memory": least})
@@ -159,15 +160,22 @@ def _read_order(
     }
     for role, section in recipe.models.items():
         scheme = read_scheme(sources[role])
-        if scheme and not section.precision and scheme.precision in chosen.formats:
+        if scheme and not section.precision and scheme.precision in sites[role].platform.formats:
             own = section.model_copy(update={"precision": scheme.precision})
             recipe = recipe.model_copy(update={role: own})
-    for role, section in recipe.models.items():
-        precision = chosen.precision(section.precision, role)
-        for device in gpus.keys() & section.devices:
-            check_precision(precision, gpus[device])
+    precisions = {
+        role: sites[role].platform.precision(section.precision, role)
+        for role, section in recipe.models.items()
+    }
+    _check_precisions(precisions, sites, gpus)
     bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
-    return _Order(recipe, chosen, sources, devices, gpus, bundle)
+    return _Order(recipe, chosen, sources, sites, gpus, bundle)
+
+
+def _check_precisions(precisions: Mapping[str, str], sites: Sites, gpus: Mapping[int, Gpu]) -> None:
+    for name, site in sites.items():
+        if site.platform.gpu and gpus:
+            check_precision(precisions[role_of(name)], gpus[site.device])
 
 
 def _shared_tokens(order: _Order) -> int | None:
@@ -206,7 +214,7 @@ def _export(
     workshop.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
     for role, part in models.items():
         tokens = probe_tokens(workshop.folder / TOKENIZER, part.decoder.outputs, blueprint.context)
-        made_for = (blueprint.platform.name, part.decoder.outputs, part.decoder.model.variant)
+        made_for = (part.platform.name, part.decoder.outputs, part.decoder.model.variant)
         key = key_of(compiler, origins[role], made_for, tokens)
         write = partial(
             write_probe,
@@ -237,14 +245,13 @@ def _convert(part: ModelBlueprint, weights: Weights, progress: Progress) -> dict
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     """Build the engines of an exported bundle. It needs no checkpoint."""
     manifest = _read_export(bundle)
-    platform = PLATFORMS[manifest["platform"]]
-    devices = {placement["device"] for placement in manifest["placements"].values()}
+    sites = bundle_sites(manifest)
     try:
-        needs_gpus = platform.engines and platform.name != "rtx"
-        gpus = (require_gpus if needs_gpus else find_gpus)(platform, devices)
+        needs_gpus = any(s.platform.engines and s.platform.name != "rtx" for s in sites.values())
+        gpus = (require_gpus if needs_gpus else find_gpus)(sites)
     except DeviceError as error:
         raise BuildError(f"the engines of {bundle} are built on its GPU, but {error}") from error
-    builders = open_builders(platform, devices, gpus)
+    builders = open_builders(sites, gpus)
     if not builders or (
         not force and _is_current(bundle, manifest["built"]["fingerprint"], builders)
     ):
@@ -254,9 +261,7 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
         return bundle
 
     check_replaceable(bundle)
-    for name, placement in manifest["placements"].items():
-        if gpu := gpus.get(placement["device"]):
-            check_precision(manifest["models"][name.partition(".")[0]]["precision"], gpu)
+    _check_precisions({role: m["precision"] for role, m in manifest["models"].items()}, sites, gpus)
     if problems := list(export_problems(bundle, manifest, gpus)):
         raise BuildError("; ".join(problems))
     with _workshop(bundle, force) as workshop:

@@ -43,7 +43,7 @@ ssdc_find_sdk(cuda cuda_runtime_api.h LIBRARIES cudart
   PATHS ${CUDAToolkit_ROOT} $ENV{CUDA_PATH} /usr/local/cuda)
 
 set(backends ${PROJECT_SOURCE_DIR}/src/backends)
-target_sources(ssdc_runtime PRIVATE ${backends}/native.cpp)
+target_sources(ssdc_runtime PRIVATE ${backends}/cores.cpp ${backends}/native.cpp)
 
 if(ssdc_has_onnxruntime)
   ssdc_use_sdk(onnxruntime ONNXRUNTIME)

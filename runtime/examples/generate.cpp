@@ -16,6 +16,8 @@ Prints the ids of the answer on one line, as they are made.
   --temperature T   0 is greedy; default: the model's own
   --seed S          default: a random one
   --deterministic   let no timing choose a shape
+  --mode M          plain, sd (the default) or ssd
+  --draft-device D  the draft's own GPU (1) or cores (cpu:0-3)
   --threads N       default: every core
   --device N        one GPU for the whole bundle; default: the recipe's
   --stats           print statistics as JSON on stderr
@@ -27,6 +29,7 @@ struct Arguments {
   std::optional<int> max_tokens;
   std::optional<double> temperature;
   std::optional<std::uint64_t> seed;
+  ssdc::Mode mode = ssdc::Mode::sd;
   ssdc::Hardware hardware;
   bool deterministic = false;
   bool stats = false;
@@ -53,6 +56,13 @@ std::vector<ssdc::Token> parse_ids(std::string_view text) {
   return ids;
 }
 
+ssdc::Mode parse_mode(const std::string& text) {
+  if (text == "plain") return ssdc::Mode::plain;
+  if (text == "sd") return ssdc::Mode::sd;
+  if (text == "ssd") return ssdc::Mode::ssd;
+  throw std::invalid_argument("--mode is \"" + text + "\", and must be plain, sd or ssd");
+}
+
 Arguments parse(const std::vector<std::string>& words) {
   Arguments arguments;
   for (auto next = words.begin(); next != words.end();) {
@@ -69,6 +79,10 @@ Arguments parse(const std::vector<std::string>& words) {
       arguments.temperature = parse_number<double>(word, value());
     } else if (word == "--seed") {
       arguments.seed = parse_number<std::uint64_t>(word, value());
+    } else if (word == "--mode") {
+      arguments.mode = parse_mode(value());
+    } else if (word == "--draft-device") {
+      arguments.hardware.draft_device = value();
     } else if (word == "--threads") {
       arguments.hardware.threads = parse_number<int>(word, value());
     } else if (word == "--device") {
@@ -93,6 +107,7 @@ void generate(const Arguments& arguments) {
   ssdc::Options options = model.default_options();
   options.max_tokens = arguments.max_tokens;
   options.temperature = arguments.temperature.value_or(options.temperature);
+  options.mode = arguments.mode;
   options.seed = arguments.seed;
   options.deterministic = arguments.deterministic;
 
@@ -110,7 +125,8 @@ void generate(const Arguments& arguments) {
   if (!arguments.stats) return;
   const ssdc::Stats& stats = session.stats();
   std::cerr << "{\"rounds\": " << stats.rounds << ", \"drafted\": " << stats.drafted
-            << ", \"accepted\": " << stats.accepted
+            << ", \"accepted\": " << stats.accepted << ", \"cache_hits\": " << stats.cache_hits
+            << ", \"cache_misses\": " << stats.cache_misses
             << ", \"prefill_seconds\": " << stats.prefill_seconds
             << ", \"decode_seconds\": " << stats.decode_seconds << "}\n";
 }

@@ -1,7 +1,9 @@
 // ssdc_runtime._core. After a change here, run scripts/stubs to rewrite _core.pyi.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
+#include "device_name.h"
 #include "manifest.h"
 #include "python_backend.h"
 #include "request.h"
@@ -40,7 +42,18 @@ void bind_backend_types(nb::module_& module) {
 }
 
 void bind_values(nb::module_& module) {
-  nb::enum_<Mode>(module, "Mode").value("plain", Mode::plain).value("sd", Mode::sd);
+  nb::enum_<Mode>(module, "Mode")
+      .value("plain", Mode::plain)
+      .value("sd", Mode::sd)
+      .value("ssd", Mode::ssd);
+  nb::enum_<FanOut>(module, "FanOut")
+      .value("likeliest", FanOut::likeliest)
+      .value("geometric", FanOut::geometric)
+      .value("uniform", FanOut::uniform);
+  nb::enum_<Fallback>(module, "Fallback")
+      .value("auto", Fallback::automatic)
+      .value("redraft", Fallback::redraft)
+      .value("lookup", Fallback::lookup);
   nb::enum_<Verify>(module, "Verify")
       .value("coupled", Verify::coupled)
       .value("rejection", Verify::rejection);
@@ -63,7 +76,19 @@ void bind_values(nb::module_& module) {
       .def_rw("deterministic", &Options::deterministic)
       .def_rw("mode", &Options::mode)
       .def_rw("verify", &Options::verify)
-      .def_rw("depth", &Options::depth);
+      .def_rw("depth", &Options::depth)
+      .def_rw("logprobs", &Options::logprobs)
+      .def_rw("guesses", &Options::guesses)
+      .def_rw("fan_out", &Options::fan_out)
+      .def_rw("fallback", &Options::fallback)
+      .def_rw("saguaro", &Options::saguaro);
+  nb::class_<Logprobs>(module, "Logprobs")
+      .def_ro("token", &Logprobs::token)
+      .def_ro("logprob", &Logprobs::logprob)
+      .def_ro("top", &Logprobs::top);
+  nb::class_<DeviceName>(module, "DeviceName")
+      .def_ro("gpu", &DeviceName::gpu)
+      .def_ro("cores", &DeviceName::cores);
   nb::class_<Stats>(module, "Stats")
       .def_ro("rounds", &Stats::rounds)
       .def_ro("drafted", &Stats::drafted)
@@ -77,7 +102,11 @@ void bind_values(nb::module_& module) {
       .def_ro("target_seconds", &Stats::target_seconds)
       .def_ro("verify_seconds", &Stats::verify_seconds)
       .def_ro("reached_by_depth", &Stats::reached_by_depth)
-      .def_ro("accepted_by_depth", &Stats::accepted_by_depth);
+      .def_ro("accepted_by_depth", &Stats::accepted_by_depth)
+      .def_ro("cache_hits", &Stats::cache_hits)
+      .def_ro("cache_misses", &Stats::cache_misses)
+      .def_ro("guess_seconds", &Stats::guess_seconds)
+      .def_ro("fallback_seconds", &Stats::fallback_seconds);
 }
 
 void load(Model* model, const std::filesystem::path& bundle,
@@ -108,6 +137,8 @@ void bind_loop(nb::module_& module) {
       .def("default_options", &Model::default_options)
       .def("logits", &logits, "role"_a, "prompt"_a, "tokens"_a, "parents"_a)
       .def_prop_ro("context", &Model::context)
+      .def_prop_ro("slots", &Model::slots)
+      .def_prop_ro("free_slots", &Model::free_slots)
       .def_prop_ro("vocabulary", &Model::vocabulary)
       .def_prop_ro("end_tokens", &Model::end_tokens);
   nb::class_<Session>(module, "Session")
@@ -118,6 +149,7 @@ void bind_loop(nb::module_& module) {
       .def("cancel", &Session::cancel)
       .def_prop_ro("finished", &Session::finished)
       .def_prop_ro("finish_reason", &Session::finish_reason)
+      .def_prop_ro("logprobs", &Session::logprobs, nb::rv_policy::copy)
       .def_prop_ro("stats", &Session::stats, nb::rv_policy::copy);
 }
 
@@ -137,5 +169,6 @@ NB_MODULE(_core, module) {
   bind_backend_types(module);
   bind_values(module);
   module.def("check_options", &check_options, nb::arg("options"));
+  module.def("read_draft_device", &read_draft_device, nb::arg("text"), nb::arg("platform"));
   bind_loop(module);
 }

@@ -1,9 +1,14 @@
 # The loop.
 target_sources(ssdc_runtime PRIVATE
+  cache.cpp
   decoder.cpp
+  device_name.cpp
+  drafters/draft_model.cpp
   drafters/lookup_drafter.cpp
   drafters/model_drafter.cpp
+  drafters/proposer.cpp
   executor.cpp
+  loop.cpp
   manifest.cpp
   model.cpp
   policies/acceptance.cpp
@@ -12,7 +17,9 @@ target_sources(ssdc_runtime PRIVATE
   policies/experience.cpp
   policies/fixed_policy.cpp
   request.cpp
-  runtime.cpp
   sampling.cpp
+  scheduler.cpp
   session.cpp
+  ssd/fan_out.cpp
+  ssd/ssd_drafter.cpp
   verifier.cpp)

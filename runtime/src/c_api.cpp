@@ -128,6 +128,10 @@ ssdc_error* ssdc_hardware_set_device(ssdc_hardware* hardware, int32_t device) {
   return guard([&] { NEED(hardware).value.device = device; });
 }
 
+ssdc_error* ssdc_hardware_set_draft_device(ssdc_hardware* hardware, const char* device) {
+  return guard([&] { NEED(hardware).value.draft_device = &NEED(device); });
+}
+
 void ssdc_hardware_free(ssdc_hardware* hardware) { delete hardware; }
 
 ssdc_error* ssdc_model_load(const char* bundle, const ssdc_hardware* hardware, ssdc_model** model) {
@@ -144,6 +148,13 @@ ssdc_error* ssdc_model_context(const ssdc_model* model, int32_t* context) {
 
 ssdc_error* ssdc_model_vocabulary(const ssdc_model* model, int32_t* vocabulary) {
   return guard([&] { NEED(vocabulary) = NEED(model).value.vocabulary(); });
+}
+
+ssdc_error* ssdc_model_slots(const ssdc_model* model, int32_t* slots, int32_t* free_slots) {
+  return guard([&] {
+    const ssdc::Model& loaded = NEED(model).value;
+    std::tie(NEED(slots), NEED(free_slots)) = std::pair(loaded.slots(), loaded.free_slots());
+  });
 }
 
 ssdc_error* ssdc_model_end_tokens(const ssdc_model* model, const int32_t** tokens, size_t* count) {
@@ -208,7 +219,8 @@ ssdc_error* ssdc_options_set_deterministic(ssdc_options* options, int32_t value)
 
 ssdc_error* ssdc_options_set_mode(ssdc_options* options, int32_t value) {
   return guard([&] {
-    NEED(options).value.mode = choose("mode", value, {ssdc::Mode::plain, ssdc::Mode::sd});
+    NEED(options).value.mode =
+        choose("mode", value, {ssdc::Mode::plain, ssdc::Mode::sd, ssdc::Mode::ssd});
   });
 }
 
@@ -217,6 +229,34 @@ ssdc_error* ssdc_options_set_verify(ssdc_options* options, int32_t value) {
     NEED(options).value.verify =
         choose("verify", value, {ssdc::Verify::coupled, ssdc::Verify::rejection});
   });
+}
+
+ssdc_error* ssdc_options_set_logprobs(ssdc_options* options, int32_t value) {
+  return guard([&] { NEED(options).value.logprobs = value; });
+}
+
+ssdc_error* ssdc_options_set_guesses(ssdc_options* options, int32_t value) {
+  return guard([&] { NEED(options).value.guesses = value; });
+}
+
+ssdc_error* ssdc_options_set_fan_out(ssdc_options* options, int32_t value) {
+  return guard([&] {
+    NEED(options).value.fan_out =
+        choose("fan_out", value,
+               {ssdc::FanOut::likeliest, ssdc::FanOut::geometric, ssdc::FanOut::uniform});
+  });
+}
+
+ssdc_error* ssdc_options_set_fallback(ssdc_options* options, int32_t value) {
+  return guard([&] {
+    NEED(options).value.fallback =
+        choose("fallback", value,
+               {ssdc::Fallback::automatic, ssdc::Fallback::redraft, ssdc::Fallback::lookup});
+  });
+}
+
+ssdc_error* ssdc_options_set_saguaro(ssdc_options* options, double value) {
+  return guard([&] { NEED(options).value.saguaro = value; });
 }
 
 void ssdc_options_free(ssdc_options* options) { delete options; }
@@ -243,6 +283,18 @@ ssdc_error* ssdc_session_step(ssdc_session* session, const int32_t** tokens, siz
   });
 }
 
+ssdc_error* ssdc_session_logprob(const ssdc_session* session, size_t index, size_t rank,
+                                 int32_t* token, double* logprob) {
+  return guard([&] {
+    const std::vector<ssdc::Logprobs>& all = NEED(session).value.logprobs();
+    if (index >= all.size() || rank > all[index].top.size())
+      throw std::invalid_argument("the latest step has no log-probability at index " +
+                                  std::to_string(index) + " and rank " + std::to_string(rank));
+    std::tie(NEED(token), NEED(logprob)) =
+        rank ? all[index].top[rank - 1] : std::pair(all[index].token, all[index].logprob);
+  });
+}
+
 ssdc_error* ssdc_session_stop(ssdc_session* session, int32_t unused) {
   return guard([&] { NEED(session).value.stop(unused); });
 }
@@ -262,7 +314,8 @@ ssdc_error* ssdc_session_stat(const ssdc_session* session, int32_t stat, double*
                          {double(stats.rounds), double(stats.drafted), double(stats.accepted),
                           double(stats.prefill_tokens), stats.prefill_seconds, stats.decode_seconds,
                           double(stats.draft_failed), stats.draft_seconds, stats.target_seconds,
-                          stats.verify_seconds});
+                          stats.verify_seconds, double(stats.looked_up), double(stats.cache_hits),
+                          double(stats.cache_misses), stats.guess_seconds, stats.fallback_seconds});
   });
 }
 

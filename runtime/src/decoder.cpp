@@ -1,7 +1,5 @@
 #include "decoder.h"
 
-#include <numeric>
-
 namespace ssdc {
 
 Decoder::Decoder(Executor& executor, const Manifest& manifest, std::string role,
@@ -10,125 +8,161 @@ Decoder::Decoder(Executor& executor, const Manifest& manifest, std::string role,
       role_(std::move(role)),
       spec_(spec),
       chunk_(manifest.chunk),
-      depth_(manifest.tree.depth) {}
-
-void Decoder::begin(const Request& request) {
-  clean_ = false;
-  scratch_.clear();
-  // A reused prefix was computed at other widths, where low precisions round differently.
-  // Under rejection sampling even the draft's rounding can change a seed's text.
-  if (role_ == "draft" ? request.must_repeat() : request.options.deterministic) held_.clear();
-}
-
-void Decoder::rewind(const Request& request, int count) {
-  const auto tokens = request.tokens.begin();
-  held_.erase(std::mismatch(held_.begin(), held_.end(), tokens, tokens + count).first, held_.end());
-  scratch_.clear();
-}
-
-void Decoder::extend(const Request& request, int count) {
-  while (held() < count) {
-    if (request.cancelled) throw Cancelled{};
-    const int start = held(), end = std::min(count, start + chunk_);
-    std::vector<Entry> entries;
-    for (int row = start; row < end; ++row)
-      entries.push_back({request.tokens[row], row, row, {row}});
-    run(entries, start, {end - start - 1});
-    held_.insert(held_.end(), request.tokens.begin() + start, request.tokens.begin() + end);
+      depth_(manifest.tree.depth) {
+  for (int slot = 0; slot < manifest.slots; ++slot) {
+    caches_.emplace_back(slot);
+    Names& names = names_.emplace_back(Names{role_, {}});
+    if (slot > 0) names.scope += "-" + std::to_string(slot);
+    for (const std::string& cache : spec_.caches)
+      if (cache.rfind(names.scope + ".", 0) == 0) names.caches.push_back(cache);
   }
 }
 
-void Decoder::score(const Tree& tree, const std::vector<int>& nodes) {
-  const int start = held() + static_cast<int>(scratch_.size());
-  int row = start;
-  for (const int node : nodes) scratch_[node] = row++;
-  const int root_position = scratch_.count(0) ? held() : held() - 1;
-
-  std::vector<Entry> entries;
-  for (const int node : nodes) {
-    Entry entry{tree[node].token, root_position + tree[node].depth, held(), {}};
-    for (int above = node; scratch_.count(above); above = tree[above].parent)
-      entry.path.push_back(scratch_.at(above));
-    entries.push_back(std::move(entry));
-  }
-  std::vector<int> wanted(nodes.size());
-  std::iota(wanted.begin(), wanted.end(), 0);
-  run(entries, start, std::move(wanted));
-}
-
-void Decoder::keep(const Tree& tree, const std::vector<int>& path) {
-  std::vector<Token> kept;
-  std::vector<int> sources;  // the rows from the first that is out of place
-  for (const int node : path) {
-    if (!scratch_.count(node)) continue;  // a root that is held already, or a leaf
-    const int row = scratch_.at(node);
-    if (!sources.empty() || row != held() + static_cast<int>(kept.size())) sources.push_back(row);
-    kept.push_back(tree[node].token);
-  }
-  scratch_.clear();
-  if (!sources.empty()) {
-    const int destination = held() + static_cast<int>(kept.size() - sources.size());
-    sources.resize(depth_, sources.back());
-    executor_.write(role_ + ".sources", sources);
-    executor_.write(role_ + ".destination", std::vector{destination});
-    executor_.run(executor_.find("compact." + role_));
-    for (const auto& cache : spec_.caches)
-      executor_.append(cache, spec_.capacity, destination, depth_);
-  }
-  held_.insert(held_.end(), kept.begin(), kept.end());
-}
-
-int Decoder::width_for(int nodes) const {
-  return executor_.find(role_, {nodes, nodes}).sizes.width;
-}
-
-void Decoder::rehearse(int nodes) {
-  held_.clear();
-  scratch_.clear();
-  run(std::vector<Entry>(nodes, {0, 0, 0, {0}}), 0, std::vector<int>(nodes));
-  executor_.read<float>(role_ + ".logits", 1);
-}
-
-std::vector<float> Decoder::read_logits(int rows) {
-  return executor_.read<float>(role_ + ".logits",
-                               static_cast<std::size_t>(rows) * spec_.vocabulary);
-}
-
-void Decoder::clear() {
-  held_.clear();
-  scratch_.clear();
-  for (const std::string& cache : spec_.caches) executor_.zero(cache);
-  clean_ = true;
-}
-
-void Decoder::run(const std::vector<Entry>& entries, int start, std::vector<int> wanted) {
-  const int count = static_cast<int>(entries.size());
-  const auto& step = executor_.find(role_, {count, static_cast<int>(wanted.size()), start});
-  // TensorRT would drop the rows past the end without a word.
-  if (start + step.sizes.width > spec_.capacity)
-    throw BundleError("the " + role_ + "'s cache is too short for the manifest's steps");
-
-  std::vector<int> tokens, positions, prefixes, paths;
-  for (int index = 0; index < step.sizes.width; ++index) {
-    // Padding repeats the last token, so it is finite whenever the real tokens are.
-    const Entry& entry = entries[std::min(index, count - 1)];
+void Decoder::run(std::vector<Pass>& passes) {
+  Sizes needed;
+  std::vector<int> tokens, wanted;
+  for (Pass& pass : passes) {
+    pass.first_row = static_cast<int>(wanted.size());
+    for (const int entry : pass.wanted) wanted.push_back(static_cast<int>(tokens.size()) + entry);
     // Only a draft can meet an id that it lacks, and a stand-in costs it nothing but accuracy.
-    tokens.push_back(entry.token < spec_.vocabulary ? entry.token : 0);
+    for (const Pass::Entry& entry : pass.entries)
+      tokens.push_back(entry.token < spec_.vocabulary ? entry.token : 0);
+    needed.span = std::max(needed.span, static_cast<int>(pass.entries.size()));
+    needed.window = std::max(needed.window, pass.start);
+  }
+  needed.width = static_cast<int>(tokens.size());
+  needed.rows = static_cast<int>(wanted.size());
+  const auto& step = executor_.find(role_, needed);
+
+  // Padding repeats the last token, so it is finite whenever the real tokens are.
+  tokens.resize(step.sizes.width, tokens.back());
+  wanted.resize(step.sizes.rows, wanted.back());
+  executor_.write(role_ + ".tokens", tokens);
+  executor_.write(role_ + ".wanted", wanted);
+  for (const Pass& pass : passes) write_attention(pass, step.sizes.span);
+  if (slots() > 1) write_packing(passes, step.sizes);
+  executor_.run(step);
+
+  for (const Pass& pass : passes) {
+    for (const auto& name : names_[pass.slot].caches)
+      executor_.append(name, spec_.capacity, pass.start, static_cast<int>(pass.entries.size()));
+    if (pass.holds)
+      for (const Pass::Entry& entry : pass.entries) caches_[pass.slot].held_.push_back(entry.token);
+  }
+}
+
+void Decoder::write_attention(const Pass& pass, int span) {
+  // TensorRT would drop the rows past the end without a word.
+  if (pass.start + span > spec_.capacity)
+    throw BundleError("the " + role_ + "'s cache is too short for the manifest's steps");
+  std::vector<int> positions, prefixes, paths;
+  for (int index = 0; index < span; ++index) {
+    const Pass::Entry& entry = pass.entries[std::min<std::size_t>(index, pass.entries.size() - 1)];
     positions.push_back(entry.position);
     prefixes.push_back(entry.prefix);
     paths.insert(paths.end(), entry.path.begin(), entry.path.end());
-    paths.resize(tokens.size() * (depth_ + 1), entry.path.back());
+    paths.resize(positions.size() * (depth_ + 1), entry.path.back());
   }
-  wanted.resize(step.sizes.rows, wanted.back());
+  const std::string& scope = names_[pass.slot].scope;
+  executor_.write(scope + ".positions", positions);
+  executor_.write(scope + ".prefix", prefixes);
+  executor_.write(scope + ".paths", paths);
+  executor_.write(scope + ".start", std::vector{pass.start});
+}
 
-  executor_.write(role_ + ".tokens", tokens);
-  executor_.write(role_ + ".positions", positions);
-  executor_.write(role_ + ".prefix", prefixes);
-  executor_.write(role_ + ".paths", paths);
-  executor_.write(role_ + ".start", std::vector{start});
-  executor_.write(role_ + ".wanted", wanted);
-  executor_.run(step);
-  for (const auto& cache : spec_.caches) executor_.append(cache, spec_.capacity, start, count);
+// Every slot attends over `span` tokens. `members` picks them from the pass, and `places` says
+// where each of the pass's tokens then is among all of those.
+void Decoder::write_packing(const std::vector<Pass>& passes, const Sizes& sizes) {
+  std::vector<int> members(static_cast<std::size_t>(slots()) * sizes.span), places;
+  std::vector<bool> busy(slots());
+  for (const Pass& pass : passes) {
+    const int first = static_cast<int>(places.size()),
+              count = static_cast<int>(pass.entries.size());
+    for (int index = 0; index < sizes.span; ++index) {
+      members[pass.slot * sizes.span + index] = first + std::min(index, count - 1);
+      if (index < count) places.push_back(pass.slot * sizes.span + index);
+    }
+    busy[pass.slot] = true;
+  }
+  places.resize(sizes.width, places.back());
+  executor_.write(role_ + ".members", members);
+  executor_.write(role_ + ".places", places);
+
+  // An idle slot attends too. Where that writes to its cache, it is past the rows in use.
+  for (int slot = 0; slot < slots(); ++slot) {
+    if (busy[slot]) continue;
+    const std::vector<std::string>& names = names_[slot].caches;
+    const bool writes = names.empty() || !executor_.is_appended(names.front());
+    write_attention({slot, writes ? caches_[slot].end() : 0, {{0, 0, 0, {0}}}, {}}, sizes.span);
+  }
+}
+
+void Decoder::show(const Pass& pass) {
+  if (slots() == 1) return;
+  executor_.copy_rows({role_ + ".logits", 0, spec_.vocabulary},
+                      {role_ + ".packed", pass.first_row, spec_.vocabulary},
+                      static_cast<int>(pass.wanted.size()));
+}
+
+std::vector<float> Decoder::read_logits(const Pass& pass) {
+  show(pass);
+  return executor_.read<float>(role_ + ".logits", pass.wanted.size() * spec_.vocabulary);
+}
+
+Pass Decoder::read_chunk(int slot, const Request& request, int count) {
+  const Cache& cache = caches_[slot];
+  std::vector<Pass> passes{cache.text(request, std::min(count, cache.held() + chunk_))};
+  run(passes);
+  return passes.front();
+}
+
+void Decoder::extend(int slot, const Request& request, int count) {
+  while (caches_[slot].held() < count) read_chunk(slot, request, count);
+}
+
+void Decoder::keep(int slot, const Tree& tree, const std::vector<int>& path) {
+  Cache& cache = caches_[slot];
+  std::vector<Token> kept;
+  std::vector<int> sources;  // the rows from the first that is out of place
+  for (const int node : path) {
+    if (!cache.scratch_.count(node)) continue;  // a root that is held already, or a leaf
+    const int row = cache.scratch_.at(node);
+    if (!sources.empty() || row != cache.held() + static_cast<int>(kept.size()))
+      sources.push_back(row);
+    kept.push_back(tree[node].token);
+  }
+  cache.scratch_.clear();
+  if (!sources.empty()) {
+    const auto& [scope, names] = names_[slot];
+    const int destination = cache.held() + static_cast<int>(kept.size() - sources.size());
+    sources.resize(depth_, sources.back());
+    executor_.write(scope + ".sources", sources);
+    executor_.write(scope + ".destination", std::vector{destination});
+    executor_.run(executor_.find("compact." + scope));
+    for (const auto& name : names) executor_.append(name, spec_.capacity, destination, depth_);
+  }
+  cache.held_.insert(cache.held_.end(), kept.begin(), kept.end());
+}
+
+void Decoder::clear(int slot) {
+  caches_[slot].begin(/*reuse=*/false);
+  for (const std::string& name : names_[slot].caches) executor_.zero(name);
+  caches_[slot].clean_ = true;
+}
+
+int Decoder::width_for(int nodes) const {
+  return executor_.find(role_, {nodes, nodes, 0, (nodes + slots() - 1) / slots()}).sizes.width;
+}
+
+void Decoder::rehearse(int nodes) {
+  std::vector<Pass> passes;
+  for (int slot = 0; slot < slots(); ++slot) {
+    caches_[slot].begin(/*reuse=*/false);
+    if (const std::size_t count = (nodes + slot) / slots())
+      passes.push_back({slot, 0, {count, {0, 0, 0, {0}}}, std::vector<int>(count)});
+  }
+  run(passes);
+  executor_.read<float>(role_ + (slots() > 1 ? ".packed" : ".logits"), 1);
 }
 
 }  // namespace ssdc

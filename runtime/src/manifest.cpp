@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMostRows = 1 << 24;  // of a cache or a vocabulary
 constexpr int kMostWidth = 1 << 14;
+constexpr int kMostSlots = 64;
 constexpr int kMostDevices = 1 << 10;
 constexpr std::int64_t kMostBytes = std::int64_t{1} << 40;
 
@@ -79,10 +80,13 @@ class Reader {
     manifest_.platform = root_["platform"].text();
     if (root_.has("placements"))
       for (const auto& [name, placement] : root_["placements"].members()) {
-        manifest_.devices[name] = placement["device"].integer(0, kMostDevices);
+        manifest_.placements[name] = {
+            placement.has("platform") ? placement["platform"].text() : manifest_.platform,
+            placement["device"].integer(0, kMostDevices)};
         if (placement.has("engines")) built_by_[name] = describe_builder(placement["engines"]);
       }
     manifest_.context = root_["context"].integer(2, kMostRows);
+    manifest_.slots = root_["slots"].integer(1, kMostSlots);
     manifest_.chunk = root_["chunk"].integer(1, kMostWidth);
     const Field tree = root_["tree"];
     manifest_.tree.depth = tree["depth"].integer(1, 32);
@@ -96,8 +100,12 @@ class Reader {
 
     const Field models = root_["models"];
     manifest_.target = read_model(models["target"], kMostRows);
-    if (models.has("draft"))
+    if (models.has("draft")) {
       manifest_.draft = read_model(models["draft"], manifest_.target.vocabulary);
+      manifest_.tree.candidates = tree["candidates"].integer(manifest_.tree.branching, 256);
+      manifest_.tree.chain = tree["chain"].integer(0, manifest_.tree.depth);
+      manifest_.tree.guesses = tree["guesses"].integer(1, 255);
+    }
     for (const Field& step : root_["steps"].items()) manifest_.steps.push_back(read_step(step));
     return std::move(manifest_);
   }
@@ -146,7 +154,8 @@ class Reader {
   StepSpec read_step(const Field& field) const {
     const SizeTable sizes = read_sizes(field["sizes"]);
     const auto size = [&](const char* name) { return sizes.count(name) ? sizes.at(name) : 0; };
-    StepSpec step{field["name"].text(), {size("width"), size("rows"), size("window")}, {}};
+    const int span = size(sizes.count("span") ? "span" : "width");
+    StepSpec step{field["name"].text(), {size("width"), size("rows"), size("window"), span}, {}};
     for (const Field& name : field["graphs"].items()) {
       const Field graph = root_["graphs"][name.text()];
       const std::string& placement = graph["placement"].text();
@@ -196,6 +205,11 @@ std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape) {
     bytes *= size;
   }
   return static_cast<std::size_t>(bytes);
+}
+
+double assumed_draft_pass(const Manifest& manifest) {
+  // A small model spends more of its pass on overhead than a large one does.
+  return std::min(1.0, 1.5 * manifest.draft->parameters / manifest.target.parameters);
 }
 
 Manifest read_manifest(const fs::path& bundle) {

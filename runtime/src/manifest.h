@@ -14,8 +14,11 @@ struct TreeLimits {
   int depth;
   int nodes;  // without the root
   int branching;
-  int frontier;   // nodes that the draft expands in one pass
-  bool adaptive;  // whether a policy may choose a smaller tree
+  int frontier;        // nodes that the draft expands in one pass
+  bool adaptive;       // whether a policy may choose a smaller tree
+  int candidates = 0;  // that `propose` gives for each node
+  int chain = 0;       // the length of SSD's chains; 0 if the bundle cannot run it
+  int guesses = 0;     // the most outcomes that SSD drafts for
 };
 
 // A step's static shape. 0 stands for a size that its graphs do not have.
@@ -23,6 +26,7 @@ struct Sizes {
   int width = 0;   // tokens through the decoder
   int rows = 0;    // rows of logits
   int window = 0;  // cache rows that attention reads
+  int span = 0;    // tokens that each slot attends for; with one slot, the width
 };
 
 struct BufferSpec {
@@ -49,10 +53,16 @@ struct ModelSpec {
   double parameters = 1;
 };
 
-struct Manifest {
+struct Placement {
   std::string platform;
-  std::map<std::string, int> devices;  // by placement; one that is not listed is on device 0
+  int device = 0;
+};
+
+struct Manifest {
+  std::string platform;  // the target's
+  std::map<std::string, Placement> placements;
   int context;
+  int slots = 1;
   int chunk;
   TreeLimits tree;
   std::vector<Token> end_tokens;
@@ -62,6 +72,9 @@ struct Manifest {
   std::map<std::string, BufferSpec> buffers;
   std::vector<StepSpec> steps;
 };
+
+// A draft's pass in passes of the target, judged by their sizes.
+double assumed_draft_pass(const Manifest& manifest);
 
 // Also checks that every file is present and whole. Throws BundleError.
 Manifest read_manifest(const std::filesystem::path& bundle);

@@ -7,17 +7,19 @@ Model::Model(const std::filesystem::path& bundle, const BackendFactory& backends
 
 Options Model::default_options() const { return runtime_->manifest.defaults; }
 int Model::context() const { return runtime_->manifest.context; }
+int Model::slots() const { return runtime_->manifest.slots; }
+int Model::free_slots() const { return runtime_->scheduler.free_slots(); }
 int Model::vocabulary() const { return runtime_->manifest.target.vocabulary; }
 const std::vector<Token>& Model::end_tokens() const { return runtime_->manifest.end_tokens; }
 
 std::vector<float> Model::logits(const std::string& role, const std::vector<Token>& prompt,
                                  const std::vector<Token>& tokens,
                                  const std::vector<int>& parents) const {
-  if (role != "target" && (role != "draft" || !runtime_->draft))
+  if (role != "target" && (role != "draft" || !runtime_->manifest.draft))
     throw std::invalid_argument("the bundle has no model called " + role);
   if (tokens.size() != parents.size())
     throw std::invalid_argument("each of the tree's tokens needs one parent");
-  const Request request(prompt, {}, runtime_->manifest);
+  const Request request(prompt, {}, runtime_->manifest, ++runtime_->requests);
   Tree tree(prompt.back());
   for (std::size_t index = 0; index < tokens.size(); ++index) {
     const int parent = parents[index];
@@ -29,17 +31,7 @@ std::vector<float> Model::logits(const std::string& role, const std::vector<Toke
     tree.add(parent, tokens[index], false);
   }
 
-  const std::lock_guard lock(runtime_->mutex);
-  runtime_->owner = 0;
-  Decoder& decoder = role == "target" ? runtime_->target : *runtime_->draft;
-  decoder.begin(request);
-  decoder.rewind(request, request.size() - 1);
-  decoder.extend(request, request.size() - 1);
-  decoder.score(tree, tree.all());
-  std::vector<float> logits = decoder.read_logits(tree.size());
-  // If the next call goes on from the last node, it need not compute that path again.
-  decoder.keep(tree, tree.path(tree.size() - 1));
-  return logits;
+  return runtime_->scheduler.logits(role, request, tree);
 }
 
 }  // namespace ssdc

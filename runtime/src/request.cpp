@@ -30,6 +30,19 @@ void check(const std::vector<Token>& prompt, const Manifest& manifest) {
              manifest.target.vocabulary - 1);
 }
 
+void check(const Options& options, const Manifest& manifest) {
+  const bool ssd = options.mode == Mode::ssd;
+  if (options.depth && !manifest.draft)
+    refuse("depth is for a draft model, and this bundle has none");
+  if (ssd && manifest.tree.chain == 0)
+    refuse("the mode ssd needs a draft model, and this bundle has none");
+  if (options.depth) check_range("depth", *options.depth, 1, manifest.tree.depth);
+  if (ssd && options.depth > manifest.tree.chain)
+    refuse("depth is ", *options.depth, ", and this bundle has room for ", manifest.tree.chain,
+           " in the mode ssd; build it with a larger `speculation.depth`");
+  if (ssd && options.guesses) check_range("guesses", *options.guesses, 1, manifest.tree.guesses);
+}
+
 std::uint64_t random_seed() {
   std::random_device device;
   return std::uint64_t{device()} << 32 | device();
@@ -44,6 +57,10 @@ void check_options(const Options& options) {
   if (!(options.top_p > 0 && options.top_p <= 1))
     refuse("top_p is ", options.top_p, ", and must be above 0 and at most 1");
   check_range("min_p", options.min_p, 0, 1);
+  check_range("saguaro", options.saguaro, 0, 1);
+  if (options.saguaro != 1 && (options.mode != Mode::ssd || options.verify != Verify::rejection))
+    refuse("saguaro is ", options.saguaro, ", which needs the mode ssd and verify rejection");
+  if (options.logprobs) check_range("logprobs", *options.logprobs, 0, kMostLogprobs);
   // These bounds are far past any use, and keep the scores within fp32.
   check_range("temperature", options.temperature, 0, 1e6);
   check_range("repetition_penalty", options.repetition_penalty, 1e-6, 1e6);
@@ -56,16 +73,16 @@ std::string step_name(const std::string& graph, Rule rule) {
   return graph + (rule == Rule::coupled ? ".coupled" : ".rejection");
 }
 
-Request::Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest)
-    : tokens(std::move(prompt)),
+Request::Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest,
+                 std::uint64_t number)
+    : id(number),
+      tokens(std::move(prompt)),
       prompt_size(size()),
       options(requested),
       seed(requested.seed ? *requested.seed : random_seed()) {
   check_options(options);
   check(tokens, manifest);
-  if (options.depth && !manifest.draft)
-    refuse("depth is for a draft model, and this bundle has none");
-  if (options.depth) check_range("depth", *options.depth, 1, manifest.tree.depth);
+  check(options, manifest);
   const int room = manifest.context - prompt_size;
   limit = prompt_size + std::min(room, options.max_tokens.value_or(room));
 }

@@ -17,7 +17,8 @@ void check_options(const Options& options);
 
 struct Request {
   // Throws std::invalid_argument.
-  Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest);
+  Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest,
+          std::uint64_t number);
 
   int size() const { return static_cast<int>(tokens.size()); }
   bool has_penalties() const;
@@ -25,6 +26,7 @@ struct Request {
   // Whether its trees may depend on nothing that varies between runs.
   bool must_repeat() const;
 
+  const std::uint64_t id;     // from 1, among its model's requests
   std::vector<Token> tokens;  // the prompt, then the output
   const int prompt_size;
   const Options options;
@@ -32,8 +34,5 @@ struct Request {
   int limit;  // the size at which it ends with the reason `length`
   std::atomic<bool> cancelled{false};
 };
-
-// Thrown between two passes to leave a round early. It never reaches a caller.
-struct Cancelled {};
 
 }  // namespace ssdc

@@ -7,14 +7,38 @@ namespace ssdc {
 SamplingInputs::SamplingInputs(Executor& executor, std::string scope, int vocabulary, int depth)
     : executor_(executor), scope_(std::move(scope)), vocabulary_(vocabulary), depth_(depth) {}
 
-void SamplingInputs::begin(const Request& request) {
+void SamplingInputs::write(const Request& request, const Tree& tree, const std::vector<int>& nodes,
+                           std::optional<Stream> noise, std::optional<int> level) {
   if (request.rule() == Rule::greedy) return;
-  const Options& options = request.options;
+  write_settings(request.options, noise.has_value());
+  std::vector<std::int32_t> keys;
+  for (const int node : nodes) {
+    const int position = request.size() + tree[node].depth;
+    RandomKey key(request.seed, Stream::token, position);
+    if (noise == Stream::proposal)
+      key = RandomKey(request.seed, *noise, level ? position - *level : request.size(),
+                      level.value_or(node));
+    key.append_to(keys);
+  }
+  executor_.write(scope_ + ".keys", keys);
+
+  // Without penalties the counts have no effect, so another request's may stay.
+  if (!request.has_penalties()) return;
+  write_counts(request);
+  std::vector<Token> drafted(nodes.size() * depth_, -1);
+  for (std::size_t row = 0; row < nodes.size(); ++row)
+    for (int node = nodes[row]; node > 0; node = tree[node].parent)
+      if (tree[node].token < vocabulary_)
+        drafted[row * depth_ + tree[node].depth - 1] = tree[node].token;
+  executor_.write(scope_ + ".drafted", drafted);
+}
+
+void SamplingInputs::write_settings(const Options& options, bool noisy) {
   const bool samples = options.temperature > 0;
   // In the order of `Settings` in the compiler's graphs/scores.py.
   const double settings[] = {
       samples ? std::max(options.temperature, 1e-20) : 1,
-      samples ? 1.0 : 0.0,
+      samples && noisy ? 1.0 : 0.0,
       samples && options.top_k < vocabulary_ ? options.top_k : 0.0,
       samples ? std::max(options.top_p, 1e-20) : 1,
       std::log(options.min_p),
@@ -24,45 +48,20 @@ void SamplingInputs::begin(const Request& request) {
   };
   executor_.write(scope_ + ".settings",
                   std::vector<float>(std::begin(settings), std::end(settings)));
-
-  // Without penalties the counts have no effect, so an earlier request's may stay.
-  if (!request.has_penalties()) return;
-  counts_.assign(vocabulary_, 0);
-  for (int index = 0; index < request.prompt_size; ++index)
-    if (request.tokens[index] < vocabulary_) counts_[request.tokens[index]] = 1;
-  counted_ = request.prompt_size;
-  executor_.write(scope_ + ".counts", counts_);
 }
 
-void SamplingInputs::write(const Request& request, const Tree& tree, const std::vector<int>& nodes,
-                           Stream noise) {
-  if (request.rule() == Rule::greedy) return;
-  std::vector<std::int32_t> keys;
-  for (const int node : nodes) {
-    const RandomKey key = noise == Stream::token
-                              ? RandomKey(request.seed, noise, request.size() + tree[node].depth)
-                              : RandomKey(request.seed, noise, request.size(), node);
-    key.append_to(keys);
-  }
-  executor_.write(scope_ + ".keys", keys);
-
-  if (!request.has_penalties()) return;
-  count(request);
-  std::vector<Token> drafted(nodes.size() * depth_, -1);
-  for (std::size_t row = 0; row < nodes.size(); ++row)
-    for (int node = nodes[row]; node > 0; node = tree[node].parent)
-      if (tree[node].token < vocabulary_)
-        drafted[row * depth_ + tree[node].depth - 1] = tree[node].token;
-  executor_.write(scope_ + ".drafted", drafted);
-}
-
-void SamplingInputs::count(const Request& request) {
+void SamplingInputs::write_counts(const Request& request) {
+  // They have no owner while they change, so that after an exception they are made afresh.
+  const bool afresh = std::exchange(owner_, 0) != request.id;
+  if (afresh) counts_.assign(vocabulary_, 0), counted_ = 0;
   for (; counted_ < request.size(); ++counted_) {
     const Token token = request.tokens[counted_];
     if (token >= vocabulary_) continue;
-    counts_[token] += 2;
-    executor_.write(scope_ + ".counts", std::vector{counts_[token]}, token);
+    counts_[token] = counted_ < request.prompt_size ? 1 : counts_[token] + 2;
+    if (!afresh) executor_.write(scope_ + ".counts", std::vector{counts_[token]}, token);
   }
+  if (afresh) executor_.write(scope_ + ".counts", counts_);
+  owner_ = request.id;
 }
 
 }  // namespace ssdc

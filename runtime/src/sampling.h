@@ -13,24 +13,26 @@ enum class Status { ok, too_wide, not_finite };
 
 class SamplingInputs {
  public:
-  // `scope` is "propose" or "verify".
+  // `scope` is "propose" or "verify", and `depth` that of the deepest node that it is given.
   SamplingInputs(Executor& executor, std::string scope, int vocabulary, int depth);
 
-  // Before a request's first round, or its first since another request's.
-  void begin(const Request& request);
-  // For a step whose rows are `nodes`: their paths, and the keys of their noise.
-  // Under `Stream::token` a key depends on a position alone.
-  void write(const Request& request, const Tree& tree, const std::vector<int>& nodes, Stream noise);
+  // For a step whose rows are `nodes`: the settings, their paths, and the keys of their noise, if
+  // there is to be any. Under `Stream::token` a key depends on a position alone. With
+  // `level`, each node is that deep in the chain of a later round, and gets that round's keys.
+  void write(const Request& request, const Tree& tree, const std::vector<int>& nodes,
+             std::optional<Stream> noise, std::optional<int> level = {});
 
  private:
-  void count(const Request& request);
+  void write_settings(const Options& options, bool noisy);
+  void write_counts(const Request& request);
 
   Executor& executor_;
   const std::string scope_;
   const int vocabulary_;
   const int depth_;
   std::vector<int> counts_;  // for each token: twice its count in the output, plus 1 if prompted
-  int counted_ = 0;          // tokens of the request that the device's counts include
+  std::uint64_t owner_ = 0;  // the request whose counts are on the device; 0 for none
+  int counted_ = 0;          // how many of its tokens they include
 };
 
 }  // namespace ssdc

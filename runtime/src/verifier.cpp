@@ -8,19 +8,29 @@ constexpr int kStatus = 0, kToken = 1, kPath = 2;
 
 }  // namespace
 
+Executor::Rows drawn_from(const Manifest& manifest, int slot, int node) {
+  // With several slots they wait in a buffer of their own, for each slot's turn to be judged.
+  return {manifest.slots > 1 ? "verify.drafts" : "verify.draft",
+          slot * (manifest.tree.nodes + 1) + node, manifest.target.vocabulary};
+}
+
 Verifier::Verifier(Executor& executor, const Manifest& manifest)
     : executor_(executor),
+      manifest_(manifest),
       limits_(manifest.tree),
       vocabulary_(manifest.target.vocabulary),
       inputs_(executor, "verify", vocabulary_, limits_.depth) {}
 
-std::optional<Verdict> Verifier::judge(const Request& request, const Tree& tree) {
+std::optional<Verdict> Verifier::judge(const Request& request, int slot, const Tree& tree) {
   // With nothing to reject the two rules draw alike, and coupling is the cheaper.
   const Rule rule =
       request.rule() == Rule::rejection && tree.size() == 1 ? Rule::coupled : request.rule();
   const std::string step = step_name("verify", rule);
   inputs_.write(request, tree, tree.all(), Stream::token);
   write_trials(request, tree, executor_.find(step, {0, tree.size()}).sizes.rows, rule);
+  if (rule == Rule::rejection && manifest_.slots > 1)
+    executor_.copy_rows({"verify.draft", 0, vocabulary_}, drawn_from(manifest_, slot, 0),
+                        tree.size());
 
   std::vector<int> result = run(step, tree);
   // The wide graph computes the same function of the same random numbers, so this is no retry.
@@ -30,7 +40,33 @@ std::optional<Verdict> Verifier::judge(const Request& request, const Tree& tree)
   const int last = result.back();
   if (last < 0 || last >= tree.size() || result[kToken] < 0 || result[kToken] >= vocabulary_)
     throw BundleError("the step " + step + " gave an impossible result; build the bundle again");
-  return Verdict{tree.path(last), result[kToken]};
+  Verdict verdict{tree.path(last), result[kToken], {}};
+  if (const auto count = request.options.logprobs)
+    verdict.logprobs = read_logprobs(tree, verdict, *count);
+  return verdict;
+}
+
+std::vector<Logprobs> Verifier::read_logprobs(const Tree& tree, const Verdict& verdict, int count) {
+  const auto& step = executor_.find("verify.logprobs", {0, tree.size()});
+  std::vector<Token> chosen(step.sizes.rows);  // what followed each node of the path
+  for (const int node : verdict.path) {
+    if (node > 0) chosen[tree[node].parent] = tree[node].token;
+    chosen[node] = verdict.token;
+  }
+  executor_.write("verify.chosen", chosen);
+  executor_.run(step);
+
+  // A row is the chosen token, and then the likeliest.
+  const std::size_t columns = 1 + std::min(kMostLogprobs, vocabulary_);
+  const auto tokens = executor_.read<Token>("verify.ranked", tree.size() * columns);
+  const auto values = executor_.read<float>("verify.logprobs", tokens.size());
+  std::vector<Logprobs> result;
+  for (const int node : verdict.path) {
+    Logprobs& entry = result.emplace_back(Logprobs{chosen[node], values[node * columns], {}});
+    for (std::size_t column = 1; column <= std::min<std::size_t>(count, columns - 1); ++column)
+      entry.top.emplace_back(tokens[node * columns + column], values[node * columns + column]);
+  }
+  return result;
 }
 
 void Verifier::write_trials(const Request& request, const Tree& tree, int rows, Rule rule) {

@@ -14,8 +14,13 @@ function(ssdc_test_program name)
 endfunction()
 
 ssdc_test_program(ssdc-tests
-  main.cpp test_c_api.cpp test_executor.cpp test_manifest.cpp test_session.cpp)
+  main.cpp test_c_api.cpp test_executor.cpp test_manifest.cpp test_session.cpp test_threads.cpp)
 target_link_libraries(ssdc-tests PRIVATE doctest::doctest)
+
+# The part that is worth a build with ThreadSanitizer.
+ssdc_test_program(ssdc-thread-tests main.cpp test_threads.cpp)
+target_link_libraries(ssdc-thread-tests PRIVATE doctest::doctest)
+set_target_properties(ssdc-thread-tests PROPERTIES EXCLUDE_FROM_ALL ON)
 
 ssdc_test_program(ssdc-backend-pipe
   backend_pipe.cpp

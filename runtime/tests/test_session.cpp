@@ -1,7 +1,7 @@
 // The public C++ interface, on the native ONNX Runtime backend.
 #include <future>
 
-#include "ssdc/backend.h"
+#include "hooked_backend.h"
 #include "toy_bundle.h"
 
 using namespace ssdc;
@@ -10,41 +10,6 @@ using doctest::Contains;
 namespace {
 
 const std::vector<Token> kPrompt = {5, 80, 200, 17, 5, 80};
-
-// An application's own backend: the native one, with a hook before each step.
-class HookedBackend : public Backend {
- public:
-  void allocate(const std::string& buffer, std::size_t size) override {
-    ++loading_calls;
-    inner_->allocate(buffer, size);
-  }
-  int prepare(const std::vector<Call>& calls) override {
-    ++loading_calls;
-    return inner_->prepare(calls);
-  }
-  void write(const std::string& buffer, std::size_t offset, const void* data,
-             std::size_t size) override {
-    inner_->write(buffer, offset, data, size);
-  }
-  void read(const std::string& buffer, std::size_t offset, void* data, std::size_t size) override {
-    inner_->read(buffer, offset, data, size);
-  }
-  void copy(const std::string& to, std::size_t to_offset, const std::string& from,
-            std::size_t from_offset, std::size_t size) override {
-    inner_->copy(to, to_offset, from, from_offset, size);
-  }
-  void zero(const std::string& buffer) override { inner_->zero(buffer); }
-  void run(int step) override {
-    before_run();
-    inner_->run(step);
-  }
-
-  int loading_calls = 0;
-  std::function<void()> before_run = [] {};
-
- private:
-  std::shared_ptr<Backend> inner_ = open_backend("cpu", {1});
-};
 
 Options greedy(int max_tokens = 30) {
   Options options;

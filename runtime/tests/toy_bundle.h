@@ -1,4 +1,4 @@
-// The bundle under test: an fp32 target with no end token, a draft, and a fixed tree.
+// The bundle under test: an fp32 target with no end token, a draft, a fixed tree and two slots.
 #pragma once
 
 #include <doctest/doctest.h>

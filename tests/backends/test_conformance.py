@@ -13,6 +13,7 @@ import pytest
 
 from ssdc.machine import require_gpus
 from ssdc.platforms import PLATFORMS
+from ssdc.sites import Site
 from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime._core import Call
 from ssdc_runtime.backends.cuda import Driver
@@ -54,7 +55,7 @@ def cuda_stand_in():
 def on_a_gpu(platform):
     def open_backend():
         try:
-            require_gpus(PLATFORMS[platform], [0])
+            require_gpus({"target": Site(PLATFORMS[platform], 0)})
         except DeviceError as error:
             pytest.skip(str(error))
         if platform == "cuda":

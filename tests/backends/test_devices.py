@@ -104,6 +104,34 @@ def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monk
     assert (trt.driver.allocations, trt.driver.streams, trt.driver.graphs) == ({}, {}, {})
 
 
+@pytest.mark.parametrize(("draft_device", "streams"), [(None, 1), (0, 2), ("cuda:1", 2)])
+def test_ssd_runs_with_the_draft_on_any_gpu(bundle, monkeypatch, draft_device, streams):
+    trt = install_gpu(monkeypatch, **H100)
+    generator = Generator(bundle, devices={"target.1": 0}, draft_device=draft_device)
+    options = {"max_tokens": 30, "mode": "ssd", "deterministic": True, "fallback": "redraft"}
+    result = generator.generate("Hello", **options)
+    assert result.tokens == parity.on_the_cpu(bundle).generate("Hello", **options).tokens
+    assert (len(trt.driver.streams), result.stats.cache_hits > 0) == (streams, True)
+    with pytest.raises(ValueError, match=r"built for the platform tensorrt; set `draft\.platform`"):
+        Generator(bundle, draft_device="cpu")
+
+
+def test_the_draft_may_be_built_for_the_cpu_beside_a_gpu(monkeypatch, tmp_path, target):
+    trt = install_gpu(monkeypatch, **H100)
+    recipe = checkpoints.write_recipe(
+        tmp_path, target, target, "fp16", platform="tensorrt", speculation={"depth": 3}
+    )
+    checkpoints.edit_section(recipe, "draft", platform="cpu", precision="fp32")
+    assert list(ssdc.plan(recipe)["devices"]) == ["cpu", "0"]
+    bundle = ssdc.build(recipe, tmp_path / "bundle")
+    kinds = {path.name.split(".")[0] for path in bundle.glob("*.plan")}
+    assert kinds == {"target", "verify", "compact"}
+    options = {"temperature": 0.5, "verify": "rejection", "seed": 0, "fallback": "redraft"}
+    result = Generator(bundle).generate("Hello", max_tokens=30, mode="ssd", **options)
+    assert result.acceptance > 0.9
+    assert trt.driver.launches > 0
+
+
 def test_a_step_that_cannot_be_captured_still_runs_and_says_so(bundle, monkeypatch):
     install_gpu(monkeypatch, **H100).capturable = False
     with pytest.warns(UserWarning, match="without a CUDA graph"):

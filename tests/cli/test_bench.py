@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -18,19 +19,22 @@ def bench(*arguments):
 def test_modes_and_depths_are_reported_side_by_side(toy_bundle, tmp_path):
     (tmp_path / "prompts.txt").write_text("One\nTwo\n" + "long" * 100)
     arguments = [toy_bundle("perfect", "chain"), "--prompts", tmp_path / "prompts.txt"]
-    arguments += ["--max-tokens", 31, "--depths", "1,2"]
+    arguments += ["--max-tokens", 31, "--depths", "1,2", "--fallback", "redraft"]
     result = bench(*arguments, "--json", "--plot", tmp_path / "plot.png")
     rows = {row["mode"]: row for row in json.loads(result.stdout)["modes"]}
     assert {mode: row["tokens_per_round"] for mode, row in rows.items()} == {
         "plain": 1,
         "sd": 5,
+        "ssd": 5,
         "depth 1": 2,
         "depth 2": 3,
     }
     assert (rows["sd"]["tokens"], rows["sd"]["acceptance_by_depth"]) == (62, [1, 1, 1, 1])
     assert "Skipping prompt 3" in result.stderr
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert "100% 100%" in bench(*arguments).stdout
+    assert rows["ssd"]["ssd"]["hit_rate"] == 1
+    printed = bench(*arguments).stdout
+    assert all(text in printed for text in ("100% 100%", "Hit rate", "Predicted speed-up"))
 
 
 def run(tokens, seconds, rounds, looked_up=0):
@@ -63,6 +67,22 @@ def test_figures_and_the_warning_that_a_draft_does_not_pay(seconds, speedup, war
     )
     assert rows[1].time_shares == {"draft": 0.25, "target": 0.5, "verify": 0, "loop": 0.25}
     assert bool(report.warnings(rows, PAIR)) == warned
+
+
+@pytest.mark.parametrize(
+    ("guessing", "predicted"), [(0.1, 2 / (0.75 + 0.25 * 1.5)), (2.0, 2 / (1.5 + 0.25 * 1.5))]
+)
+def test_ssd_is_set_beside_the_papers_formula(guessing, predicted):
+    """In target passes: three rounds in four are hits, and a fallback takes half a pass."""
+    ssd = run(9, 8.0, 4)
+    times = {"guess_seconds": 4 * guessing, "fallback_seconds": 0.5}
+    ssd = replace(ssd, stats=replace(ssd.stats, cache_hits=3, cache_misses=0, **times))
+    rows = report.summarise({"plain": [run(9, 8.0, 8)], "sd": [run(9, 5.0, 4)], "ssd": [ssd]})
+    assert (rows[2].ssd.waiting_seconds, rows[2].ssd.predicted_speedup) == pytest.approx(
+        (0.5, predicted)
+    )
+    assert "0.62x sd. The draft shares" in report.ssd_warnings(rows, shares_device=True)[0]
+    assert not report.ssd_warnings([*rows[:2], replace(rows[2], speedup=2)], shares_device=False)
 
 
 def test_lookups_gain_is_not_credited_to_the_draft():

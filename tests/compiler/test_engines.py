@@ -19,9 +19,9 @@ pytest.importorskip("tensorrt_rtx")
 
 # All that the parser of TensorRT 10.1, and so of 10.3, lists as supported and makes no loop of.
 OLD_OPERATORS = """Abs Add And ArgMax Cast Concat DequantizeLinear Div Equal Exp Gather
-GatherElements Gemm Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or
-ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice Softmax Split
-Sqrt Sub TopK Transpose Unsqueeze Where"""
+GatherElements Gemm Greater GreaterOrEqual Less LessOrEqual Log LogSoftmax MatMul Max Min Mod Mul
+Neg Not Or ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice
+Softmax Split Sqrt Sub TopK Transpose Unsqueeze Where"""
 
 
 @pytest.fixture
@@ -72,6 +72,18 @@ def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform
     expected = (12, 3) if platform == "tensorrt" else (0, 0)
     assert (total["KV_CACHE_UPDATE"], total["ATTENTION_INPUT"]) == expected
     assert not any(b"TRT_decomposable" in path.read_bytes() for path in bundle.glob("*.onnx"))
+
+
+@pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
+def test_a_decoder_with_several_slots_becomes_an_engine(build, monkeypatch, tmp_path, platform):
+    remove_gpus(monkeypatch)
+    model = checkpoints.random_model(head_dim=64, num_hidden_layers=1)
+    bundle = build(model, model, "fp16", platform=platform, slots=2, speculation={"depth": 1})
+    graphs, builder = read_manifest(bundle)["graphs"], EngineBuilder()
+    for name in ("target", "compact.target-1"):
+        builder.build(bundle, graphs[name], tmp_path / "engine.plan")
+        assert (tmp_path / "engine.plan").stat().st_size > 1000
+    assert builder.messages == []
 
 
 def test_jetpack6_graphs_use_old_operators_and_never_output_a_cache(export):

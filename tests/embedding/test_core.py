@@ -1,16 +1,30 @@
 """The C++ library on its own: under sanitizers, and for another processor."""
 
 import os
+import platform
 
-from toys import native
+import pytest
+
+from toys import checkpoints, native
 
 
-def test_the_cpp_tests_pass_under_sanitizers(toy_bundle):
-    programs = native.sanitized_programs()
-    bundle = toy_bundle("partial", "tree")
-    printed = native.run(
-        programs / "ssdc-tests", env=os.environ | {"SSDC_TEST_BUNDLE": str(bundle)}
+@pytest.fixture(scope="module")
+def environment(build, target):
+    bundle = build(
+        target, checkpoints.blurred(target), slots=2, speculation={"depth": 4, "nodes": 12}
     )
+    return os.environ | {"SSDC_TEST_BUNDLE": str(bundle)}
+
+
+def test_the_cpp_tests_pass_under_address_and_behaviour_sanitizers(environment):
+    printed = native.run(native.sanitized_programs() / "ssdc-tests", env=environment)
+    assert "Status: SUCCESS" in printed
+
+
+def test_the_threads_are_clean_under_thread_sanitizer(environment):
+    program = native.sanitized_programs("thread", "ssdc-thread-tests") / "ssdc-thread-tests"
+    # GCC 12's ThreadSanitizer cannot start where addresses are randomised with many bits.
+    printed = native.run("setarch", platform.machine(), "-R", program, env=environment)
     assert "Status: SUCCESS" in printed
 
 

@@ -63,6 +63,11 @@ def test_a_cpp_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
             assert ids(native.run(program, bundle, *flags)) == from_python(toy, temperature, seed)
 
 
+def test_the_example_runs_ssd(prefix, bundle, toy):
+    flags = f"--ids {IDS} --max-tokens 60 --mode ssd --draft-device cpu".split()
+    assert ids(native.run(prefix / "bin/ssdc-generate", bundle, *flags)) == from_python(toy, 0, 0)
+
+
 def test_a_c_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
     native.cmake(HERE / "c_application", tmp_path, CMAKE_PREFIX_PATH=prefix)
     for temperature, seed in REQUESTS:

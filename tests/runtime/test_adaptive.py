@@ -4,13 +4,12 @@ No test here depends on a timing. Tests of what the policy decides set `determin
 which it prices work by the models' sizes.
 """
 
-import json
 import random
 
 import pytest
 
 from ssdc_runtime import Generator
-from toys import checkpoints, reference
+from toys import checkpoints, oddities, reference
 from toys.backends import AuditedBackend, WatchedBackend
 
 PROMPT = reference.random_prompt(9)
@@ -136,13 +135,9 @@ def test_lookup_and_draft_in_one_tree_keep_the_distribution(build, tmp_path, ver
     target.lm_head.weight[3:] = 0
     target.model.embed_tokens.weight[:, 0], target.lm_head.weight[:3, 0] = 3.0, 3.0
     draft = checkpoints.blurred(target, 0.03)
-    bundle = build(target, draft)
-    models = json.loads((bundle / "manifest.json").read_text())["models"]
-    models["draft"]["parameters"] = 1000  # so that the policy takes it to be cheap
+    cheap = oddities.with_draft_size(build(target, draft), tmp_path, 1000)
     backend = WatchedBackend()
-    generator = Generator(
-        checkpoints.edited_bundle(bundle, tmp_path, models=models), backend=backend
-    )
+    generator = Generator(cheap, backend=backend)
 
     mixed = []
 

@@ -9,6 +9,7 @@ import pytest
 from ssdc_runtime import Generator, NumericError
 from toys import checkpoints, reference
 from toys.backends import WatchedBackend
+from toys.oddities import overflowing
 
 PROMPT = reference.random_prompt(9)
 
@@ -73,7 +74,14 @@ def test_extreme_settings_are_greedy(toy, expected, options, verify):
 # A head size of 8 takes the standard Attention operator, which reads masked rows.
 @pytest.mark.parametrize("head_dim", [8, 16])
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("options", [{}, {"temperature": 0.5, "seed": 1, "verify": "rejection"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"temperature": 0.5, "seed": 1, "verify": "rejection"},
+        {"mode": "ssd", "fallback": "redraft"},
+    ],
+)
 def test_nan_left_in_the_caches_has_no_effect(build, head_dim, precision, options):
     model, backend = checkpoints.random_model(head_dim=head_dim), WatchedBackend()
     generator = Generator(
@@ -83,15 +91,6 @@ def test_nan_left_in_the_caches_has_no_effect(build, head_dim, precision, option
     backend.poison(".cache.")
     after = generator.generate(PROMPT, max_tokens=30, **options)
     assert (after.tokens, after.stats.accepted) == (before.tokens, before.stats.accepted)
-
-
-def overflowing(token):
-    """A model whose logits are not finite once it has seen `token`."""
-    model = checkpoints.random_model()
-    model.model.embed_tokens.weight[:, 0] = 0
-    model.model.embed_tokens.weight[token, 0] = 1e3
-    model.model.layers[0].input_layernorm.weight[0] = 3e38
-    return model
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

@@ -62,6 +62,34 @@ def test_chains_keep_the_distribution(toy, p_value, verify):
     assert p_value(toy("partial", "chain"), *TOP_2, verify=verify) > SIGNIFICANCE
 
 
+@pytest.mark.parametrize("fallback", ["redraft", "lookup"])
+@pytest.mark.parametrize(
+    ("verify", "saguaro"), [("rejection", 0), ("rejection", 0.5), ("rejection", 1), ("coupled", 1)]
+)
+def test_ssd_keeps_the_distribution(toy, target, fallback, verify, saguaro):
+    # The prompt has all that the answer begins with, so that lookup has something to offer.
+    options, length = {"temperature": 1.0, "top_k": 2}, 6
+    likely = reference.sequence_probabilities(target, PROMPT, 2, options, 0.01)
+    prompt = [token for sequence in likely for token in sequence] * 2 + PROMPT
+    settings = {
+        "fallback": fallback,
+        "verify": verify,
+        "saguaro": saguaro,
+        "depth": 2,
+        "guesses": 3,
+    }
+    results = [
+        toy("partial", "chain").generate(
+            prompt, max_tokens=length, seed=seed, mode="ssd", **settings, **options
+        )
+        for seed in range(SAMPLES)
+    ]
+    for count in ("cache_hits", "cache_misses", "accepted"):
+        assert sum(getattr(result.stats, count) for result in results) > SAMPLES / 10
+    exact = reference.sequence_probabilities(target, prompt, length, options, 5 / SAMPLES)
+    assert reference.chi_square([tuple(r.tokens) for r in results], exact) > SIGNIFICANCE
+
+
 def test_plain_decoding_has_the_distribution(toy, p_value):
     assert p_value(toy("partial", "chain"), *TOP_2, mode="plain") > SIGNIFICANCE
 

@@ -18,7 +18,7 @@ from ssdc_runtime._core import Call
 
 CHECKOUT = Path(__file__).parents[2]
 _BUILDS = CHECKOUT / "build" / "native"  # kept between runs, which are then incremental
-_SANITIZE = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+_SANITIZE = "-O0 -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"  # optimising takes minutes
 
 
 def run(*command, **settings):
@@ -33,11 +33,11 @@ def require_sdk():
         pytest.skip("SSDC_ONNXRUNTIME_ROOT is not set")
 
 
-def cmake(source, folder, **definitions):
+def cmake(source, folder, target="all", **definitions):
     """Configure and build. Returns what configuring printed."""
     flags = [f"-D{name}={value}" for name, value in definitions.items()]
     printed = run("cmake", "-S", source, "-B", folder, *flags)
-    run("cmake", "--build", folder, "--parallel", min(os.cpu_count(), 8))
+    run("cmake", "--build", folder, "--target", target, "--parallel", min(os.cpu_count(), 8))
     return printed
 
 
@@ -54,12 +54,13 @@ def build_library(name, source=CHECKOUT / "runtime", **definitions):
 
 
 @cache
-def sanitized_programs():
-    """The folder of runtime/tests' programs, under AddressSanitizer and UBSan."""
+def sanitized_programs(sanitizers="address,undefined", target="all"):
+    """The folder of runtime/tests' programs."""
     folder, _ = build_library(
-        "sanitized",
+        sanitizers.replace(",", "-"),
+        target=target,
         CMAKE_BUILD_TYPE="None",
-        CMAKE_CXX_FLAGS=_SANITIZE,
+        CMAKE_CXX_FLAGS=f"{_SANITIZE} -fsanitize={sanitizers}",
         SSDC_BUILD_TESTS="ON",
         SSDC_BUILD_EXAMPLES="OFF",
         SSDC_WITH_CUDA="OFF",

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -10,6 +11,13 @@ from ssdc_runtime import Result
 
 _WORTHWHILE = 1.05  # a smaller gain is within the noise of most machines
 _USEFUL = 0.1  # tokens a round; with fewer from the draft, any gain is prompt lookup's
+
+
+@dataclass(frozen=True)
+class SsdFigures:
+    hit_rate: float | None  # None if no answer had a second round
+    waiting_seconds: float  # of the target for the draft, in a round
+    predicted_speedup: float  # by the paper's formula, from this hit rate and the passes' times
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Row:
     acceptance_by_depth: list[float]  # of the rounds whose tree reached that depth
     round_seconds: float
     time_shares: dict[str, float]  # of a round
+    ssd: SsdFigures | None = None
 
 
 def summarise(results: Mapping[str, Sequence[Result]]) -> list[Row]:
@@ -53,13 +62,48 @@ def warnings(rows: Sequence[Row], manifest: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def ssd_warnings(rows: Sequence[Row], *, shares_device: bool) -> list[str]:
+    by_mode = {row.mode: row for row in rows}
+    if "ssd" not in by_mode:
+        return []
+    ssd, best = by_mode["ssd"], max(by_mode["plain"], by_mode["sd"], key=lambda row: row.speedup)
+    if ssd.speedup >= _WORTHWHILE * best.speedup:
+        return []
+    cause = (
+        "The draft shares the target's device, so its guesses slow the target down. Give it one "
+        "of its own with --draft-device."
+        if shares_device
+        else "It hides the draft's time, so it gains only where that is a large part of a round."
+    )
+    return [
+        f"SSD does not pay here: it runs at {ssd.speedup / best.speedup:.2f}x {best.mode}. {cause}"
+    ]
+
+
+def ssd_figures(runs: Sequence[Result], plain_speed: float) -> SsdFigures:
+    """The paper counts in plain passes. Here a verification costs what it was measured to."""
+    total = partial(_total, runs)
+    rounds, hits, misses = total("rounds"), total("cache_hits"), total("cache_misses")
+    verifying = (total("target_seconds") + total("verify_seconds")) / rounds
+    on_a_hit = max(verifying, total("guess_seconds") / rounds)
+    seconds = hits * on_a_hit + (rounds - hits) * verifying + total("fallback_seconds")
+    return SsdFigures(
+        hit_rate=hits / (hits + misses) if hits + misses else None,
+        waiting_seconds=total("draft_seconds") / rounds,
+        predicted_speedup=sum(len(run.tokens) - 1 for run in runs) / seconds / plain_speed,
+    )
+
+
 def decode_speed(runs: Sequence[Result]) -> float:
     return sum(len(run.tokens) - 1 for run in runs) / sum(run.stats.decode_seconds for run in runs)
 
 
+def _total(runs: Sequence[Result], name: str) -> float:
+    return float(sum(getattr(run.stats, name) for run in runs))
+
+
 def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
-    def total(name: str) -> float:
-        return float(sum(getattr(run.stats, name) for run in runs))
+    total = partial(_total, runs)
 
     def by_depth(name: str) -> list[int]:
         return [
@@ -90,4 +134,5 @@ def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
         acceptance_by_depth=[accepted / reached for accepted, reached in depths],
         round_seconds=seconds / total("rounds"),
         time_shares=shares | {"loop": 1 - sum(shares.values())},
+        ssd=ssd_figures(runs, decode_speed(baseline)) if mode == "ssd" else None,
     )

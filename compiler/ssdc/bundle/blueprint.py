@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ssdc.bundle.groups import cut, placement_names
+from ssdc.bundle.groups import cut
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 from ssdc.graphs.decoder import Decoder, Group
@@ -12,12 +12,14 @@ from ssdc.graphs.limits import TreeLimits, limits_for
 from ssdc.models import DEFAULT_CONTEXT, read_model
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
+from ssdc.sites import Sites, recipe_sites
 
 
 @dataclass(frozen=True)
 class ModelBlueprint:
     name: str  # as the recipe gives it
     source: Source
+    platform: Platform
     precision: str
     decoder: Decoder
     groups: list[Group]
@@ -30,12 +32,12 @@ class ModelBlueprint:
 @dataclass(frozen=True)
 class Blueprint:
     recipe: Recipe
-    platform: Platform
+    platform: Platform  # the target's
     context: int
     chunk: int
     tree: TreeLimits
     models: Mapping[str, ModelBlueprint]  # "target", and "draft" if there is one
-    placements: Mapping[str, int]  # the device of each
+    sites: Sites
 
 
 def draw_blueprint(
@@ -45,12 +47,13 @@ def draw_blueprint(
     shared_tokens: int | None = None,
 ) -> Blueprint:
     """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
-    if recipe.slots != 1:
-        raise BuildError(f"slots is {recipe.slots}, but only 1 is supported")
     if recipe.draft and recipe.draft.kind != "model":
         raise BuildError(f"draft.kind is {recipe.draft.kind}, but only `model` is supported")
-    sections = recipe.models
-    precisions = {role: platform.precision(sections[role].precision, role) for role in sources}
+    sections, sites = recipe.models, recipe_sites(recipe, platform)
+    platforms = {role: sites[role].platform for role in sources}
+    precisions = {
+        role: platforms[role].precision(sections[role].precision, role) for role in sources
+    }
     models = {role: read_model(source, recipe.context) for role, source in sources.items()}
 
     outputs = {role: model.dimensions.vocabulary for role, model in models.items()}
@@ -64,19 +67,24 @@ def draw_blueprint(
     if context > positions:
         raise BuildError(f"context is {context}, but the target has only {positions} positions")
 
-    tree = limits_for(recipe.speculation, platform.tree, min(outputs.values()))
+    tree = limits_for(recipe.speculation, platform.tree, min(outputs.values()), recipe.slots)
     chunk = min(platform.chunk, context)
-    capacity = context + max(chunk, tree.nodes + 1 + tree.frontier)
 
     def draw_model(role: str) -> ModelBlueprint:
-        model, form = models[role], platform.formats[precisions[role]]
+        model, own = models[role], platforms[role]
+        form = own.formats[precisions[role]]
+        # Past a round's nodes, a pass may still write its padding, or an idle slot's part.
+        capacity = context + tree.scratch(role) + max(chunk, tree.rows(role))
         caches = form.lowering.cache_layout(role, model.dimensions, form.dtype, capacity)
-        most_bytes = recipe.engine_size or platform.engine_size
+        most_bytes = recipe.engine_size or own.engine_size
         return ModelBlueprint(
             name=sections[role].model,
             source=sources[role],
+            platform=own,
             precision=precisions[role],
-            decoder=Decoder(model, form, caches, outputs[role], tree.depth, bool(platform.window)),
+            decoder=Decoder(
+                model, form, caches, outputs[role], tree.depth, bool(own.window), recipe.slots
+            ),
             groups=cut(model, form, role, len(sections[role].devices), most_bytes),
         )
 
@@ -87,11 +95,5 @@ def draw_blueprint(
         chunk=chunk,
         tree=tree,
         models={role: draw_model(role) for role in sources},
-        placements={
-            placement: device
-            for role, section in sections.items()
-            for placement, device in zip(
-                placement_names(role, len(section.devices)), section.devices, strict=True
-            )
-        },
+        sites=sites,
     )

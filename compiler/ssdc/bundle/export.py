@@ -19,7 +19,7 @@ def draw_program(
     blueprint: Blueprint, weights: Mapping[str, Weights], progress: Progress
 ) -> Program:
     """No weight is read until one of the program's sketches is saved."""
-    program = Program(blueprint.platform.opset)
+    program = Program()
     for role in blueprint.models:
         _add_decoder(program, blueprint, role, weights[role], progress)
         _add_compact(program, blueprint, role)
@@ -49,50 +49,59 @@ def _add_decoder(
 
 
 def _add_compact(program: Program, blueprint: Blueprint, role: str) -> None:
-    decoder = blueprint.models[role].decoder
+    part = blueprint.models[role]
     held: dict[str, list[int]] = {}
-    for group in blueprint.models[role].groups:
+    for group in part.groups:
         for layer in group.layers:
             held.setdefault(group.placement, []).append(layer)
-    for placement, layers in held.items():
-        write = partial(decoder.caches.write_compact, layers=layers, depth=decoder.depth)
-        program.add_graph(f"compact.{placement}", placement, write)
-    program.add_steps(f"compact.{role}", [f"compact.{placement}" for placement in held], [{}])
-    # The loop writes this even for graphs that leave the rows to it.
-    destination = {"placement": role, "dtype": "int32", "shape": [1]}
-    program.buffers.setdefault(f"{role}.destination", destination)
+    for caches in part.decoder.slot_caches:
+        names = [f"compact.{caches.role}{placement.removeprefix(role)}" for placement in held]
+        for name, (placement, layers) in zip(names, held.items(), strict=True):
+            write = partial(caches.write_compact, layers=layers, depth=part.decoder.depth)
+            program.add_graph(name, placement, write, part.platform.opset)
+        program.add_steps(f"compact.{caches.role}", names, [{}])
+        # The loop writes this even for graphs that leave the rows to it.
+        program.add_buffer(f"{caches.role}.destination", role, "int32", [1])
 
 
 def _add_verify(program: Program, blueprint: Blueprint) -> None:
-    vocabulary, tree = blueprint.models["target"].decoder.outputs, blueprint.tree
-    placement = blueprint.models["target"].groups[-1].placement  # where the logits are
+    part, tree = blueprint.models["target"], blueprint.tree
+    vocabulary, placement = part.decoder.outputs, part.groups[-1].placement  # where the logits are
     variants: dict[str, Callable[..., None]] = {
         "greedy": verify.write_greedy,
         "scores": partial(verify.write_scores, wide=False),
         "scores.wide": partial(verify.write_scores, wide=True),
         "coupled": verify.write_coupled,
         "rejection": verify.write_rejection,
+        "logprobs": verify.write_logprobs,
     }
     for variant, write in variants.items():
-        program.add_graph(
-            f"verify.{variant}", placement, partial(write, vocabulary=vocabulary, tree=tree)
-        )
+        sized = partial(write, vocabulary=vocabulary, tree=tree)
+        program.add_graph(f"verify.{variant}", placement, sized, part.platform.opset)
 
     shapes = [{"rows": rows} for rows in tree_rows(blueprint, "target")]
-    program.add_steps("verify.greedy", ["verify.greedy"], shapes)
+    for name in ("verify.greedy", "verify.logprobs"):
+        program.add_steps(name, [name], shapes)
     for rule in ("verify.coupled", "verify.rejection"):
         program.add_steps(rule, ["verify.scores", rule], shapes)
         program.add_steps(f"{rule}.wide", ["verify.scores.wide", rule], shapes)
+    if (slots := part.decoder.slots) > 1:  # each slot's `verify.draft`, until it is judged
+        shape = [slots * tree.rows("target"), vocabulary]
+        program.add_buffer("verify.drafts", placement, "fp32", shape)
 
 
 def _add_propose(program: Program, blueprint: Blueprint) -> None:
-    vocabulary, tree = blueprint.models["draft"].decoder.outputs, blueprint.tree
-    placement = blueprint.models["draft"].groups[-1].placement  # where the logits are
+    part, tree = blueprint.models["draft"], blueprint.tree
+    vocabulary, placement = part.decoder.outputs, part.groups[-1].placement  # where the logits are
     shapes = [{"rows": rows} for rows in tree_rows(blueprint, "draft")]
     for name, write in {
         "propose.greedy": propose.write_greedy,
         "propose.coupled": propose.write_coupled,
         "propose.rejection": propose.write_rejection,
     }.items():
-        program.add_graph(name, placement, partial(write, vocabulary=vocabulary, tree=tree))
+        sized = partial(write, vocabulary=vocabulary, tree=tree)
+        program.add_graph(name, placement, sized, part.platform.opset)
         program.add_steps(name, [name], shapes)
+    # What SSD drew each guess's chain from, in case that guess is right.
+    shape = [part.decoder.slots * tree.chain * tree.guesses, vocabulary]
+    program.add_buffer("propose.kept", placement, "fp32", shape)

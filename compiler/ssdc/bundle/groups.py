@@ -7,10 +7,7 @@ from ssdc.errors import BuildError
 from ssdc.graphs.decoder import Group
 from ssdc.lowering.format import Format
 from ssdc.models.family import Family
-
-
-def placement_names(role: str, devices: int) -> list[str]:
-    return [role, *(f"{role}.{index}" for index in range(1, devices))]
+from ssdc.sites import placement_names
 
 
 def cut(model: Family, form: Format, role: str, devices: int, most_bytes: float) -> list[Group]:

@@ -36,16 +36,22 @@ def describe_bundle(
                 "parameters": part.parameters,
                 "vocabulary": part.decoder.outputs,
                 "capacity": part.decoder.caches.capacity,
-                "caches": part.decoder.caches.all_names(),
+                "caches": part.decoder.cache_names,
             }
             for role, part in blueprint.models.items()
         },
         **asdict(text),
-        "placements": {name: {"device": device} for name, device in blueprint.placements.items()},
+        "placements": {name: _placement(blueprint, name) for name in blueprint.sites},
         "buffers": program.buffers,
         "graphs": program.graphs,
         "steps": program.steps,
     }
+
+
+def _placement(blueprint: Blueprint, name: str) -> dict[str, Any]:
+    platform = blueprint.sites[name].platform.name
+    own = {"platform": platform} if platform != blueprint.platform.name else {}
+    return {"device": blueprint.sites[name].device, **own}
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any], pieces: Pieces) -> None:

@@ -38,8 +38,7 @@ class Sketch:
 
 
 class Program:
-    def __init__(self, opset: int = OPSET) -> None:
-        self._opset = opset
+    def __init__(self) -> None:
         self.sketches: dict[str, Sketch] = {}
         self._ports: dict[str, list[Port]] = {}
         self.buffers: dict[str, dict[str, Any]] = {}
@@ -47,9 +46,9 @@ class Program:
         self.steps: list[dict[str, Any]] = []
 
     def add_graph(
-        self, name: str, placement: str, write: Callable[[Graph], None], opset: int | None = None
+        self, name: str, placement: str, write: Callable[[Graph], None], opset: int = OPSET
     ) -> None:
-        graph = Graph(name, None, opset or self._opset)
+        graph = Graph(name, None, opset)
         write(graph)
         content = graph.serialise()
         digest = hashlib.sha256(content).hexdigest()
@@ -74,6 +73,10 @@ class Program:
                     self.graphs[graph]["profiles"].append(sizes)
                 for port in self._ports[graph]:
                     self._fit(port, sizes, self.graphs[graph]["placement"])
+
+    def add_buffer(self, name: str, placement: str, dtype: str, shape: list[int]) -> None:
+        """One that the loop uses, whether or not a graph does."""
+        self.buffers.setdefault(name, {"placement": placement, "dtype": dtype, "shape": shape})
 
     def _fit(self, port: Port, sizes: Mapping[str, int], placement: str) -> None:
         shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]

@@ -7,29 +7,56 @@ Sizes = dict[str, int]
 # Beside wider profiles, one for a single token nearly doubles the size of an fp16 engine.
 _NARROWEST_ENGINE = 2
 _ADAPTIVE_WIDTHS = (8, 16, 32)  # between the narrowest and the widest, for the policy to weigh
-_EVERY_WIDTH_UP_TO = 16
+_ENGINE_SPAN = 8  # likewise, where the number of busy slots multiplies the shapes
+_BUSY_SLOTS = (1, 4, 16)
+_CPU_SPANS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
 _WINDOW_GROWTH = 4  # each window multiplies the shapes, and so an engine's build time
 
 
 def tree_rows(blueprint: Blueprint, role: str) -> list[int]:
-    """How many nodes a model scores in one pass: the target a tree, the draft one level of it."""
-    most = blueprint.tree.nodes + 1 if role == "target" else blueprint.tree.frontier
-    if not blueprint.platform.gpu:
+    """How many of a slot's nodes a model scores in a pass: a tree, one level, or SSD's guesses."""
+    tree, most = blueprint.tree, blueprint.tree.rows(role)
+    if not blueprint.models[role].platform.gpu:
         return _cpu_widths(most)
-    between = [width for width in _ADAPTIVE_WIDTHS if blueprint.tree.adaptive and width < most]
-    return sorted({_NARROWEST_ENGINE, *between, max(most, _NARROWEST_ENGINE)})
+    if role == "draft":
+        between = [max(tree.frontier, tree.chain + 1)]
+    else:
+        between = [width for width in _ADAPTIVE_WIDTHS if tree.adaptive and width < most]
+    return sorted({_NARROWEST_ENGINE, *between, most})
 
 
 def decoder_shapes(blueprint: Blueprint, role: str) -> list[Sizes]:
     """Trees want logits for every token, and prompt chunks for their last token only."""
-    rows = tree_rows(blueprint, role)
-    chunks = [blueprint.chunk] if blueprint.platform.gpu else _cpu_widths(blueprint.chunk)
-    pairs = {(count, count) for count in rows} | {(width, rows[0]) for width in chunks}
-    shapes = [{"width": width, "rows": count} for width, count in sorted(pairs)]
-    if not blueprint.platform.window:
+    part, rows = blueprint.models[role], tree_rows(blueprint, role)
+    chunks = [blueprint.chunk] if part.platform.gpu else _cpu_widths(blueprint.chunk)
+    triples = {(width, rows[0], width) for width in chunks}
+    triples |= {(width, width, span) for width, span in _tree_passes(blueprint, role)}
+    shapes = [
+        {"width": width, "rows": count} | ({"span": span} if part.decoder.slots > 1 else {})
+        for width, count, span in sorted(triples)
+    ]
+    if not part.platform.window:
         return shapes
-    windows = _windows(blueprint.platform.window, blueprint.models[role].decoder.caches.capacity)
+    windows = _windows(part.platform.window, part.decoder.caches.capacity)
     return [shape | {"window": window} for shape in shapes for window in windows]
+
+
+def _tree_passes(blueprint: Blueprint, role: str) -> list[tuple[int, int]]:
+    """The tokens of all slots together, and the most that any one slot has among them."""
+    rows, slots = tree_rows(blueprint, role), blueprint.recipe.slots
+    if slots == 1:
+        return [(count, count) for count in rows]
+    if blueprint.models[role].platform.gpu:
+        spans = sorted({rows[0], min(_ENGINE_SPAN, rows[-1]), rows[-1]})
+        return [(min(busy, slots) * span, span) for span in spans for busy in (*_BUSY_SLOTS, slots)]
+    spans = [*(span for span in _CPU_SPANS if span < rows[-1]), rows[-1]]
+    widths = _cpu_widths(slots * rows[-1])
+    return [
+        (width, span)
+        for narrower, span in zip([0, *spans], spans, strict=False)
+        for width in widths
+        if narrower < width <= min(w for w in widths if w >= slots * span)
+    ]
 
 
 def _windows(window: int, capacity: int) -> list[int]:
@@ -42,8 +69,5 @@ def _windows(window: int, capacity: int) -> list[int]:
 
 def _cpu_widths(most: int) -> list[int]:
     """On a CPU a shape costs nothing to build and padding costs time, so there are many."""
-    return [
-        width
-        for width in range(1, most + 1)
-        if width <= _EVERY_WIDTH_UP_TO or width % 8 == 0 or width == most
-    ]
+    widths = [*range(1, 16), *range(16, 64, 8), *range(64, 256, 32), *range(256, most, 128)]
+    return [*(width for width in widths if width < most), most]

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ssdc.check.probe import probe_file
 from ssdc.machine import require_gpus
-from ssdc.platforms import PLATFORMS
+from ssdc.sites import bundle_sites
 from ssdc_runtime import BundleError, DeviceError, Generator, NumericError
-from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.bundle import platform_of, read_manifest
 
 Logits = NDArray[np.float32]
 
@@ -61,11 +61,8 @@ def check(bundle: str | os.PathLike[str]) -> Report:
 def open_generator(bundle: Path) -> tuple[Generator, str]:
     """On the bundle's own devices, or else on the CPU. Also gives which, in words."""
     manifest = read_manifest(bundle)
-    platform = PLATFORMS.get(manifest["platform"])
-    if platform is None or not platform.gpu:
-        return Generator(bundle), "the CPU"
     try:
-        gpus = require_gpus(platform, {p["device"] for p in manifest["placements"].values()})
+        gpus = require_gpus(bundle_sites(manifest))
     except DeviceError as error:
         if any(model["precision"] == "bf16" for model in manifest["models"].values()):
             raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
@@ -73,7 +70,7 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
 
         generator = Generator(bundle, backend=OnnxRuntimeBackend())
         return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
-    return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values())
+    return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values()) or "the CPU"
 
 
 def compare(bundle: Path, generator: Generator, device: str) -> Report:
@@ -107,7 +104,7 @@ class _Subject:
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
         precision = manifest["models"][role]["precision"]
-        on_cpu = manifest["platform"] == "cpu"
+        on_cpu = platform_of(manifest, role) == "cpu"
         self._margin = (
             _CPU_MARGINS[precision] if on_cpu else _GPU_MARGINS.get(precision, _GPU_MARGIN)
         )
@@ -125,7 +122,9 @@ class _Subject:
             yield self._result(f"prompt chunk{place}", *self._chunks(filled))
             # A prompt that ends past the window before this one.
             prompt = self._text(min(filled + len(self._tokens), self._generator.context - 1))
-            for rows in sorted({size["rows"] for size in sizes} - {1}):
+            for rows in sorted(
+                {min(size["rows"], size.get("span", size["rows"])) for size in sizes} - {1}
+            ):
                 yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
         if self._role == "target":

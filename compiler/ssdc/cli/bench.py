@@ -1,6 +1,6 @@
 """`ssdc bench`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
@@ -12,9 +12,10 @@ from rich.table import Table
 from ssdc.bench import report
 from ssdc.bench.measure import encode_prompts, measure
 from ssdc.bench.prompts import BUILT_IN, read_prompts
+from ssdc.cli.options import draft_device_option, ssd_options, threads_option
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import Generator
-from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.bundle import platform_of, read_manifest
 from ssdc_runtime.options import Options
 
 _DEPTHS_SHOWN = 6
@@ -40,7 +41,9 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 @click.option("--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]")
 @click.option("--depths", callback=_parse_depths, help="Also try chains of these depths: 1,2,4.")
 @click.option("--repeats", type=click.IntRange(min=1), default=1, show_default=True)
-@click.option("--threads", type=click.IntRange(min=1), help="[default: one for each core]")
+@threads_option
+@draft_device_option
+@ssd_options
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw to this file.")
 @json_option
 def bench(
@@ -49,26 +52,32 @@ def bench(
     depths: list[int],
     repeats: int,
     threads: int | None,
+    draft_device: str | None,
     plot: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Time plain and speculative decoding on BUNDLE, side by side."""
+    """Time plain decoding, SD and SSD on BUNDLE, side by side."""
     if plot:
         from ssdc.bench import plot as plotting  # matplotlib is slow to import
 
         plotting.check_plot_path(plot)
     texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
-    progress, generator = TerminalProgress(), Generator(bundle, threads)
+    generator = Generator(bundle, threads, draft_device=draft_device)
+    progress, manifest = TerminalProgress(), read_manifest(bundle)
     prompts = encode_prompts(generator, texts, progress)
 
     # Under coupling one seed gives every mode the same text. Under rejection it would only
     # switch the policy's timings off.
-    shared = cast(Options, flags | {"seed": None if flags["verify"] == "rejection" else 0})
+    ssd = cast(Options, flags | {"seed": None if flags["verify"] == "rejection" else 0})
+    shared: Options = ssd | {"saguaro": None}
     modes: dict[str, Options] = {"plain": shared | {"mode": "plain"}, "sd": shared | {"mode": "sd"}}
+    if manifest["tree"]["chain"] and "draft" in manifest["models"]:
+        modes["ssd"] = ssd | {"mode": "ssd"}
     modes |= {f"depth {depth}": shared | {"depth": depth} for depth in depths}
     rows = report.summarise(measure(generator, prompts * repeats, modes, progress))
-    warnings = report.warnings(rows, read_manifest(bundle))
+    warnings = report.warnings(rows, manifest)
+    warnings += report.ssd_warnings(rows, shares_device=_shares_device(manifest, draft_device))
 
     if as_json:
         rows_as_json = [asdict(row) for row in rows]
@@ -76,11 +85,34 @@ def bench(
             {"prompts": len(prompts), "options": flags, "modes": rows_as_json, "warnings": warnings}
         )
     else:
-        Console(highlight=False).print(_speeds(rows), "", _rounds(rows))
+        Console(highlight=False).print(_speeds(rows), "", _rounds(rows), *_ssd(rows))
     for warning in warnings:
         progress.note(f"Warning: {warning}")
     if plot:
         plotting.plot(rows, plot)
+
+
+def _shares_device(manifest: Mapping[str, Any], draft_device: str | None) -> bool:
+    devices = {
+        name: "cpu" if platform_of(manifest, name) == "cpu" else str(placement["device"])
+        for name, placement in manifest["placements"].items()
+    }
+    draft = draft_device.removeprefix("cuda:") if draft_device else devices.get("draft")
+    return any(draft == device for name, device in devices.items() if name.startswith("target"))
+
+
+def _ssd(rows: Sequence[report.Row]) -> Iterator[Table | str]:
+    for row in rows:
+        if row.ssd:
+            table = _table("Hit rate", "Target waits, a round", "Predicted speed-up", "Measured")
+            table.add_row(
+                row.mode,
+                "-" if row.ssd.hit_rate is None else f"{row.ssd.hit_rate:.0%}",
+                f"{1000 * row.ssd.waiting_seconds:.1f} ms",
+                f"{row.ssd.predicted_speedup:.2f}x",
+                f"{row.speedup:.2f}x",
+            )
+            yield from ("", table)
 
 
 def _table(*headings: str) -> Table:

@@ -11,8 +11,8 @@ from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.machine import require_gpus
-from ssdc.platforms import PLATFORMS
 from ssdc.recipe import PlatformName
+from ssdc.sites import bundle_sites
 from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
 
@@ -56,13 +56,14 @@ def build(
 
 
 def _next_step(bundle: Path, summary: dict[str, Any]) -> str | None:
-    platform, placements = PLATFORMS[summary["platform"]], summary["placements"].values()
-    if not platform.gpu:
-        return None
+    sites = bundle_sites(summary)
     try:
-        require_gpus(platform, {placement["device"] for placement in placements})
+        require_gpus(sites)
     except DeviceError as error:
-        unbuilt = platform.engines and not all("engines" in placement for placement in placements)
+        unbuilt = any(
+            site.platform.engines and "engines" not in summary["placements"][name]
+            for name, site in sites.items()
+        )
         done, command = (
             ("No engine was built", "build") if unbuilt else ("Nothing was run", "check")
         )

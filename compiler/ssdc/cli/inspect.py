@@ -39,7 +39,10 @@ def _overview(summary: dict[str, Any]) -> Table:
         if engines := placement.get("engines"):
             built = f"TensorRT {engines['tensorrt']} for {engines['gpu'] or 'any RTX card'}"
             table.add_row("Engines", f"{name} on GPU {placement['device']}, by {built}")
+        if "platform" in placement:
+            table.add_row("Placement", f"{name} on the platform {placement['platform']}")
     table.add_row("Context", f"{summary['context']} tokens")
+    table.add_row("Slots", str(summary["slots"]))
     table.add_row("Tree", "up to {nodes} nodes, depth {depth}".format(**summary["tree"]))
     table.add_row("Disk", readable_size(summary["disk_bytes"]))
     parts = ", ".join(f"{name} {readable_size(size)}" for name, size in summary["memory"].items())

@@ -7,28 +7,28 @@ from typing import Any
 
 from ssdc.bundle.workshop import Workshop, key_of
 from ssdc.engines.tensorrt import EngineBuilder
-from ssdc.platforms import Platform
 from ssdc.progress import Progress
+from ssdc.sites import Sites
 from ssdc_runtime.backends.cuda import Gpu
 
-Builders = Mapping[int, EngineBuilder]  # by device
+Builders = Mapping[str, EngineBuilder]  # by placement
 
 
-def open_builders(platform: Platform, devices: set[int], gpus: Mapping[int, Gpu]) -> Builders:
-    """None if the platform has no engines, or they must be built on GPUs that are not here."""
-    if platform.name == "rtx":
-        return dict.fromkeys(devices, EngineBuilder())
-    return {
-        device: EngineBuilder(platform.name, gpu)
-        for device, gpu in gpus.items()
-        if platform.engines
-    }
+def open_builders(sites: Sites, gpus: Mapping[int, Gpu]) -> Builders:
+    """For the placements that have engines, unless those are built on GPUs that are not here."""
+    builders = {}
+    for name, site in sites.items():
+        if site.platform.name == "rtx":
+            builders[name] = EngineBuilder()
+        elif site.platform.engines and gpus:
+            builders[name] = EngineBuilder(site.platform.name, gpus[site.device])
+    return builders
 
 
 def engines_are_current(manifest: Mapping[str, Any], builders: Builders) -> bool:
-    return not builders or all(
-        placement.get("engines") == builders[placement["device"]].identity
-        for placement in manifest["placements"].values()
+    return all(
+        manifest["placements"].get(name, {}).get("engines") == builder.identity
+        for name, builder in builders.items()
     )
 
 
@@ -36,9 +36,12 @@ def build_engines(
     builders: Builders, workshop: Workshop, manifest: dict[str, Any], progress: Progress
 ) -> None:
     """Add engines to the workshop, and to the manifest."""
-    for name, graph in progress.track(list(manifest["graphs"].items()), "Building engines"):
-        placement = manifest["placements"][graph["placement"]]
-        builder = builders[placement["device"]]
+    graphs = [(name, g) for name, g in manifest["graphs"].items() if g["placement"] in builders]
+    for name, graph in progress.track(graphs, "Building engines"):
+        placement, builder = (
+            manifest["placements"][graph["placement"]],
+            builders[graph["placement"]],
+        )
         placement["engines"], graph["engine"] = builder.identity, f"{name}.plan"
         key = key_of(workshop.pieces[graph["onnx"]]["key"], graph["profiles"], builder.identity)
         workshop.make(graph["engine"], key, partial(_write_engine, builder, graph))

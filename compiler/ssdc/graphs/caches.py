@@ -11,10 +11,11 @@ from ssdc.models.family import Dimensions
 
 @dataclass(frozen=True)
 class Caches:
-    role: str  # "target" or "draft"
+    role: str  # "target" or "draft"; past the first slot, "target-1" and so on
     dimensions: Dimensions
     dtype: DataType
-    capacity: int  # rows: the context, and scratch for the most that one pass writes
+    capacity: int  # rows: the context, and scratch for the most that one round writes
+    span: str = "width"  # the size that counts the tokens which a pass writes
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,14 +1,15 @@
 """The `target` and `draft` graphs. They serve prompt chunks, single tokens and trees alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ssdc.graphs.builder import FLOAT, INT32, Graph
 from ssdc.graphs.caches import Caches
+from ssdc.graphs.slots import PackedOperations
 from ssdc.lowering.format import Format
 from ssdc.lowering.tree_pass import Pass
-from ssdc.models.family import Family, Weights
+from ssdc.models.family import Family, Operations, Weights
 from ssdc.progress import Progress
 
 
@@ -16,10 +17,22 @@ from ssdc.progress import Progress
 class Decoder:
     model: Family
     format: Format
-    caches: Caches
+    caches: Caches  # of the first slot
     outputs: int  # tokens that the head scores
     depth: int  # of the deepest tree
     windowed: bool  # whether steps have a size `window`
+    slots: int = 1
+
+    @property
+    def slot_caches(self) -> list[Caches]:
+        if self.slots == 1:
+            return [self.caches]
+        roles = [self.caches.role, *(f"{self.caches.role}-{n}" for n in range(1, self.slots))]
+        return [replace(self.caches, role=role, span="span") for role in roles]
+
+    @property
+    def cache_names(self) -> list[str]:
+        return [name for caches in self.slot_caches for name in caches.all_names()]
 
 
 @dataclass(frozen=True)
@@ -37,14 +50,14 @@ def write_decoder(
 ) -> None:
     model, caches, role = decoder.model, decoder.caches, decoder.caches.role
     form = decoder.format
-    ops = form.lowering(graph, caches, form.quantiser, form.keeper)
+    ops: Operations = form.lowering(graph, caches, form.quantiser, form.keeper)
     hidden_shape = ("width", model.dimensions.hidden)
     if group.index == 0:
         hidden = model.embed(ops, weights, graph.input(f"{role}.tokens", INT32, ["width"]))
     else:
         hidden = graph.input(f"{role}.hidden.{group.index - 1}", caches.dtype, hidden_shape)
     if group.layers:
-        ops.begin(_read_pass(graph, decoder))
+        ops = _attending(graph, decoder)
         for layer in progress.track(group.layers, f"Exporting the {graph.name}"):
             hidden = model.layer(ops, weights, layer, hidden)
     if not group.last:
@@ -53,14 +66,23 @@ def write_decoder(
     wanted = graph.input(f"{role}.wanted", INT32, ["rows"])
     ops = form.lowering(graph, caches, form.head, form.keeper)
     logits = model.head(ops, weights, hidden.take(wanted), decoder.outputs)
-    graph.output(f"{role}.logits", logits.cast(FLOAT), ["rows", decoder.outputs])
+    name = "logits" if decoder.slots == 1 else "packed"  # the loop takes each slot's rows from it
+    graph.output(f"{role}.{name}", logits.cast(FLOAT), ["rows", decoder.outputs])
 
 
-def _read_pass(graph: Graph, decoder: Decoder) -> Pass:
+def _attending(graph: Graph, decoder: Decoder) -> Operations:
+    form, slots = decoder.format, []
+    for caches in decoder.slot_caches:
+        slots.append(form.lowering(graph, caches, form.quantiser, form.keeper))
+        slots[-1].begin(_read_pass(graph, decoder, caches))
+    return slots[0] if len(slots) == 1 else PackedOperations(graph, decoder.caches.role, slots)
+
+
+def _read_pass(graph: Graph, decoder: Decoder, caches: Caches) -> Pass:
     """A token sees the first `prefix` cache rows, and the rows of its path."""
-    role = decoder.caches.role
-    prefix = graph.input(f"{role}.prefix", INT32, ["width", 1])
-    paths = graph.input(f"{role}.paths", INT32, ["width", decoder.depth + 1])
+    role, span = caches.role, caches.span
+    prefix = graph.input(f"{role}.prefix", INT32, [span, 1])
+    paths = graph.input(f"{role}.paths", INT32, [span, decoder.depth + 1])
     rows, window = graph.constant([np.arange(decoder.caches.capacity)], INT32), None
     if decoder.windowed:
         # A size taken from a value would rule out CUDA graphs, so this input's shape carries it.
@@ -69,7 +91,7 @@ def _read_pass(graph: Graph, decoder: Decoder) -> Pass:
         window = zeros.size()
         rows = rows.slice(0, window) + zeros
     return Pass(
-        positions=graph.input(f"{role}.positions", INT32, ["width"]),
+        positions=graph.input(f"{role}.positions", INT32, [span]),
         start=graph.input(f"{role}.start", INT32, [1]),
         prefix=prefix,
         paths=paths,

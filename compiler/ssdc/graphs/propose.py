@@ -11,44 +11,57 @@ from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
 from ssdc.graphs.limits import TreeLimits
 from ssdc.graphs.noise import KEY_WORDS, gumbel
 
+_LEAST_SCORE = -80.0  # below it a probability is next to nothing, and noise is lost in rounding
+
 
 def write_greedy(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
     logits = graph.input("draft.logits", FLOAT, ["rows", vocabulary])
-    confidence, tokens = logits.apply("Softmax").top(tree.branching)
+    confidence, tokens = logits.apply("Softmax").top(tree.candidates)
     _write_candidates(logits, tokens, confidence, tree)
 
 
 def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
     """Rank tokens under the very noise that the target will use."""
-    logits, _, perturbed = _perturb(graph, vocabulary, tree)
-    confidence, tokens = perturbed.apply("Softmax").top(tree.branching)
+    logits, scores, noise = _read(graph, vocabulary, tree)
+    confidence, tokens = (scores + noise).apply("Softmax").top(tree.candidates)
     _write_candidates(logits, tokens, confidence, tree)
 
 
 def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
     """Draw without replacement, which is what ranking under Gumbel noise does."""
-    logits, scores, perturbed = _perturb(graph, vocabulary, tree)
+    logits, scores, noise = _read(graph, vocabulary, tree)
+    scores = _damp(scores, tree)
     distribution = scores.apply("Softmax")
-    _, tokens = perturbed.top(tree.branching)
+    _, tokens = (scores + noise).top(tree.candidates)
     # Whether a draw joins the tree must not depend on the token drawn, so the k-th draw gets the
     # k-th largest probability as its confidence, not its own.
-    confidence, _ = distribution.top(tree.branching)
+    confidence, _ = distribution.top(tree.candidates)
     _write_candidates(logits, tokens, confidence, tree)
     graph.output("propose.distribution", distribution, ["rows", vocabulary])
 
 
-def _perturb(graph: Graph, vocabulary: int, tree: TreeLimits) -> tuple[Tensor, Tensor, Tensor]:
+def _damp(scores: Tensor, tree: TreeLimits) -> Tensor:
+    """Saguaro sampling: scale the likeliest probabilities, unless that would leave no mass."""
+    count, log_factor = scores.graph.input("propose.damping", FLOAT, [1, 2]).split([1, 1])
+    best, _ = scores.top(tree.candidates)
+    cutoff = best.take((count - 1).cast(INT32).reshape(1), axis=1)
+    damped = where(scores >= cutoff, scores + log_factor, scores)
+    return where(damped.reduce("Max") > _LEAST_SCORE, damped, scores)
+
+
+def _read(graph: Graph, vocabulary: int, tree: TreeLimits) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits, their scores, and the noise."""
     logits = graph.input("draft.logits", FLOAT, ["rows", vocabulary])
     keys = graph.input("propose.keys", INT32, ["rows", KEY_WORDS])
     settings = processing.read_settings(graph, "propose")
-    scores = processing.penalised_scores(logits, "propose", settings, vocabulary, tree.depth)
+    scores = processing.penalised_scores(logits, "propose", settings, vocabulary, tree.draft_depth)
     # A draft may draw from any distribution, so a filter too wide for this graph can be left out.
     scores, _ = processing.filter_narrow(scores, settings, vocabulary)
-    return logits, scores, scores + gumbel(keys, vocabulary) * settings.noise
+    return logits, scores, gumbel(keys, vocabulary) * settings.noise
 
 
 def _write_candidates(logits: Tensor, tokens: Tensor, confidence: Tensor, tree: TreeLimits) -> None:
     finite = processing.finite_status(logits).equals(processing.Status.OK)
-    shape = ("rows", tree.branching)
+    shape = ("rows", tree.candidates)
     logits.graph.output("propose.tokens", tokens, shape)
     logits.graph.output("propose.confidence", where(finite, confidence, nan), shape)

@@ -12,6 +12,7 @@ from ssdc.graphs.limits import TreeLimits
 from ssdc.graphs.noise import KEY_WORDS, gumbel
 
 _TINY = 1e-30  # keeps an emptied distribution from dividing by zero
+_MOST_LOGPROBS = 20  # kMostLogprobs in ssdc.h
 
 
 def write_greedy(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
@@ -74,6 +75,16 @@ def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
     last = path[-1]
     token = (target.take(last).apply("Log") + gumbel(keys.take(last), vocabulary)).argmax()
     _write_result(path, token, status, tree)
+
+
+def write_logprobs(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+    """For each row, of the token that was chosen after it and then of the likeliest."""
+    logprobs = graph.input("target.logits", FLOAT, ["rows", vocabulary]).apply("LogSoftmax")
+    chosen = graph.input("verify.chosen", INT32, ["rows", 1])
+    count = min(_MOST_LOGPROBS, vocabulary)
+    best, tokens = logprobs.top(count)
+    graph.output("verify.ranked", concatenate([chosen, tokens]), ["rows", 1 + count])
+    graph.output("verify.logprobs", concatenate([logprobs.pick(chosen), best]), ["rows", 1 + count])
 
 
 def _without(distribution: Tensor, token: Tensor, condition: Tensor) -> Tensor:

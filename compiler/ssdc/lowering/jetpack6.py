@@ -31,7 +31,7 @@ class Jetpack6Lowering(StandardLowering):
         query, key = rotated.slice(0, heads, axis=1), rotated.slice(heads, heads + kv_heads, axis=1)
         new = concatenate([key, qkv.slice(heads + kv_heads, heads + 2 * kv_heads, axis=1)], axis=1)
         old = self.caches.read_window(self.graph, layer)
-        self.caches.append(layer, new, "width")
+        self.caches.append(layer, new, self.caches.span)
 
         # The heads that share a key are folded into the rows: [kv_heads, group * width, head_dim].
         query = (query * head_dim**-0.5).transpose(1, 0, 2).reshape(kv_heads, -1, head_dim)

@@ -20,6 +20,7 @@ _BUILDER_BYTES = 600 << 20
 _BUILDER_FACTOR = 2.7  # times the weights of the largest engine
 _SHAPE_BYTES = 3 << 20  # what each shape adds to an engine,
 _LAYER_SHAPE_BYTES = 400 << 10  # and adds again for each layer
+_HOST = -1  # stands for the CPU among a bundle's GPUs
 _LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 
 
@@ -76,7 +77,10 @@ class Plan:
             },
             "memory": memory,
             "device_bytes": sum(memory.values()),
-            "devices": {str(device): part.total for device, part in self.devices.items()},
+            "devices": {
+                "cpu" if device == _HOST else str(device): part.total
+                for device, part in self.devices.items()
+            },
             "disk_bytes": self.onnx_bytes + self.engine_bytes,
             "download_bytes": self.download_bytes,
             "host_peak_bytes": max(self.export_peak_bytes, self.engine_peak_bytes),
@@ -91,17 +95,15 @@ def estimate(blueprint: Blueprint) -> Plan:
     }
     program = draw_program(blueprint, weights, Progress())
     sizes = [sketch.graph_bytes + sketch.weight_bytes for sketch in program.sketches.values()]
-    engines = blueprint.platform.engines
+    engines = [name for name in program.graphs if _has_engine(blueprint, program, name)]
     return Plan(
         blueprint=blueprint,
         devices={
             device: _memory(blueprint, program, device)
-            for device in sorted({_device(blueprint, name) for name in blueprint.placements})
+            for device in sorted({_device(blueprint, name) for name in blueprint.sites})
         },
         onnx_bytes=sum(sizes),
-        engine_bytes=sum(_loaded_bytes(blueprint, program, name) for name in program.graphs)
-        if engines
-        else 0,
+        engine_bytes=sum(_loaded_bytes(blueprint, program, name) for name in engines),
         download_bytes=sum(
             part.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, part in blueprint.models.items()
@@ -120,21 +122,25 @@ def _loaded_bytes(blueprint: Blueprint, program: Program, name: str) -> int:
     """The size of a graph's engine, or of the graph itself where there are no engines."""
     sketch, graph = program.sketches[name], program.graphs[name]
     size = sketch.graph_bytes + sketch.weight_bytes
-    if not blueprint.platform.engines:
+    if not _has_engine(blueprint, program, name):
         return size
-    layers = {tensor.split(".")[2] for tensor in graph["inputs"] if ".cache." in tensor}
+    layers = {tuple(tensor.split(".")[:3]) for tensor in graph["inputs"] if ".cache." in tensor}
     return size + len(graph["profiles"]) * (_SHAPE_BYTES + _LAYER_SHAPE_BYTES * len(layers))
 
 
 def _device(blueprint: Blueprint, placement: str) -> int:
-    return blueprint.placements[placement] if blueprint.platform.gpu else 0
+    if blueprint.sites[placement].platform.gpu:
+        return blueprint.sites[placement].device
+    return _HOST if any(site.platform.gpu for site in blueprint.sites.values()) else 0
+
+
+def _has_engine(blueprint: Blueprint, program: Program, graph: str) -> bool:
+    return blueprint.sites[program.graphs[graph]["placement"]].platform.engines
 
 
 def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
-    here = {name for name in blueprint.placements if _device(blueprint, name) == device}
-    caches = {
-        name for part in blueprint.models.values() for name in part.decoder.caches.all_names()
-    }
+    here = {name for name in blueprint.sites if _device(blueprint, name) == device}
+    caches = {name for part in blueprint.models.values() for name in part.decoder.cache_names}
     buffers = {
         name: buffer_bytes(buffer)
         for name, buffer in program.buffers.items()

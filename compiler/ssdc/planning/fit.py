@@ -13,6 +13,7 @@ from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
 from ssdc.machine import file_system, free_disk, host_memory
 from ssdc.planning.estimate import Plan, builder_peak, estimate
+from ssdc.sites import bundle_sites
 from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
 
@@ -60,7 +61,9 @@ def export_problems(
     yield from _host_problems(builder_peak(max(sizes.values())), 2 * sum(sizes.values()), bundle)
     held = [(manifest["graphs"][name], size) for name, size in sizes.items()]
     held += [(buffer, buffer_bytes(buffer)) for buffer in manifest["buffers"].values()]
-    devices = {name: placement["device"] for name, placement in manifest["placements"].items()}
+    devices = {
+        name: s.device if s.platform.gpu else None for name, s in bundle_sites(manifest).items()
+    }
     for gpu in gpus.values():
         needed = sum(size for entry, size in held if devices[entry["placement"]] == gpu.ordinal)
         if needed > gpu.memory:

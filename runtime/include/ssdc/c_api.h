@@ -41,6 +41,8 @@ void ssdc_error_free(ssdc_error* error);
 ssdc_error* ssdc_hardware_create(ssdc_hardware** hardware);
 ssdc_error* ssdc_hardware_set_threads(ssdc_hardware* hardware, int32_t threads);
 ssdc_error* ssdc_hardware_set_device(ssdc_hardware* hardware, int32_t device);
+/* A GPU such as "1", or cores such as "cpu:0-3". The text is copied. */
+ssdc_error* ssdc_hardware_set_draft_device(ssdc_hardware* hardware, const char* device);
 void ssdc_hardware_free(ssdc_hardware* hardware);
 
 /* A loaded bundle. Any thread may use one. */
@@ -49,6 +51,7 @@ void ssdc_hardware_free(ssdc_hardware* hardware);
 ssdc_error* ssdc_model_load(const char* bundle, const ssdc_hardware* hardware, ssdc_model** model);
 ssdc_error* ssdc_model_context(const ssdc_model* model, int32_t* context);
 ssdc_error* ssdc_model_vocabulary(const ssdc_model* model, int32_t* vocabulary);
+ssdc_error* ssdc_model_slots(const ssdc_model* model, int32_t* slots, int32_t* free_slots);
 /* The tokens last until the model is freed. */
 ssdc_error* ssdc_model_end_tokens(const ssdc_model* model, const int32_t** tokens, size_t* count);
 void ssdc_model_free(ssdc_model* model);
@@ -56,8 +59,10 @@ void ssdc_model_free(ssdc_model* model);
 /* A request's options. They start as the model's defaults. Ranges are checked when a session is
  * opened. */
 
-enum { SSDC_MODE_PLAIN = 0, SSDC_MODE_SD = 1 };
+enum { SSDC_MODE_PLAIN = 0, SSDC_MODE_SD = 1, SSDC_MODE_SSD = 2 };
 enum { SSDC_VERIFY_COUPLED = 0, SSDC_VERIFY_REJECTION = 1 };
+enum { SSDC_FAN_OUT_LIKELIEST = 0, SSDC_FAN_OUT_GEOMETRIC = 1, SSDC_FAN_OUT_UNIFORM = 2 };
+enum { SSDC_FALLBACK_AUTO = 0, SSDC_FALLBACK_REDRAFT = 1, SSDC_FALLBACK_LOOKUP = 2 };
 
 ssdc_error* ssdc_options_create(const ssdc_model* model, ssdc_options** options);
 ssdc_error* ssdc_options_set_max_tokens(ssdc_options* options, int32_t value);
@@ -73,6 +78,11 @@ ssdc_error* ssdc_options_set_depth(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_deterministic(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_mode(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_verify(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_logprobs(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_guesses(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_fan_out(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_fallback(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_saguaro(ssdc_options* options, double value);
 void ssdc_options_free(ssdc_options* options);
 
 /* One request. It belongs to one thread at a time, but for `ssdc_session_cancel`. */
@@ -94,7 +104,12 @@ enum {
   SSDC_STAT_DRAFT_FAILED = 6,
   SSDC_STAT_DRAFT_SECONDS = 7,
   SSDC_STAT_TARGET_SECONDS = 8,
-  SSDC_STAT_VERIFY_SECONDS = 9
+  SSDC_STAT_VERIFY_SECONDS = 9,
+  SSDC_STAT_LOOKED_UP = 10,
+  SSDC_STAT_CACHE_HITS = 11,
+  SSDC_STAT_CACHE_MISSES = 12,
+  SSDC_STAT_GUESS_SECONDS = 13,
+  SSDC_STAT_FALLBACK_SECONDS = 14
 };
 
 /* The prompt and the options are copied. `options` may be NULL for the model's defaults. */
@@ -103,6 +118,10 @@ ssdc_error* ssdc_session_open(const ssdc_model* model, const int32_t* prompt, si
 /* Runs one round. `count` is 0 only once the session has finished. The tokens last until the next
  * step. After an error the round has not happened, and the session remains usable. */
 ssdc_error* ssdc_session_step(ssdc_session* session, const int32_t** tokens, size_t* count);
+/* For the token at `index` of the latest step: with `rank` 0 that token itself, and from 1 to the
+ * options' `logprobs` the likeliest in its place. */
+ssdc_error* ssdc_session_logprob(const ssdc_session* session, size_t index, size_t rank,
+                                 int32_t* token, double* logprob);
 /* Finishes, and takes the last `unused` tokens of the latest round out of the statistics. */
 ssdc_error* ssdc_session_stop(ssdc_session* session, int32_t unused);
 ssdc_error* ssdc_session_cancel(ssdc_session* session);

@@ -13,6 +13,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace ssdc {
@@ -40,12 +41,27 @@ struct DeviceError : std::runtime_error {
 enum class Mode {
   plain,  // the target alone
   sd,     // speculative decoding
+  ssd,    // speculative speculative decoding: the draft works while the target does
 };
 
 // How sampled drafts are judged. Both keep the target's distribution exactly.
 enum class Verify {
   coupled,    // draft and target share their noise, so a seed's text is the same in every mode
   rejection,  // multi-candidate rejection sampling
+};
+
+// How SSD shares its guesses among the outcomes of a chain.
+enum class FanOut {
+  likeliest,  // by the draft's probabilities in this round
+  geometric,  // by the recent rates of acceptance and of misses
+  uniform,    // equally among the numbers of accepted tokens
+};
+
+// What SSD puts before the target when no guess was right.
+enum class Fallback {
+  automatic,  // whichever the measured costs favour
+  redraft,    // a chain from the draft, while the target waits
+  lookup,     // prompt lookup's, at once
 };
 
 enum class FinishReason { none, stop, length, cancelled };
@@ -63,8 +79,24 @@ struct Options {
   bool deterministic = false;         // neither timings nor earlier requests may choose a shape
   Mode mode = Mode::sd;
   Verify verify = Verify::coupled;
-  std::optional<int>
-      depth;  // a chain of this length from the draft, in place of the bundle's policy
+  std::optional<int> depth;     // a chain of this length, in place of the bundle's policy
+  std::optional<int> logprobs;  // report each token's, and those of so many of the likeliest
+
+  // For SSD.
+  std::optional<int> guesses;  // outcomes to draft for; unset: all that the bundle has room for
+  FanOut fan_out = FanOut::likeliest;
+  Fallback fallback = Fallback::automatic;
+  double saguaro =
+      1;  // under rejection, what the draft's likeliest probabilities are multiplied by
+};
+
+inline constexpr int kMostLogprobs = 20;
+
+// Natural logarithms of the target's probabilities, before penalties, temperature and filters.
+struct Logprobs {
+  Token token;
+  float logprob;
+  std::vector<std::pair<Token, float>> top;  // the likeliest first
 };
 
 struct Stats {
@@ -77,19 +109,28 @@ struct Stats {
   bool draft_failed = false;  // its logits were not finite, so the target went on alone
 
   // Where decode_seconds went. The rest is the loop's own.
-  double draft_seconds = 0;   // `draft` and `propose`
+  double draft_seconds = 0;   // `draft` and `propose`; under SSD, while the target waited
   double target_seconds = 0;  // `target`
   double verify_seconds = 0;  // `verify` and `compact`
   // Entry d counts the rounds whose tree reached depth d + 1, and those that accepted so far.
   std::vector<int> reached_by_depth;
   std::vector<int> accepted_by_depth;
   int looked_up = 0;  // of `accepted`, those that prompt lookup alone offered
+
+  // Of SSD. A request's first round is neither a hit nor a miss.
+  int cache_hits = 0;
+  int cache_misses = 0;
+  double guess_seconds = 0;     // drafting for guesses, as it would be if it were never cut short
+  double fallback_seconds = 0;  // drafting in rounds that had no hit
 };
 
 // What a native backend may use.
 struct Hardware {
   int threads = 0;  // of the CPU, for one pass; 0 is every core that the process may use
   std::optional<int> device{};  // one GPU for the whole bundle; unset: those that its recipe names
+  // A device of the draft's own: a GPU such as "1" or "cuda:1", or cores such as "cpu:0-3,8", which
+  // the target then leaves alone. Empty: where the recipe puts it.
+  std::string draft_device{};
 };
 
 // Gives the backend for a placement, such as "target" or "draft". Placements may share one.
@@ -108,6 +149,8 @@ class Model {
   Options default_options() const;  // with the target's own sampling defaults
   int context() const;              // the most tokens of prompt and output together
   int vocabulary() const;
+  int slots() const;       // requests that are decoded together
+  int free_slots() const;  // of those, how many no unfinished session holds
   const std::vector<Token>& end_tokens() const;
 
   // For checking a bundle: the logits of the "target" or the "draft" for a tree, from one pass.
@@ -123,8 +166,9 @@ class Model {
 };
 
 // One request. It keeps its model alive, and belongs to one thread at a time, but for `cancel`.
-// Sessions of one model take turns by the round. They cannot corrupt each other, but they share
-// one cache, so each change of turn computes a prompt again.
+// From its first `step` it holds a slot, and each round then serves all that hold one, whichever
+// of them asked for it. With more sessions than slots they stay correct, but take slots from each
+// other, and each change computes a prompt again.
 class Session {
  public:
   // Throws std::invalid_argument for a bad prompt or option. Computes nothing.
@@ -133,7 +177,7 @@ class Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
-  // Runs one round, and returns its tokens, cut at an end token or the limit. Empty once finished.
+  // The tokens of its next round, cut at an end token or the limit. Empty once finished.
   // If it throws, the round has not happened, and the model and the session remain usable.
   std::vector<Token> step();
 
@@ -141,16 +185,18 @@ class Session {
   // latest round leave the statistics.
   void stop(int unused = 0);
 
-  // From any thread. A running `step` returns after its current pass.
+  // From any thread. A running `step` returns after its current chunk or round.
   void cancel();
 
   bool finished() const { return finish_reason() != FinishReason::none; }
   FinishReason finish_reason() const;
   const Stats& stats() const;  // owned by the session, and changed by `step` and `stop`
+  // For each token of the latest `step`, if the options asked for them.
+  const std::vector<Logprobs>& logprobs() const;
 
  private:
-  class Loop;
-  std::unique_ptr<Loop> loop_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace ssdc

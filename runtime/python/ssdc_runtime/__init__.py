@@ -3,7 +3,16 @@
 from ssdc_runtime._core import BundleError, NumericError
 from ssdc_runtime.backends.cuda import DeviceError
 from ssdc_runtime.generator import Generator
-from ssdc_runtime.result import Result, Stats
+from ssdc_runtime.result import Logprobs, Result, Stats
 from ssdc_runtime.stream import Stream
 
-__all__ = ["BundleError", "DeviceError", "Generator", "NumericError", "Result", "Stats", "Stream"]
+__all__ = [
+    "BundleError",
+    "DeviceError",
+    "Generator",
+    "Logprobs",
+    "NumericError",
+    "Result",
+    "Stats",
+    "Stream",
+]

@@ -1,12 +1,13 @@
 """Opening a bundle's manifest. The C++ core is the one judge of whether it is sound."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ssdc_runtime._core import FORMAT, BundleError, check_bundle
 
-__all__ = ["FORMAT", "MANIFEST", "TOKENIZER", "BundleError", "read_manifest"]
+__all__ = ["FORMAT", "MANIFEST", "TOKENIZER", "BundleError", "platform_of", "read_manifest"]
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
@@ -19,6 +20,10 @@ _OTHER_KEYS = {
     "special_tokens": dict,
     "chat_template": str | None,
 }
+
+
+def platform_of(manifest: Mapping[str, Any], placement: str) -> str:
+    return str(manifest["placements"][placement].get("platform") or manifest["platform"])
 
 
 def read_manifest(bundle: Path) -> dict[str, Any]:

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 
 class Generator:
-    """A loaded bundle. Threads may share one; their requests take turns.
+    """A loaded bundle. Threads may share one, and up to `slots` of their requests run together.
 
     `threads` limits the CPU threads that a pass uses. `devices` moves placements to other GPUs
-    than the recipe's. `backend` replaces what the bundle's platform would get: give one, or one
-    for each placement.
+    than the recipe's. `draft_device` gives the draft a GPU (1, "cuda:1") or cores ("cpu:0-3") of
+    its own. `backend` replaces what the bundle's platform would get: give one, or one for each
+    placement.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Generator:
         threads: int | None = None,
         *,
         devices: Mapping[str, int] | None = None,
+        draft_device: int | str | None = None,
         backend: Backend | Mapping[str, Backend] | None = None,
     ) -> None:
         if threads is not None and (type(threads) is not int or threads < 1):
@@ -45,18 +47,30 @@ class Generator:
         manifest = read_manifest(folder)
         self.tokenizer = Tokenizer(folder, manifest)
         if backend is None:
-            backend = open_backends(folder, manifest, threads, devices or {})
+            backend = open_backends(folder, manifest, threads, devices or {}, draft_device)
+        elif draft_device is not None:
+            raise ValueError("give draft_device or backend, not both")
         elif not isinstance(backend, Mapping):
             backend = dict.fromkeys(manifest["placements"], backend)
         if missing := manifest["placements"].keys() - backend.keys():
             raise ValueError(f"no backend was given for the placement {min(missing)}")
         self._model = _core.Model(folder, backend.__getitem__)
-        self._turns = Turns()
+        self._turns = Turns(self._model.slots)
 
     @property
     def context(self) -> int:
         """The most tokens of prompt and output together."""
         return self._model.context
+
+    @property
+    def slots(self) -> int:
+        """How many requests are decoded together."""
+        return self._model.slots
+
+    @property
+    def free_slots(self) -> int:
+        """Of those, how many no unfinished request holds."""
+        return self._model.free_slots
 
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Result:
         """Answer token ids, raw text, or a list of {"role", "content"} messages.

@@ -8,6 +8,12 @@ from typing import Literal, TypedDict
 from ssdc_runtime import _core
 
 _INT32 = range(-(2**31), 2**31)
+_CHOICES: dict[str, type[Enum]] = {
+    "mode": _core.Mode,
+    "verify": _core.Verify,
+    "fan_out": _core.FanOut,
+    "fallback": _core.Fallback,
+}
 
 
 class Options(TypedDict, total=False):
@@ -24,9 +30,14 @@ class Options(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     deterministic: bool | None
-    mode: Literal["plain", "sd"] | None
+    mode: Literal["plain", "sd", "ssd"] | None
     verify: Literal["coupled", "rejection"] | None
     depth: int | None
+    logprobs: int | None
+    guesses: int | None
+    fan_out: Literal["likeliest", "geometric", "uniform"] | None
+    fallback: Literal["auto", "redraft", "lookup"] | None
+    saguaro: float | None
 
 
 def apply_options(options: Options, core: _core.Options) -> _core.Options:
@@ -56,13 +67,13 @@ def stop_strings(options: Options) -> list[str]:
 
 
 def _convert(name: str, value: object) -> object:
-    if name in ("mode", "verify"):
-        return _choice(name, value, _core.Mode if name == "mode" else _core.Verify)
+    if name in _CHOICES:
+        return _choice(name, value, _CHOICES[name])
     if name == "deterministic":
         if not isinstance(value, bool):
             raise ValueError(f"deterministic is {value!r}, and must be True or False")
         return value
-    if name in ("max_tokens", "top_k", "seed", "depth"):
+    if name in ("max_tokens", "top_k", "seed", "depth", "logprobs", "guesses"):
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ValueError(f"{name} is {value!r}, and must be a whole number")
         return int(value) % 2**64 if name == "seed" else max(_INT32[0], min(int(value), _INT32[-1]))

@@ -13,7 +13,7 @@ class Stats:
     prefill_seconds: float  # the prompt passes of both models
     first_token_seconds: float  # the target's share of them
     decode_seconds: float
-    draft_seconds: float  # of decode_seconds, in `draft` and `propose`
+    draft_seconds: float  # of decode_seconds, in `draft` and `propose`, while the target waits
     target_seconds: float  # in `target`
     verify_seconds: float  # in `verify` and `compact`
     reached_by_depth: list[int]  # rounds whose tree reached depth 1, 2 and so on
@@ -21,6 +21,17 @@ class Stats:
     looked_up: int  # of `accepted`, those that prompt lookup alone offered
     cache_hits: int = 0  # of the speculation cache, which only SSD has
     cache_misses: int = 0
+    guess_seconds: float = 0  # SSD's drafting for guesses, as if it were never cut short
+    fallback_seconds: float = 0  # its drafting in rounds that had no hit
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """Of the target's own distribution, before penalties, temperature and filters."""
+
+    token: int
+    logprob: float
+    top: list[tuple[int, float]]  # the likeliest tokens, in order
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Result:
     text: str  # without the end token or the stop string
     finish_reason: Literal["stop", "length"]
     stats: Stats
+    logprobs: list[Logprobs] | None = None  # for each of `tokens`, if asked for
 
     @property
     def tokens_per_second(self) -> float | None:

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import fields
 
 from ssdc_runtime import _core
-from ssdc_runtime.result import Result, Stats
+from ssdc_runtime.result import Logprobs, Result, Stats
 from ssdc_runtime.text.answer import Answer
 from ssdc_runtime.turns import Turns
 
@@ -20,7 +21,8 @@ class Stream(Iterator[str]):
         self._end_tokens = end_tokens
         self._turns = turns
         self._ticket = object()  # stands for us in `turns`, without keeping us alive
-        self._tokens: list[int] = []
+        self.tokens: list[int] = []  # so far
+        self.logprobs: list[Logprobs] = []  # for each of them, if asked for
         self._first_token_seconds = 0.0
 
     def __next__(self) -> str:
@@ -41,39 +43,29 @@ class Stream(Iterator[str]):
         reason, stats = self._session.finish_reason, self._session.stats
         if reason == _core.FinishReason.cancelled:
             raise ValueError("the stream was closed before its end, so it has no result")
+        counted = {f.name: getattr(stats, f.name) for f in fields(Stats) if hasattr(stats, f.name)}
         return Result(
-            tokens=self._tokens,
+            tokens=self.tokens,
             text=self._answer.text,
             finish_reason="stop" if reason == _core.FinishReason.stop else "length",
-            stats=Stats(
-                rounds=stats.rounds,
-                drafted=stats.drafted,
-                accepted=stats.accepted,
-                looked_up=stats.looked_up,
-                prefill_tokens=stats.prefill_tokens,
-                prefill_seconds=stats.prefill_seconds,
-                first_token_seconds=self._first_token_seconds,
-                decode_seconds=stats.decode_seconds,
-                draft_seconds=stats.draft_seconds,
-                target_seconds=stats.target_seconds,
-                verify_seconds=stats.verify_seconds,
-                reached_by_depth=stats.reached_by_depth,
-                accepted_by_depth=stats.accepted_by_depth,
-            ),
+            stats=Stats(first_token_seconds=self._first_token_seconds, **counted),
+            logprobs=self.logprobs or None,
         )
 
     def _round(self) -> str:
         with self._turns.take(self._ticket):
             tokens = self._session.step()
-        if not self._tokens:
+        if not self.tokens:
             self._first_token_seconds = self._session.stats.prefill_seconds
         for used, token in enumerate(tokens, start=1):
-            self._tokens.append(token)
+            self.tokens.append(token)
             if token not in self._end_tokens:
                 self._answer.add(token)
             if self._answer.stopped or token in self._end_tokens:
                 self._session.stop(unused=len(tokens) - used)
                 break
+        for entry in self._session.logprobs[: len(self.tokens) - len(self.logprobs)]:
+            self.logprobs.append(Logprobs(entry.token, entry.logprob, entry.top))
         if self._session.finished:
             self._finish()
         return self._answer.take()

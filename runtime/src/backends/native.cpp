@@ -1,6 +1,11 @@
 // Which native backend serves which platform.
 #include "backends/native.h"
 
+#include <algorithm>
+#include <tuple>
+
+#include "backends/cores.h"
+#include "device_name.h"
 #include "manifest.h"
 
 namespace ssdc {
@@ -35,18 +40,55 @@ void check(const Hardware& hardware) {
                                 ", and must be 0 or more");
 }
 
-// Placements on one device share a backend.
+std::shared_ptr<Backend> open_on_cores(const std::vector<int>& cores, int threads) {
+  if (cores.empty()) return open_backend("cpu", {threads});
+  const int most = static_cast<int>(cores.size());
+  return pinned(open_backend("cpu", {threads ? std::min(threads, most) : most}), cores);
+}
+
+// Those that are left for the target when the draft has `cores`.
+std::vector<int> other_cores(const std::vector<int>& cores) {
+  if (cores.empty()) return {};
+  std::vector<int> others = allowed_cores();
+  for (const int core : cores) {
+    const auto found = std::find(others.begin(), others.end(), core);
+    if (found == others.end())
+      throw std::invalid_argument("draft_device names core " + std::to_string(core) +
+                                  ", which this process may not use");
+    others.erase(found);
+  }
+  return others;
+}
+
+// Placements on one GPU share a backend, unless the draft is given a device. On a CPU a second
+// backend costs nothing, so there the draft always has its own.
 BackendFactory native_backends(const Manifest& manifest, const Hardware& hardware) {
   check(hardware);
-  return
-      [platform = manifest.platform, devices = manifest.devices, hardware,
-       opened = std::map<int, std::shared_ptr<Backend>>()](const std::string& placement) mutable {
-        Hardware placed = hardware;
-        placed.device = platform == "cpu" ? 0 : hardware.device.value_or(devices[placement]);
-        auto& backend = opened[*placed.device];
-        if (!backend) backend = open_backend(platform, placed);
-        return backend;
-      };
+  const auto place = [placements = manifest.placements,
+                      usual = manifest.platform](const std::string& placement) {
+    return placements.count(placement) ? placements.at(placement) : Placement{usual};
+  };
+  std::optional<DeviceName> own;
+  if (!hardware.draft_device.empty())
+    own = read_draft_device(hardware.draft_device, manifest.draft ? place("draft").platform : "");
+  const std::vector<int> draft_cores = own ? own->cores : std::vector<int>{};
+
+  return [=, target_cores = other_cores(draft_cores),
+          opened = std::map<std::tuple<std::string, int, bool>, std::shared_ptr<Backend>>()](
+             const std::string& placement) mutable {
+    const bool is_draft = placement.rfind("draft", 0) == 0;
+    const auto [platform, named] = place(placement);
+    if (platform == "cpu") {
+      auto& backend = opened[{platform, 0, is_draft}];
+      if (!backend)
+        backend = open_on_cores(is_draft ? draft_cores : target_cores, hardware.threads);
+      return backend;
+    }
+    const int device = is_draft && own ? own->gpu.value_or(named) : hardware.device.value_or(named);
+    auto& backend = opened[{platform, device, is_draft && own}];
+    if (!backend) backend = open_backend(platform, {hardware.threads, device});
+    return backend;
+  };
 }
 
 }  // namespace

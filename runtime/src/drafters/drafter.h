@@ -6,18 +6,35 @@
 
 namespace ssdc {
 
+struct SsdMemory;
+
+// One request's tree for the present round.
+struct Draft {
+  const Request& request;
+  int slot;
+  int depth;          // the most that is of use
+  Policy* policy;     // under SD
+  SsdMemory* memory;  // under SSD
+  Stats& stats;
+  Tree tree;
+};
+
+using Drafts = std::vector<Draft*>;
+
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Before a request's first round, or its first since another request's.
-  virtual void begin(const Request&) {}
-  // Reads the prompt, if it has not yet. This comes after the first token, so as not to delay it.
-  virtual void prefill(const Request&) {}
-  // Adds nodes under the root, down to `depth` at most. False if it broke down and cannot go on.
-  virtual bool grow(const Request& request, Tree& tree, int depth, Policy& policy) = 0;
-  // Hears which path of that tree the target accepted.
-  virtual void accept(const Tree&, const std::vector<int>& /*path*/) {}
+  // When a request takes a slot.
+  virtual void begin(const Request&, int /*slot*/) {}
+  // Whether it has read the prompt. That comes after the first token, so as not to delay it.
+  virtual bool is_ready(const Request&, int /*slot*/) { return true; }
+  // Reads one more chunk of it.
+  virtual void prefill(const Request&, int /*slot*/) {}
+  // Adds nodes under each root. `batch` counts all the requests in the round.
+  virtual void grow(const Drafts& drafts, int batch) = 0;
+  // Hears how the target judged a tree.
+  virtual void accept(const Draft&, const Outcome&) {}
 };
 
 }  // namespace ssdc

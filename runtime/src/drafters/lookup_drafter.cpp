@@ -3,31 +3,34 @@
 namespace ssdc {
 namespace {
 
-constexpr int kLongestMatch =
-    48;  // a longer one is hardly more telling, and this bounds the search
+// A longer one is hardly more telling, and this bounds the search.
+constexpr int kLongestMatch = 48;
 
 }  // namespace
 
-bool LookupDrafter::grow(const Request& request, Tree& tree, int depth, Policy& policy) {
-  const std::vector<Token>& tokens = request.tokens;
-  const int size = request.size();
-  int match = 0, next = 0;  // the longest match, the latest of equals, and the index after it
-  for (int end = size - 1; end > match && match < kLongestMatch; --end) {
+Repeat::Repeat(const std::vector<Token>& tokens) : tokens_(tokens) {
+  const int size = static_cast<int>(tokens.size());
+  for (int end = size - 1; end > match_ && match_ < kLongestMatch; --end) {
     int length = 0;
     while (length < std::min(end, kLongestMatch) &&
            tokens[end - 1 - length] == tokens[size - 1 - length])
       ++length;
-    if (length > match) match = length, next = end;
+    if (length > match_) match_ = length, next_ = end;
   }
-  if (match == 0) return true;
+}
 
-  const int count = policy.lookups(match, depth);
-  for (int index = 0, node = 0; index < count; ++index) {
+void Repeat::offer(Tree& tree, int count) const {
+  for (int index = 0, node = 0; match_ > 0 && index < count; ++index) {
     // A match near the end is a cycle, which goes round again.
-    const Token token = tokens[next + index % (size - next)];
-    node = tree.add(node, token, false, {-1, 0, match + index});
+    const Token token = tokens_[next_ + index % (tokens_.size() - next_)];
+    node = tree.add(node, token, false, {-1, 0, match_ + index});
   }
-  return true;
+}
+
+void LookupDrafter::grow(const Drafts& drafts, int) {
+  for (Draft* draft : drafts)
+    if (const Repeat repeat(draft->request.tokens); repeat.match() > 0)
+      repeat.offer(draft->tree, draft->policy->lookups(repeat.match(), draft->depth));
 }
 
 }  // namespace ssdc

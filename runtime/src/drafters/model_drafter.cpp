@@ -1,61 +1,9 @@
 #include "drafters/model_drafter.h"
 
-#include <cmath>
-
 namespace ssdc {
 namespace {
 
-// A candidate with less confidence than this is taken to be outside the draft's support.
-constexpr float kLeastConfidence = 1e-20f;
-
-}  // namespace
-
-ModelDrafter::ModelDrafter(Executor& executor, const Manifest& manifest, Decoder& decoder)
-    : executor_(executor),
-      branching_(manifest.tree.branching),
-      vocabulary_(manifest.draft->vocabulary),
-      target_vocabulary_(manifest.target.vocabulary),
-      decoder_(decoder),
-      inputs_(executor, "propose", vocabulary_, manifest.tree.depth) {}
-
-void ModelDrafter::begin(const Request& request) {
-  decoder_.begin(request);
-  inputs_.begin(request);
-  broken_ = false;
-}
-
-void ModelDrafter::prefill(const Request& request) {
-  if (broken_) return;
-  decoder_.rewind(request, request.size() - 1);
-  decoder_.extend(request, request.prompt_size);
-}
-
-bool ModelDrafter::grow(const Request& request, Tree& tree, int depth, Policy& policy) {
-  if (broken_) return false;
-  for (int level = 0; level < depth; ++level) {
-    const std::vector<int> frontier = policy.frontier(tree, level);
-    if (frontier.empty()) break;
-    if (level == 0) {  // one pass catches up with the accepted tokens and scores the root
-      decoder_.rewind(request, request.size() - 1);
-      decoder_.extend(request, request.size());
-    } else {
-      decoder_.score(tree, frontier);
-    }
-    if (branch(request, tree, frontier, policy)) continue;
-
-    // NaN may have been left by another request. If it returns in a clean cache, it is our own.
-    broken_ = decoder_.is_clean();
-    decoder_.clear();
-    return level > 0 ? !broken_ : grow(request, tree, depth, policy);
-  }
-  return true;
-}
-
-void ModelDrafter::accept(const Tree& tree, const std::vector<int>& path) {
-  decoder_.keep(tree, path);
-}
-
-void ModelDrafter::add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence) {
+void add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence) {
   const int twin = tree.find(parent, token);  // from prompt lookup
   if (twin && !drawn) {
     tree.evidence(twin).rank = evidence.rank;
@@ -67,33 +15,84 @@ void ModelDrafter::add(Tree& tree, int parent, Token token, bool drawn, Evidence
   }
 }
 
-bool ModelDrafter::branch(const Request& request, Tree& tree, const std::vector<int>& frontier,
-                          Policy& policy) {
-  const int rows = static_cast<int>(frontier.size());
-  const bool drawn = request.rule() == Rule::rejection;
-  inputs_.write(request, tree, frontier, drawn ? Stream::proposal : Stream::token);
-  executor_.run(executor_.find(step_name("propose", request.rule()), {0, rows}));
-  const auto tokens = executor_.read<Token>("propose.tokens", frontier.size() * branching_);
-  const auto confidences = executor_.read<float>("propose.confidence", tokens.size());
-  for (std::size_t index = 0; index < tokens.size(); ++index)
-    if (std::isnan(confidences[index]) || tokens[index] < 0 || tokens[index] >= vocabulary_)
-      return false;
+}  // namespace
 
-  for (int row = 0; row < rows; ++row) {
-    const int node = frontier[row], first = row * branching_;
-    std::vector<float> offered;
-    for (int rank = 0; rank < branching_ && confidences[first + rank] > kLeastConfidence; ++rank)
-      offered.push_back(confidences[first + rank]);
-    const int count =
-        std::min(policy.children(tree, node, offered), static_cast<int>(offered.size()));
-    if (!drawn)
+ModelDrafter::ModelDrafter(DraftModel& model, const Manifest& manifest)
+    : model_(model), manifest_(manifest) {}
+
+bool ModelDrafter::is_ready(const Request& request, int slot) {
+  return model_.holds(request, slot, request.prompt_size);
+}
+
+void ModelDrafter::prefill(const Request& request, int slot) {
+  model_.decoder.read_chunk(slot, request, request.prompt_size);
+}
+
+void ModelDrafter::grow(const Drafts& drafts, int) {
+  struct Growth {
+    Draft* draft;
+    int level;
+    std::vector<int> frontier;
+  };
+  std::vector<Growth> growing;
+  const auto go_on = [&](Draft* draft, int level) {
+    if (level == draft->depth || model_.is_broken(draft->slot)) return;
+    std::vector<int> frontier = draft->policy->frontier(draft->tree, level);
+    if (!frontier.empty()) growing.push_back({draft, level, std::move(frontier)});
+  };
+  for (Draft* draft : drafts) go_on(draft, 0);
+
+  while (!growing.empty()) {
+    const std::vector<Growth> now = std::exchange(growing, {});
+    std::vector<Pass> passes;
+    for (const auto& [draft, level, frontier] : now)
+      passes.push_back(level == 0 ? catch_up(*draft, now.size() == 1)
+                                  : model_.decoder.cache(draft->slot).nodes(draft->tree, frontier));
+    model_.decoder.run(passes);
+    for (std::size_t index = 0; index < now.size(); ++index) {
+      const auto& [draft, level, frontier] = now[index];
+      model_.decoder.show(passes[index]);
+      if (branch(*draft, frontier)) {
+        go_on(draft, level + 1);
+      } else {
+        model_.fail(*draft);
+        if (level == 0) go_on(draft, 0);
+      }
+    }
+  }
+}
+
+void ModelDrafter::accept(const Draft& draft, const Outcome& outcome) {
+  model_.decoder.keep(draft.slot, draft.tree, outcome.path);
+}
+
+Pass ModelDrafter::catch_up(const Draft& draft, bool alone) {
+  const int size = draft.request.size(), most = alone ? manifest_.chunk : manifest_.tree.guesses;
+  Cache& cache = model_.decoder.cache(draft.slot);
+  cache.rewind(draft.request);
+  while (size - cache.held() > most) model_.decoder.read_chunk(draft.slot, draft.request, size - 1);
+  return cache.text(draft.request, size);
+}
+
+bool ModelDrafter::branch(Draft& draft, const std::vector<int>& frontier) {
+  Tree& tree = draft.tree;
+  const bool drawn = draft.request.rule() == Rule::rejection;
+  const auto candidates = model_.proposer.propose(draft.request, tree, frontier);
+  if (!candidates) return false;
+
+  for (int row = 0; row < static_cast<int>(frontier.size()); ++row) {
+    const std::vector<Candidate>& offered = (*candidates)[row];
+    const int node = frontier[row];
+    const int most = std::min(static_cast<int>(offered.size()), manifest_.tree.branching);
+    std::vector<float> confidences;
+    for (int rank = 0; rank < most; ++rank) confidences.push_back(offered[rank].confidence);
+    const int count = std::min(draft.policy->children(tree, node, confidences), most);
+    if (!drawn && most > 0)
       for (const int child : tree[node].children)
-        tree.evidence(child).contradicted = tree[child].token != tokens[first];
+        tree.evidence(child).contradicted = tree[child].token != offered[0].token;
     for (int rank = 0; rank < count; ++rank)
-      add(tree, node, tokens[first + rank], drawn, {rank, offered[rank]});
-    if (drawn && count > 0)
-      executor_.copy_row("verify.draft", node, target_vocabulary_, "propose.distribution", row,
-                         vocabulary_);
+      add(tree, node, offered[rank].token, drawn, {rank, confidences[rank]});
+    if (drawn && count > 0) model_.send(model_.proposer.distribution(row), draft.slot, node);
   }
   return true;
 }

@@ -1,33 +1,28 @@
-// Drafting with a smaller language model, one pass for each level of the tree.
+// Drafting with a smaller language model, one pass for each level of the trees.
 #pragma once
 
-#include "decoder.h"
-#include "drafters/drafter.h"
-#include "sampling.h"
+#include "drafters/draft_model.h"
 
 namespace ssdc {
 
 class ModelDrafter : public Drafter {
  public:
-  ModelDrafter(Executor& executor, const Manifest& manifest, Decoder& decoder);
+  ModelDrafter(DraftModel& model, const Manifest& manifest);
 
-  void begin(const Request& request) override;
-  void prefill(const Request& request) override;
-  bool grow(const Request& request, Tree& tree, int depth, Policy& policy) override;
-  void accept(const Tree& tree, const std::vector<int>& path) override;
+  void begin(const Request& request, int slot) override { model_.begin(request, slot); }
+  bool is_ready(const Request& request, int slot) override;
+  void prefill(const Request& request, int slot) override;
+  void grow(const Drafts& drafts, int batch) override;
+  void accept(const Draft& draft, const Outcome& outcome) override;
 
  private:
-  static void add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence);
+  // A pass that catches up with the accepted tokens, and so scores the root.
+  Pass catch_up(const Draft& draft, bool alone);
   // Gives children to `frontier`, whose logits are ready. False if those are not finite.
-  bool branch(const Request& request, Tree& tree, const std::vector<int>& frontier, Policy& policy);
+  bool branch(Draft& draft, const std::vector<int>& frontier);
 
-  Executor& executor_;
-  const int branching_;
-  const int vocabulary_;
-  const int target_vocabulary_;
-  Decoder& decoder_;
-  SamplingInputs inputs_;
-  bool broken_ = false;  // until the next request
+  DraftModel& model_;
+  const Manifest& manifest_;
 };
 
 }  // namespace ssdc

@@ -36,6 +36,10 @@ AdaptivePolicy::AdaptivePolicy(const TreeLimits& limits, const Request& request,
       record_(
           experience_->records[request.options.temperature == 0 ? Rule::greedy : request.rule()]) {}
 
+void AdaptivePolicy::begin_round(int batch) {
+  batch_ = experience_->timed ? batch : 1;  // other requests must not sway one that is to repeat
+}
+
 int AdaptivePolicy::lookups(int match, int available) {
   if (!commits_) return available;
   const double least = threshold();
@@ -66,14 +70,13 @@ std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int depth) {
   nodes.resize(std::min({static_cast<int>(nodes.size()), limits_.frontier, room}));
   std::vector<double> gains;
   for (const int node : nodes) gains.push_back(worth[node]);
-  const Costs& costs = *experience_->draft;
-  int count = best_count(gains, [&](int width) { return price(costs(width)); });
+  int count = best_count(gains, [&](int width) { return price(draft_cost(width)); });
   probing_ = depth == 0 && count == 0 && !nodes.empty() && is_time_to_probe();
   if (probing_) count = 1;
 
   nodes.resize(count);
   expanded_ += count;
-  if (count > 0) draft_cost_ += costs(count);
+  if (count > 0) draft_cost_ += draft_cost(count);
   return frontier_ = nodes;
 }
 
@@ -93,6 +96,7 @@ int AdaptivePolicy::children(const Tree& tree, int node, const std::vector<float
 }
 
 std::vector<int> AdaptivePolicy::select(const Tree& tree) {
+  selected_ = tree.size();
   if (commits_) return tree.all();
   std::vector<int> order = tree.all();
   std::vector<double> reaches;
@@ -111,9 +115,10 @@ std::vector<int> AdaptivePolicy::select(const Tree& tree) {
     nodes.push_back(node);
     gains.push_back(reaches[node]);
   }
-  const Costs& costs = experience_->target;
-  nodes.resize(1 +
-               best_count(gains, [&](int count) { return price(costs(count + 1) - costs(1)); }));
+  selected_ = 1 + best_count(gains, [&](int count) {
+                return price(target_cost(count + 1) - target_cost(1));
+              });
+  nodes.resize(selected_);
   return nodes;
 }
 
@@ -129,31 +134,30 @@ void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
                                  commits_ ? child == next : tree[child].token == token);
   }
 
-  const double draft_cost = std::exchange(draft_cost_, 0);
-  const double cost = experience_->target(outcome.judged) + draft_cost;
-  for (Rate* rate : {&record_.long_run, &record_.short_run})
+  const double drafting = std::exchange(draft_cost_, 0);
+  const double cost = target_cost(selected_) + drafting;
+  Rates& rates = record_.rates[batch_];
+  for (Rate* rate : {&rates.long_run, &rates.short_run})
     rate->add(static_cast<double>(outcome.path.size()), cost);
-  record_.seconds_since_drafting = draft_cost > 0 ? 0 : record_.seconds_since_drafting + cost;
+  record_.seconds_since_drafting = drafting > 0 ? 0 : record_.seconds_since_drafting + cost;
 
-  if (!experience_->timed) return;
+  if (!experience_->timed || !outcome.timed) return;
   experience_->target.observe(outcome.judged, outcome.target_seconds);
   // A probe also catches up with every token since the last, so it is no fair sample.
-  if (draft_cost > 0 && !probing_)
-    experience_->draft->observe_total(draft_cost, outcome.draft_seconds);
+  if (drafting > 0 && !probing_) experience_->draft->observe_total(drafting, outcome.draft_seconds);
 }
 
 double AdaptivePolicy::price(double seconds) const {
-  // After a stretch of copying the long run overstates what time is worth, so the short run caps
-  // it.
-  const double rate = std::min(record_.long_run(), 1.3 * record_.short_run());
-  return seconds * std::max(rate, 1 / experience_->target(1));
+  // After a stretch of copying the long run overstates time's worth, so the short run caps it.
+  const Rates& rates = record_.rates[batch_];
+  const double rate = std::min(rates.long_run(), 1.3 * rates.short_run());
+  return seconds * std::max(rate, 1 / target_cost(1));
 }
 
 double AdaptivePolicy::threshold() const {
-  const Costs& costs = experience_->target;
   const int half = (limits_.nodes + 1) / 2;
   // Where width is free, the size of the tree is what runs out.
-  return std::max(price(costs(half + 1) - costs(1)) / half, 0.5 / limits_.nodes);
+  return std::max(price(target_cost(half + 1) - target_cost(1)) / half, 0.5 / limits_.nodes);
 }
 
 double AdaptivePolicy::reach(const Tree& tree, int node) const {
@@ -175,7 +179,7 @@ double AdaptivePolicy::worth_expanding(const Tree& tree, int node) const {
 }
 
 bool AdaptivePolicy::is_time_to_probe() const {
-  return record_.seconds_since_drafting * kProbeShare > (*experience_->draft)(1);
+  return record_.seconds_since_drafting * kProbeShare > draft_cost(1);
 }
 
 }  // namespace ssdc

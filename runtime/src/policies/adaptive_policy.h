@@ -14,6 +14,7 @@ class AdaptivePolicy : public Policy {
   AdaptivePolicy(const TreeLimits& limits, const Request& request,
                  std::shared_ptr<Experience> experience);
 
+  void begin_round(int batch) override;
   int lookups(int match, int available) override;
   std::vector<int> frontier(const Tree& tree, int depth) override;
   int children(const Tree& tree, int node, const std::vector<float>& confidences) override;
@@ -21,6 +22,10 @@ class AdaptivePolicy : public Policy {
   void learn(const Tree& tree, const Outcome& outcome) override;
 
  private:
+  // The seconds of a pass in which each request of the batch has this many tokens. So a fuller
+  // batch makes a node dearer, and trees shrink.
+  double target_cost(int tokens) const { return experience_->target(tokens * batch_); }
+  double draft_cost(int tokens) const { return (*experience_->draft)(tokens * batch_); }
   double price(double seconds) const;
   // The reach below which a node costs the target more than it brings.
   double threshold() const;
@@ -37,6 +42,8 @@ class AdaptivePolicy : public Policy {
   TrackRecord& record_;
 
   // Of the present round.
+  int batch_ = 1;
+  int selected_ = 1;
   std::vector<int> frontier_;
   int expanded_ = 0;
   double draft_cost_ = 0;

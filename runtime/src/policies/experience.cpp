@@ -3,8 +3,9 @@
 namespace ssdc {
 
 Experience Experience::measure(const Manifest& manifest, Decoder& target, Decoder* draft) {
-  Experience experience{Costs::measure(target, manifest.tree.nodes + 1), {}, true, {}};
-  if (draft) experience.draft = Costs::measure(*draft, manifest.tree.frontier);
+  Experience experience{
+      Costs::measure(target, manifest.slots * (manifest.tree.nodes + 1)), {}, true, {}};
+  if (draft) experience.draft = Costs::measure(*draft, manifest.slots * manifest.tree.frontier);
   return experience;
 }
 
@@ -14,9 +15,7 @@ Experience Experience::assume(const Manifest& manifest, const Decoder& target,
   const double each = 1.2 / manifest.tree.nodes;
   Experience experience{Costs::assume(target, manifest.tree.nodes + 1, 1, each), {}, false, {}};
   if (draft) {
-    // A small model spends more of its pass on overhead than a large one does.
-    const double pass =
-        std::min(1.0, 1.5 * manifest.draft->parameters / manifest.target.parameters);
+    const double pass = assumed_draft_pass(manifest);
     experience.draft = Costs::assume(*draft, manifest.tree.frontier, pass, pass * each);
   }
   return experience;

@@ -26,13 +26,17 @@ class Rate {
   double seconds_ = 0;
 };
 
+struct Rates {
+  Rate long_run{0.97};
+  Rate short_run{0.7};
+};
+
 // What differs between greedy decoding and each rule of sampling.
 struct TrackRecord {
   Acceptance acceptance;
   // The confidences of the draft's latest proposals, as a sample of what its next will be.
   std::deque<std::vector<float>> proposals = {{0.95f}, {0.8f, 0.1f}, {0.5f, 0.2f}, {0.3f, 0.2f}};
-  Rate long_run{0.97};
-  Rate short_run{0.7};
+  std::map<int, Rates> rates;  // of one request, by the size of its batch
   double seconds_since_drafting = 0;
 };
 

@@ -9,9 +9,10 @@ namespace ssdc {
 struct Outcome {
   std::vector<int> path;  // the accepted nodes, from the root
   Token token;            // the target's own, after them
-  int judged;             // nodes that the target scored, with the root
+  int judged;             // nodes that the target scored, of the whole batch
   double draft_seconds;
   double target_seconds;  // with verification
+  bool timed;             // whether to learn from those times, which one request of a batch does
 };
 
 // The tree grows a level at a time. A policy is shown evidence but no tokens before it admits a
@@ -20,6 +21,8 @@ class Policy {
  public:
   virtual ~Policy() = default;
 
+  // `batch` requests share this round's passes.
+  virtual void begin_round(int /*batch*/) {}
   // How many tokens of a lookup to put under the root. It matched `match` earlier tokens.
   virtual int lookups(int /*match*/, int /*available*/) { return 0; }
   // The nodes at `depth` for which the draft should propose children. They are children of the

@@ -1,0 +1,65 @@
+"""Flags that several commands have. They are the Python arguments, with dashes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=1), help="[default: one for each core]"
+)
+draft_device_option = click.option(
+    "--draft-device", help="The draft's own GPU (1, cuda:1) or cores (cpu:0-3), for SSD."
+)
+mode_option = click.option(
+    "--mode", type=click.Choice(["plain", "sd", "ssd"]), help="[default: sd]"
+)
+
+_SSD = (
+    click.option("--guesses", type=int, help="SSD's outcomes a round.  [default: the bundle's]"),
+    click.option(
+        "--fan-out",
+        type=click.Choice(["likeliest", "geometric", "uniform"]),
+        help="How SSD chooses them.  [default: likeliest]",
+    ),
+    click.option(
+        "--fallback",
+        type=click.Choice(["auto", "redraft", "lookup"]),
+        help="What SSD does on a miss.  [default: auto]",
+    ),
+    click.option("--saguaro", type=float, help="SSD's factor C, under rejection; 1 is off."),
+)
+_SAMPLING = (
+    click.option("--max-tokens", type=int, help="[default: until an end token or a full context]"),
+    click.option("--temperature", type=float, help="0 is greedy.  [default: the model's, else 0]"),
+    click.option("--top-k", type=int, help="Keep the k likeliest tokens; 0 is off."),
+    click.option("--top-p", type=float, help="Keep the likeliest tokens that add up to p."),
+    click.option("--min-p", type=float, help="Drop tokens under this share of the likeliest."),
+    click.option("--repetition-penalty", type=float, help="Over prompt and output; 1 is off."),
+    click.option("--presence-penalty", type=float, help="Once for a token in the output."),
+    click.option("--frequency-penalty", type=float, help="For each time it is in the output."),
+    click.option("--seed", type=int, help="[default: a random one]"),
+    click.option("--stop", multiple=True, help="End before this string. May be repeated."),
+    click.option("--deterministic", is_flag=True, help="Repeat a seed's text in any precision."),
+    mode_option,
+    click.option(
+        "--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]"
+    ),
+    click.option("--depth", type=int, help="Draft a chain this long.  [default: the bundle's]"),
+)
+
+
+def ssd_options(command: _Command) -> _Command:
+    for option in reversed(_SSD):
+        command = option(command)
+    return command
+
+
+def sampling_options(command: _Command) -> _Command:
+    """Every option of a request, SSD's too."""
+    command = ssd_options(command)
+    for option in reversed(_SAMPLING):
+        command = option(command)
+    return command

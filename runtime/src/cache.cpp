@@ -1,0 +1,50 @@
+#include "cache.h"
+
+namespace ssdc {
+
+int Cache::shared_with(const std::vector<Token>& tokens) const {
+  const auto end = std::mismatch(held_.begin(), held_.end(), tokens.begin(), tokens.end()).first;
+  return static_cast<int>(end - held_.begin());
+}
+
+void Cache::begin(bool reuse) {
+  clean_ = false;
+  scratch_.clear();
+  if (!reuse) held_.clear();
+}
+
+void Cache::rewind(const Request& request) {
+  held_.resize(std::min(shared_with(request.tokens), request.size() - 1));
+  scratch_.clear();
+}
+
+Pass Cache::text(const Request& request, int count) const {
+  Pass pass{slot_, held(), {}, {count - held() - 1}, true};
+  for (int row = held(); row < count; ++row)
+    pass.entries.push_back({request.tokens[row], row, row, {row}});
+  return pass;
+}
+
+Pass Cache::nodes(const Tree& tree, const std::vector<int>& nodes) {
+  Pass pass{slot_, end(), {}, {}};
+  int next = pass.start;
+  for (const int node : nodes) scratch_[node] = next++;
+  const int root_position = scratch_.count(0) ? held() : held() - 1;
+
+  for (const int node : nodes) {
+    Pass::Entry entry{tree[node].token, root_position + tree[node].depth, held(), {scratch_[node]}};
+    for (int above = tree[node].parent; scratch_.count(above); above = tree[above].parent) {
+      const int row = scratch_.at(above);
+      if (row == root_position + tree[above].depth) {  // in place, and so are all its ancestors
+        entry.prefix = row + 1;
+        break;
+      }
+      entry.path.push_back(row);
+    }
+    pass.wanted.push_back(static_cast<int>(pass.entries.size()));
+    pass.entries.push_back(std::move(entry));
+  }
+  return pass;
+}
+
+}  // namespace ssdc

@@ -1,0 +1,54 @@
+#include "drafters/proposer.h"
+
+#include <cmath>
+
+namespace ssdc {
+namespace {
+
+// A candidate with less confidence than this is taken to be outside the draft's support.
+constexpr float kLeastConfidence = 1e-20f;
+
+}  // namespace
+
+Proposer::Proposer(Executor& executor, const Manifest& manifest)
+    : executor_(executor),
+      candidates_(manifest.tree.candidates),
+      vocabulary_(manifest.draft->vocabulary),
+      inputs_(executor, "propose", vocabulary_,
+              std::max(manifest.tree.depth, 2 * manifest.tree.chain)) {}
+
+std::optional<Candidates> Proposer::propose(const Request& request, const Tree& tree,
+                                            const std::vector<int>& nodes, Damping damping,
+                                            std::optional<int> level) {
+  const bool draws = request.rule() == Rule::rejection;
+  inputs_.write(request, tree, nodes, draws ? Stream::proposal : Stream::token, level);
+  if (draws)
+    executor_.write("propose.damping",
+                    std::vector{static_cast<float>(std::clamp(damping.count, 1, candidates_)),
+                                static_cast<float>(std::log(damping.factor))});
+  return run(request.rule(), static_cast<int>(nodes.size()));
+}
+
+std::optional<Candidates> Proposer::predict(const Request& request, const Tree& tree,
+                                            const std::vector<int>& nodes) {
+  if (request.rule() != Rule::rejection) return propose(request, tree, nodes);
+  // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
+  inputs_.write(request, tree, nodes, std::nullopt);
+  return run(Rule::coupled, static_cast<int>(nodes.size()));
+}
+
+std::optional<Candidates> Proposer::run(Rule rule, int rows) {
+  executor_.run(executor_.find(step_name("propose", rule), {0, rows}));
+  const auto tokens = executor_.read<Token>("propose.tokens", std::size_t{1} * rows * candidates_);
+  const auto confidences = executor_.read<float>("propose.confidence", tokens.size());
+  Candidates result(rows);
+  for (std::size_t index = 0; index < tokens.size(); ++index) {
+    if (!std::isfinite(confidences[index]) || tokens[index] < 0 || tokens[index] >= vocabulary_)
+      return std::nullopt;
+    if (confidences[index] > kLeastConfidence)
+      result[index / candidates_].push_back({tokens[index], confidences[index]});
+  }
+  return result;
+}
+
+}  // namespace ssdc

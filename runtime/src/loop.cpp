@@ -1,0 +1,250 @@
+#include "loop.h"
+
+#include "drafters/lookup_drafter.h"
+#include "drafters/model_drafter.h"
+#include "policies/adaptive_policy.h"
+#include "policies/fixed_policy.h"
+#include "ssd/anticipation.h"
+
+namespace ssdc {
+namespace {
+
+// The target adds a token of its own, so a deeper tree would only overshoot the limit.
+int useful_depth(const Request& request, const Manifest& manifest) {
+  if (request.options.mode == Mode::plain) return 0;
+  return std::min(manifest.tree.depth, request.limit - request.size() - 1);
+}
+
+void count_round(Stats& stats, const Tree& tree) {
+  stats.rounds += 1;
+  stats.drafted += tree.size() - 1;
+  std::size_t deepest = 0;
+  for (const int node : tree.all()) deepest = std::max<std::size_t>(deepest, tree[node].depth);
+  stats.reached_by_depth.resize(std::max(deepest, stats.reached_by_depth.size()));
+  stats.accepted_by_depth.resize(stats.reached_by_depth.size());
+  for (std::size_t level = 0; level < deepest; ++level) stats.reached_by_depth[level] += 1;
+}
+
+Delivery numeric_failure(const Request& request) {
+  Delivery delivery;
+  delivery.error = std::make_exception_ptr(
+      NumericError("the target's logits at position " + std::to_string(request.size() - 1) +
+                   " are not finite; if it is built in fp16 it has overflowed, so build it with "
+                   "`precision: bf16`"));
+  return delivery;
+}
+
+}  // namespace
+
+Loop::Loop(const Manifest& manifest, const BackendFactory& backends)
+    : manifest_(manifest),
+      target_side_(manifest, backends),
+      draft_side_(target_side_),
+      target_(target_side_, manifest, "target", manifest.target),
+      verifier_(target_side_, manifest) {
+  if (manifest.tree.adaptive) drafters_.push_back(std::make_unique<LookupDrafter>());
+  if (manifest.draft) {
+    draft_.emplace(draft_side_, manifest);
+    drafters_.push_back(std::make_unique<ModelDrafter>(*draft_, manifest));
+    ssd_ = std::make_unique<SsdDrafter>(*draft_, manifest);
+  }
+  if (manifest.tree.adaptive)
+    experience_ = std::make_shared<Experience>(
+        Experience::measure(manifest, target_, draft_ ? &draft_->decoder : nullptr));
+}
+
+int Loop::shared_with(int slot, const Request& request) const {
+  return target_.cache(slot).shared_with(request.tokens);
+}
+
+void Loop::begin(Job& job) {
+  // A reused prefix was computed at other widths, where low precisions round differently.
+  target_.cache(job.slot).begin(/*reuse=*/!job.request.options.deterministic);
+  for (Drafter* drafter : drafters_for(job.request)) drafter->begin(job.request, job.slot);
+  const Mode mode = job.request.options.mode;
+  if (mode == Mode::sd && !job.policy) job.policy = make_policy(job.request);
+  if (mode == Mode::ssd && !job.memory) job.memory = std::make_unique<SsdMemory>(manifest_);
+}
+
+bool Loop::is_ready(const Job& job) {
+  Cache& cache = target_.cache(job.slot);
+  cache.rewind(job.request);
+  if (job.restarts || cache.held() < job.request.size() - 1) return false;
+  for (Drafter* drafter : drafters_for(job.request))
+    if (!drafter->is_ready(job.request, job.slot)) return false;
+  return true;
+}
+
+std::optional<Delivery> Loop::prefill(Job& job) {
+  Stopwatch watch;
+  const Request& request = job.request;
+  const Cache& cache = target_.cache(job.slot);
+  const int count = request.size() - !job.restarts;
+  std::optional<Pass> pass;
+  if (cache.held() < count) {
+    pass = target_.read_chunk(job.slot, request, count);
+    job.stats.prefill_tokens += static_cast<int>(pass->entries.size());
+  } else {
+    for (Drafter* drafter : drafters_for(request))
+      if (!drafter->is_ready(request, job.slot)) drafter->prefill(request, job.slot);
+  }
+  const bool gives_token = cache.held() == request.size();
+  const Tree root(request.tokens.back());
+  std::optional<Verdict> verdict;
+  if (gives_token) {
+    target_.show(*pass);
+    verdict = verifier_.judge(request, job.slot, root);
+  }
+  job.stats.prefill_seconds += watch.lap();
+  if (verdict) return emit(job, root, std::move(*verdict));
+  if (!gives_token) return std::nullopt;
+
+  // NaN may have come from another request or a rejected branch. Only if the request's own tokens
+  // give it again, on a zeroed cache, would the target alone have failed.
+  const bool is_own = cache.is_clean();
+  target_.clear(job.slot);
+  return is_own ? std::optional(numeric_failure(request)) : std::nullopt;
+}
+
+std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) {
+  Stopwatch watch;
+  target_side_.take_busy_seconds();
+  draft_side_.take_busy_seconds();
+  const int batch = static_cast<int>(jobs.size());
+  std::vector<Draft> drafts;
+  for (Job* job : jobs)
+    drafts.push_back({job->request, job->slot, useful_depth(job->request, manifest_),
+                      job->policy.get(), job->memory.get(), job->stats,
+                      Tree(job->request.tokens.back())});
+  Drafts sd, ssd;
+  for (Draft& draft : drafts)
+    if (draft.depth > 0) (draft.policy ? sd : ssd).push_back(&draft);
+
+  for (Draft* draft : sd) draft->policy->begin_round(batch);
+  for (const auto& drafter : drafters_) drafter->grow(sd, batch);
+  if (!ssd.empty()) ssd_->grow(ssd, batch);
+  double drafting = draft_side_.take_busy_seconds();
+
+  std::vector<std::vector<int>> chosen;  // of each draft's nodes
+  std::vector<Tree> trees;
+  std::vector<Pass> passes;
+  int judged = 0;
+  for (const Draft& draft : drafts) {
+    const bool selects = draft.policy && draft.depth > 0;
+    chosen.push_back(selects ? draft.policy->select(draft.tree) : draft.tree.all());
+    const Tree& tree = trees.emplace_back(draft.tree.subtree(chosen.back()));
+    passes.push_back(target_.cache(draft.slot).nodes(tree, tree.all()));
+    judged += tree.size();
+  }
+
+  Anticipation anticipation(ssd_.get(), ssd);
+  target_.run(passes);
+  const double scoring = target_side_.take_busy_seconds();
+  std::vector<std::optional<Verdict>> verdicts;
+  for (int index = 0; index < batch; ++index) {
+    target_.show(passes[index]);
+    verdicts.push_back(verifier_.judge(drafts[index].request, drafts[index].slot, trees[index]));
+  }
+  double verifying = target_side_.take_busy_seconds();
+  drafting += anticipation.finish();
+  draft_side_.take_busy_seconds();  // which was beside the target's
+
+  bool timed = ssd.empty();
+  for (int index = 0; index < batch; ++index) {
+    const Draft& draft = drafts[index];
+    const auto& verdict = verdicts[index];
+    if (!verdict) {
+      target_.clear(draft.slot);
+      jobs[index]->restarts = true;
+      continue;
+    }
+    target_.keep(draft.slot, trees[index], verdict->path);
+    if (draft.depth == 0) continue;
+    const Outcome outcome{draft.tree.path(chosen[index][verdict->path.back()]),
+                          verdict->token,
+                          judged,
+                          drafting,
+                          scoring + verifying,
+                          std::exchange(timed, false)};
+    for (Drafter* drafter : drafters_for(draft.request)) drafter->accept(draft, outcome);
+    if (draft.policy) draft.policy->learn(draft.tree, outcome);
+  }
+  verifying += target_side_.take_busy_seconds() + draft_side_.take_busy_seconds();
+
+  const double seconds = watch.lap();
+  std::vector<std::optional<Delivery>> deliveries(batch);
+  for (int index = 0; index < batch; ++index) {
+    Stats& stats = jobs[index]->stats;
+    count_round(stats, trees[index]);
+    stats.draft_seconds += drafting;
+    stats.target_seconds += scoring;
+    stats.verify_seconds += verifying;
+    stats.decode_seconds += seconds;
+    if (verdicts[index])
+      deliveries[index] = emit(*jobs[index], trees[index], std::move(*verdicts[index]));
+  }
+  return deliveries;
+}
+
+Delivery Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
+  const std::vector<Token>& ends = manifest_.end_tokens;
+  Delivery delivery;
+  for (std::size_t next = 1; next <= verdict.path.size() && delivery.reason == FinishReason::none;
+       ++next) {
+    Token token = verdict.token;
+    if (next < verdict.path.size()) {
+      const Tree::Node& node = tree[verdict.path[next]];
+      token = node.token;
+      delivery.accepted.push_back(node.evidence);
+      count_accepted(job.stats, next - 1, node.evidence, 1);
+    }
+    delivery.tokens.push_back(token);
+    job.request.tokens.push_back(token);
+    if (std::find(ends.begin(), ends.end(), token) != ends.end()) {
+      delivery.reason = FinishReason::stop;
+    } else if (job.request.size() == job.request.limit) {
+      delivery.reason = FinishReason::length;
+    }
+  }
+  delivery.logprobs = std::move(verdict.logprobs);
+  delivery.logprobs.resize(std::min(delivery.logprobs.size(), delivery.tokens.size()));
+  delivery.stats = job.stats;
+  job.restarts = false;
+  return delivery;
+}
+
+std::vector<float> Loop::logits(const std::string& role, int slot, const Request& request,
+                                const Tree& tree) {
+  Decoder& decoder = role == "target" ? target_ : draft_->decoder;
+  Cache& cache = decoder.cache(slot);
+  cache.begin(/*reuse=*/true);
+  cache.rewind(request);
+  decoder.extend(slot, request, request.size() - 1);
+  std::vector<Pass> passes{cache.nodes(tree, tree.all())};
+  decoder.run(passes);
+  std::vector<float> logits = decoder.read_logits(passes.front());
+  // If the next call goes on from the last node, it need not compute that path again.
+  decoder.keep(slot, tree, tree.path(tree.size() - 1));
+  return logits;
+}
+
+std::vector<Drafter*> Loop::drafters_for(const Request& request) const {
+  if (useful_depth(request, manifest_) == 0) return {};
+  if (request.options.mode == Mode::ssd) return {ssd_.get()};
+  std::vector<Drafter*> drafters;
+  for (const auto& drafter : drafters_) drafters.push_back(drafter.get());
+  return drafters;
+}
+
+std::unique_ptr<Policy> Loop::make_policy(const Request& request) {
+  if (const auto depth = request.options.depth)
+    return std::make_unique<FixedPolicy>(TreeLimits{*depth, *depth, 1, 1, false});
+  if (!experience_) return std::make_unique<FixedPolicy>(manifest_.tree);
+  if (!request.must_repeat())
+    return std::make_unique<AdaptivePolicy>(manifest_.tree, request, experience_);
+  auto assumed = std::make_shared<Experience>(
+      Experience::assume(manifest_, target_, draft_ ? &draft_->decoder : nullptr));
+  return std::make_unique<AdaptivePolicy>(manifest_.tree, request, std::move(assumed));
+}
+
+}  // namespace ssdc

@@ -1,0 +1,36 @@
+// The draft's thread. It lasts for one pass of the target, so none ever outlives a `step`.
+#pragma once
+
+#include <future>
+
+#include "ssd/ssd_drafter.h"
+
+namespace ssdc {
+
+class Anticipation {
+ public:
+  // Starts nothing if there are no drafts.
+  Anticipation(SsdDrafter* drafter, const Drafts& drafts) {
+    if (drafts.empty()) return;
+    work_ = std::async(std::launch::async,
+                       [this, drafter, &drafts] { drafter->anticipate(drafts, judged_); });
+  }
+
+  // If the target threw, `work_` then waits for the draft's present pass, and drops its error.
+  ~Anticipation() { judged_ = true; }
+
+  // Once the outcomes are known. Returns the seconds that it waited, or throws the draft's error.
+  double finish() {
+    if (!work_.valid()) return 0;
+    Stopwatch watch;
+    judged_ = true;
+    work_.get();
+    return watch.lap();
+  }
+
+ private:
+  std::atomic<bool> judged_{false};
+  std::future<void> work_;
+};
+
+}  // namespace ssdc

@@ -1,0 +1,59 @@
+// Speculative speculative decoding. docs/ssd.md explains it.
+#pragma once
+
+#include <atomic>
+
+#include "drafters/draft_model.h"
+#include "ssd/memory.h"
+
+namespace ssdc {
+
+class SsdDrafter : public Drafter {
+ public:
+  SsdDrafter(DraftModel& model, const Manifest& manifest);
+
+  void begin(const Request& request, int slot) override;
+  bool is_ready(const Request& request, int slot) override;
+  void prefill(const Request& request, int slot) override;
+  // Gives each request a chain: the one that is ready, on a hit, or else the fallback's.
+  void grow(const Drafts& drafts, int batch) override;
+  // Guesses how those chains will end, and drafts the next for every guess, until `judged` is set.
+  // It runs on another thread, beside the target's pass.
+  void anticipate(const Drafts& drafts, const std::atomic<bool>& judged);
+  void accept(const Draft& draft, const Outcome& outcome) override;
+
+ private:
+  // The speculation cache of one slot.
+  struct Speculation {
+    Tree tree{0};              // the chain, with the guesses as further children of its nodes
+    Candidates predictions;    // for each node of the chain
+    std::vector<int> guesses;  // as nodes. Each has a chain of its own under it
+    std::vector<int> tips;     // the ends of those chains
+    std::optional<int> hit;    // the index of the guess that was right, until its chain is taken
+  };
+
+  Knowledge& knowledge(const Draft& draft);
+  int full_length(const Request& request) const;
+  // Before a chain is drawn: fixes how Saguaro sampling damps each of its tokens.
+  void plan_damping(const Draft& draft);
+  static Damping damping(const Draft& draft, int depth);
+  // Where the distributions of one level of guesses' chains are kept, under rejection sampling.
+  Executor::Rows kept(int slot, int level, int guess) const;
+
+  // False on a miss.
+  bool look_up(Draft& draft);
+  // Gives a lookup to those that get one. Returns the others.
+  Drafts fall_back(const Drafts& missed, int batch);
+  // Drafts chains on to their full length. Returns the number of passes.
+  int complete(Drafts drafts);
+  // These two return the drafts that go on.
+  Drafts place_guesses(const Drafts& drafts);
+  Drafts extend_guesses(const Drafts& drafts, int level);
+
+  DraftModel& model_;
+  const Manifest& manifest_;
+  std::vector<Speculation> speculations_;  // by slot
+  std::map<Rule, Knowledge> shared_;
+};
+
+}  // namespace ssdc
