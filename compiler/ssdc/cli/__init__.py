@@ -8,9 +8,11 @@ import click
 
 from ssdc.cli.bench import bench
 from ssdc.cli.build import build
+from ssdc.cli.chat import chat
 from ssdc.cli.check import check
 from ssdc.cli.inspect import inspect
 from ssdc.cli.run import run
+from ssdc.cli.serve import serve
 from ssdc_runtime import NumericError
 
 
@@ -27,7 +29,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[build, check, run, inspect, bench],
+    commands=[build, check, run, chat, serve, inspect, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ssdc")

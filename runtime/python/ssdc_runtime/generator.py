@@ -16,7 +16,7 @@ from ssdc_runtime.options import Options, apply_options, stop_strings
 from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream
 from ssdc_runtime.text.answer import Answer
-from ssdc_runtime.text.tokenizer import Prompt, Tokenizer
+from ssdc_runtime.text.tokenizer import ChatTokens, Prompt, Tokenizer
 from ssdc_runtime.turns import Turns
 
 if TYPE_CHECKING:
@@ -86,7 +86,9 @@ class Generator:
         prompt = list(prompt) if isinstance(prompt, Iterator) else prompt
         tokens = self.tokenizer.encode(prompt)
         session = _core.Session(self._model, tokens, settings)
-        is_chat = any(isinstance(item, Mapping) for item in prompt)
+        is_chat = isinstance(prompt, ChatTokens) or any(
+            isinstance(item, Mapping) for item in prompt
+        )
         answer = Answer(self.tokenizer.decode, stops, before=() if is_chat else tokens)
         ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
         return Stream(session, answer, ends, self._turns)

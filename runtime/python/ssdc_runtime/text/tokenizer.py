@@ -13,15 +13,19 @@ from ssdc_runtime.text.chat import ChatTemplate, Message
 Prompt = str | Iterable[int] | Iterable[Message]
 
 
+class ChatTokens(list[int]):
+    """A chat as ids. Its answer starts afresh, where that of other ids continues their text."""
+
+
 class Tokenizer:
     def __init__(self, bundle: Path, manifest: Mapping[str, Any]) -> None:
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER))
+            self.library = tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER))
         except Exception as error:  # tokenizers raises nothing narrower
             raise BundleError(f"{bundle / TOKENIZER} cannot be read: {error}") from error
         # Some checkpoints were saved with the settings of their training still on.
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self.library.no_truncation()
+        self.library.no_padding()
         source = manifest.get("chat_template")
         self._template = ChatTemplate(source, manifest["special_tokens"]) if source else None
 
@@ -46,11 +50,11 @@ class Tokenizer:
         )
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+        return str(self.library.decode(list(tokens), skip_special_tokens=True))
 
     def special_ids(self, texts: Sequence[str]) -> list[int]:
         """The special tokens that are spelt like one of `texts`. They decode to nothing."""
-        added = self._tokenizer.get_added_tokens_decoder() if texts else {}
+        added = self.library.get_added_tokens_decoder() if texts else {}
         return [n for n, token in added.items() if token.special and token.content in texts]
 
     def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
@@ -66,7 +70,7 @@ class Tokenizer:
             raise ValueError(
                 f"the prompt is not valid Unicode at character {error.start}"
             ) from None
-        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        return list(self.library.encode(text, add_special_tokens=add_special_tokens).ids)
 
 
 def _token_id(number: int) -> int:

@@ -1,0 +1,72 @@
+"""`ssdc serve`."""
+
+import ipaddress
+import logging
+import os
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from ssdc.cli.options import draft_device_option, sampling_options, threads_option
+from ssdc_runtime import Generator
+from ssdc_runtime.options import Options
+from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--host", default="127.0.0.1", help="0.0.0.0 lets other machines connect.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
+@click.option("--api-key", help=f"Require this bearer token.  [default: ${KEY_VARIABLE}]")
+@click.option("--model-name", help="What clients see.  [default: the bundle's folder]")
+@click.option("--max-queue", default=Settings.max_queue, help="Requests that may wait for a slot.")
+@click.option("--max-body-bytes", default=Settings.max_body_bytes, help="The largest request.")
+@click.option(
+    "--drain-seconds",
+    type=float,
+    default=Settings.drain_seconds,
+    help="How long requests may go on after SIGTERM.",
+)
+@sampling_options
+@threads_option
+@draft_device_option
+def serve(
+    bundle: Path,
+    host: str,
+    port: int,
+    api_key: str | None,
+    model_name: str | None,
+    max_queue: int,
+    max_body_bytes: int,
+    drain_seconds: float,
+    threads: int | None,
+    draft_device: str | None,
+    **defaults: Any,
+) -> None:
+    """Answer OpenAI's API over HTTP. Sampling flags apply where a request does not set its own."""
+    try:
+        from ssdc_runtime.server.listener import Server, listen, url_of
+    except ModuleNotFoundError as error:
+        raise click.ClickException(
+            f"the server needs {error.name}; install it with `pip install 'ssdc[serve]'`"
+        ) from error
+    settings = Settings(
+        model_name=model_name or bundle.resolve().name,
+        # click would take an empty variable for an absent one, and leave the server open.
+        api_key=os.environ.get(KEY_VARIABLE) if api_key is None else api_key,
+        max_queue=max_queue,
+        max_body_bytes=max_body_bytes,
+        drain_seconds=drain_seconds,
+        defaults=cast(Options, defaults),
+    )
+    with listen(host, port) as listener:  # before a load that may take minutes
+        generator = Generator(bundle, threads, draft_device=draft_device)
+        server = Server(generator, settings)
+        server.handle_signals()
+        if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            click.echo("Warning: other machines can connect, and there is no --api-key", err=True)
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+        slots = "1 slot" if generator.slots == 1 else f"{generator.slots} slots"
+        click.echo(f"Serving {settings.model_name} with {slots} at {url_of(listener)}/v1", err=True)
+        server.run([listener])

@@ -1,0 +1,55 @@
+"""Sending a reply, whole or as server-sent events, and stopping its job if the client leaves."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+
+from fastapi.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from ssdc_runtime.server.errors import ApiError
+from ssdc_runtime.server.jobs import Dispatcher
+from ssdc_runtime.server.replies import Reply
+from ssdc_runtime.server.schema import Body
+
+_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # the second is for nginx
+
+
+class Delivery(Response):
+    """Starlette may notice a lost client only when it writes, which a waiting job never does."""
+
+    def __init__(self, reply: Reply, body: Body, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._reply, self._body, self._dispatcher = reply, body, dispatcher
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._dispatcher.submit(self._reply.job)
+        watcher = asyncio.create_task(self._watch(receive))
+        try:
+            if self._body.stream:
+                events = StreamingResponse(self._events(), 200, _UNBUFFERED, "text/event-stream")
+                await events.stream_response(send)
+            else:
+                await JSONResponse(await self._reply.whole())(scope, receive, send)
+        except OSError:
+            pass  # how a server may report that the client has left
+        finally:
+            watcher.cancel()
+            self._cancel()
+
+    async def _watch(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._cancel()
+
+    def _cancel(self) -> None:
+        self._dispatcher.cancel(self._reply.job, ApiError(499, "the client has left"))
+
+    async def _events(self) -> AsyncIterator[str]:
+        # JSON is kept to ASCII, since some clients split lines at U+2028 and the like.
+        try:
+            async for chunk in self._reply.chunks(self._body.stream_options.include_usage):
+                yield f"data: {json.dumps(chunk)}\n\n"
+        except ApiError as error:  # the status has been sent already
+            yield f"data: {json.dumps(error.document())}\n\n"
+        yield "data: [DONE]\n\n"

@@ -1,0 +1,25 @@
+"""What an operator chooses. The command line reads the defaults without importing FastAPI."""
+
+from dataclasses import dataclass, field
+
+from ssdc_runtime.options import Options, check_options
+
+KEY_VARIABLE = "SSDC_API_KEY"
+
+
+@dataclass(frozen=True)
+class Settings:
+    model_name: str
+    api_key: str | None = field(default=None, repr=False)
+    max_queue: int = 64  # requests that wait for a slot
+    max_body_bytes: int = 2 * 2**20
+    drain_seconds: float = 60  # for which admitted requests may go on after SIGTERM
+    defaults: Options = field(default_factory=Options)  # for what a request leaves out
+
+    def __post_init__(self) -> None:
+        if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
+            raise ValueError("the API key must not be empty, nor begin or end with white space")
+        for name, least in (("max_queue", 0), ("max_body_bytes", 1), ("drain_seconds", 0)):
+            if not getattr(self, name) >= least:
+                raise ValueError(f"{name} is {getattr(self, name)}, and must be at least {least}")
+        check_options(self.defaults)

@@ -1,0 +1,64 @@
+"""The bytes that each token stands for, which need not be whole characters."""
+
+import re
+from collections.abc import Sequence
+
+from ssdc_runtime.text.tokenizer import Tokenizer
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's, for text outside its vocabulary
+_NOT_TEXT = b"\xff"  # occurs in no UTF-8
+
+
+class Spelling:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._library = tokenizer.library
+        self._added = self._library.get_added_tokens_decoder()
+        self._alphabet = _byte_alphabet() if "ByteLevel" in str(self._library.decoder) else None
+
+    def bytes_of(self, token: int) -> bytes:
+        """A special token is spelt by its name, and an id that pads the vocabulary by nothing."""
+        piece: str = self._library.id_to_token(token) or ""
+        if token in self._added:
+            return piece.encode()
+        if self._alphabet:
+            return b"".join(self._alphabet.get(letter) or letter.encode() for letter in piece)
+        if byte := _BYTE_TOKEN.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace("\u2581", " ").encode()
+
+    def respell(self, tokens: Sequence[int], earlier: Sequence[int]) -> list[int]:
+        """The text of `tokens`, in the ids of `earlier` for as long as that says the same.
+
+        A model may split its answer otherwise than the tokenizer would. A cache knows only ids,
+        so it would compute the answer again when that comes back in the next prompt.
+        """
+        new = old = 0
+        agreed = 0, 0
+        new_text = old_text = b""  # since the last place where both have a token's boundary
+        while new_text.startswith(old_text) or old_text.startswith(new_text):
+            if new_text == old_text:
+                agreed, new_text, old_text = (new, old), b"", b""
+            if len(new_text) <= len(old_text) and new < len(tokens):
+                new_text += self._symbols(tokens[new])
+                new += 1
+            elif len(old_text) < len(new_text) and old < len(earlier):
+                old_text += self._symbols(earlier[old])
+                old += 1
+            else:
+                break
+        return [*earlier[: agreed[1]], *tokens[agreed[0] :]]
+
+    def _symbols(self, token: int) -> bytes:
+        """Ordinary tokens that spell a special token's name are not that token."""
+        spelt = self.bytes_of(token)
+        is_text = spelt and not (token in self._added and self._added[token].special)
+        return spelt if is_text else _NOT_TEXT + spelt
+
+
+def _byte_alphabet() -> dict[str, bytes]:
+    """A byte-level vocabulary writes visible bytes as themselves, and the others from U+0100 on."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in visible]
+    return {chr(byte): bytes([byte]) for byte in visible} | {
+        chr(0x100 + index): bytes([byte]) for index, byte in enumerate(others)
+    }
