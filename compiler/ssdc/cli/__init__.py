@@ -13,6 +13,7 @@ from ssdc.cli.check import check
 from ssdc.cli.inspect import inspect
 from ssdc.cli.run import run
 from ssdc.cli.serve import serve
+from ssdc.cli.train import train
 from ssdc_runtime import NumericError
 
 
@@ -29,7 +30,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[build, check, run, chat, serve, inspect, bench],
+    commands=[build, check, run, chat, serve, inspect, bench, train],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ssdc")

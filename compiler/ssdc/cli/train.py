@@ -1,0 +1,68 @@
+"""`ssdc train`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from ssdc import train as training
+from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc.sizes import readable_size
+from ssdc.train.settings import Settings
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, field in reversed(Settings.model_fields.items()):
+        flag = f"--{name.replace('_', '-')}"
+        option = click.option(
+            flag, default=field.default, show_default=True, help=field.description
+        )
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("recipe", type=click.Path(path_type=Path))
+@click.option(
+    "--text",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Prompts: one a line, or JSON Lines.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The heads' folder.  [default: the recipe's, else artifacts/<recipe name>-medusa]",
+)
+@_setting_options
+@click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+@json_option
+def train(recipe: Path, as_json: bool, **settings: Any) -> None:
+    """Fit Medusa heads to the target of RECIPE, from its own answers. Run it again to resume."""
+    progress = TerminalProgress()
+    result = training.train(recipe, progress=progress, **settings)
+    size = sum(path.stat().st_size for path in result.work.rglob("*") if path.is_file())
+    progress.note(f"{result.work} keeps {readable_size(size)} for later runs; you may delete it")
+    draft = {"model": _as_in_recipe(result.folder, recipe), "kind": "medusa"}
+    if as_json:
+        paths = {"folder": str(result.folder), "work": str(result.work)}
+        print_json(asdict(result) | paths | {"draft": draft})
+        return
+    click.echo(f"Fitted to {result.training_tokens:,} tokens. Accuracy on held-out prompts:\n")
+    click.echo("Head   Top 1   Top 5")
+    for number, accuracy in enumerate(result.accuracy, start=1):
+        click.echo(f"{number:>4}{accuracy.top1:>8.1%}{accuracy.top5:>8.1%}")
+    click.echo(f"\nTo use the heads, {recipe} needs:\n")
+    click.echo(yaml.safe_dump({"draft": draft}, sort_keys=False, allow_unicode=True), nl=False)
+
+
+def _as_in_recipe(folder: Path, recipe: Path) -> str:
+    """Relative to the recipe if the two are in one project, so that they can move together."""
+    home = recipe.parent.resolve()
+    return os.path.relpath(folder, home) if folder.is_relative_to(home.parent) else str(folder)
