@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -106,6 +107,9 @@ def test_a_bad_tensor_is_named(recipe, edit, message):
         ({"quantization_config": {"quant_method": "hqq"}}, "quantization_config.*'hqq'.*gptq, awq"),
         ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "its own code"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "not a causal language model"),
+        ({"is_causal": False}, "is_causal False"),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights 'other"),
         ({"num_key_value_heads": 3}, "4 heads cannot share 3"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers.*limit"),
         ({"model_type": "mistral", "sliding_window": 0}, "sliding_window is 0"),
@@ -127,3 +131,53 @@ def test_a_config_that_cannot_be_honoured_is_refused(recipe, config, message):
 def test_a_missing_file_is_named(recipe, name):
     (recipe.parent / "draft" / name).unlink()
     assert_refused(recipe, name)
+
+
+def test_pickled_weights_are_never_opened(recipe, target):
+    (recipe.parent / "target/model.safetensors").unlink()
+    torch.save(target.state_dict(), recipe.parent / "target/pytorch_model.bin")
+    assert_refused(recipe, "safetensors only")
+
+
+@pytest.mark.parametrize("shard", ["pytorch_model.bin", "../draft/model.safetensors"])
+def test_an_index_may_list_only_safetensors_of_its_own(recipe, shard):
+    (recipe.parent / "target/model.safetensors").unlink()
+    index = recipe.parent / "target/model.safetensors.index.json"
+    checkpoints.edit_json(index, weight_map={"lm_head.weight": shard})
+    assert_refused(recipe, "not a safetensors file of its own")
+
+
+def test_what_is_there_and_not_used_is_named(tmp_path, target):
+    recipe = checkpoints.write_recipe(tmp_path, target)
+    bias = {"model.layers.0.mlp.up_proj.bias": torch.ones(96)}
+    edit_weights(tmp_path / "target", lambda tensors: tensors.update(bias))
+    checkpoints.edit_json(tmp_path / "target/adapter_config.json", peft_type="LORA")
+    with (
+        pytest.warns(UserWarning, match="adapter"),
+        pytest.warns(UserWarning, match="up_proj.bias"),
+    ):
+        ssdc.build(recipe, tmp_path / "bundle")
+
+
+def test_weights_past_4_gib_are_read_and_stay_outside_the_graph(tmp_path, target):
+    recipe, hole = checkpoints.write_recipe(tmp_path, target), 5 << 30
+    path = tmp_path / "target/model.safetensors"
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header = {"vision_tower.w": {"dtype": "I8", "shape": [hole], "data_offsets": [0, hole]}}
+    for name, entry in json.loads(data[8:start]).items():
+        if name != "__metadata__":
+            header[name] = entry | {"data_offsets": [hole + n for n in entry["data_offsets"]]}
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:  # sparse, so it takes no disk
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.seek(hole, 1)
+        file.write(data[start:])
+    bundle = ssdc.build(recipe, tmp_path / "bundle")
+    path.unlink()
+    ours = Generator(bundle).logits(PROMPT)[0]
+    np.testing.assert_allclose(ours, reference.logits(target, PROMPT)[-1], atol=1e-4)
+    graph = onnx.load(bundle / "target.onnx", load_external_data=False).graph
+    matrices = [tensor for tensor in graph.initializer if np.prod(tensor.dims) >= 64 * 64]
+    assert len(matrices) >= 10
+    assert all(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in matrices)

@@ -15,7 +15,7 @@ from ssdc.models import FAMILIES
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
-from toys import checkpoints, graphs, parity, reference
+from toys import checkpoints, graphs, parity, quantised, reference
 
 LOCAL, GLOBAL = "sliding_attention", "full_attention"
 LONGROPE = {
@@ -98,13 +98,23 @@ def test_fp16_matches_transformers(build, family, platform):
 
 @pytest.mark.parametrize("family", NEW)
 @pytest.mark.parametrize(
-    ("platform", "precision", "most_kl"), [("cpu", "int8", 0.01), ("cuda", "int8", 0.01)]
+    ("platform", "precision", "most_kl"),
+    [("cpu", "int8", 0.01), ("cuda", "int8", 0.01), ("cpu", "int4", 0.25)],
 )
 def test_rounded_weights_stay_close(build, family, platform, precision, most_kl):
     model = toy_of(family)
     generator = parity.on_the_cpu(build(model, None, precision, platform=platform))
     ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(80))
     assert 0 < reference.mean_kl(theirs, ours) < most_kl
+
+
+@pytest.mark.parametrize("family", ["phi3", "gemma3_text"])  # fused matrices; a tied head
+def test_a_quantised_checkpoint_may_be_of_any_family(tmp_path, family):
+    recipe = checkpoints.write_recipe(tmp_path, toy_of(family), None, None)
+    model = quantised.quantise(tmp_path / "target", toy_of(family), quantised.awq())
+    generator = Generator(ssdc.build(recipe, tmp_path / "bundle"), threads=1)
+    ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(80))
+    assert reference.mean_kl(theirs, ours) < 0.002
 
 
 @pytest.mark.timeout(120, method="thread")
@@ -132,6 +142,42 @@ def test_a_context_past_the_original_takes_the_long_factors_and_says_so(build):
     with pytest.warns(UserWarning, match="over 256.*long rotary factors"):
         bundle = build(model, context=400)
     assert_matches(Generator(bundle, threads=1), model, 3e-4, lengths=[300])
+
+
+def test_yarn_extends_the_context_past_the_configs_own_limit(build):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 48}
+    model = checkpoints.random_model(
+        family="qwen2", max_position_embeddings=48, rope_parameters=yarn | {"rope_theta": 1e4}
+    )
+    assert_matches(Generator(build(model, context=192), threads=1), model, 1e-4, lengths=[150])
+    with pytest.raises(ssdc.BuildError, match="only 192 positions"):
+        build(model, context=193)
+
+
+@pytest.mark.parametrize(
+    ("family", "older"),
+    [
+        ("qwen2", {"rope_theta": 1e4}),
+        ("smollm3", {"rope_theta": 2e6}),
+        (
+            "gemma3_text",
+            {
+                "rope_theta": 1e5,
+                "rope_local_base_freq": 100.0,
+                "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+                "sliding_window_pattern": 2,
+            },
+        ),
+    ],
+)
+def test_a_config_from_transformers_4_means_the_same(tmp_path, family, older):
+    recipe = checkpoints.write_recipe(tmp_path, toy_of(family))
+    path = tmp_path / "target/config.json"
+    newer = ("rope_parameters", "layer_types", "_sliding_window_pattern", "dtype")
+    config = {key: value for key, value in json.loads(path.read_text()).items() if key not in newer}
+    path.write_text(json.dumps(config | older))
+    generator = Generator(ssdc.build(recipe, tmp_path / "bundle"), threads=1)
+    assert_matches(generator, toy_of(family), 1e-4, lengths=[90])
 
 
 def test_phi_is_read_without_the_code_that_it_ships(tmp_path):

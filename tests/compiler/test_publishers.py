@@ -19,10 +19,11 @@ class Hub:
     def __init__(self, published, cache):
         self.published, self.cache, self.online = published, cache, True
 
-    def list_repo_files(self, name, revision):
+    def model_info(self, name, revision, timeout):
         if not self.online:
             raise ConnectionError
-        return [path.name for path in self.published.iterdir()]
+        files = [{"rfilename": path.name} for path in self.published.iterdir()]
+        return huggingface_hub.ModelInfo(id=name, siblings=files)
 
     def hf_hub_download(self, name, filename, revision):
         if name == "someone/gated":
@@ -43,7 +44,7 @@ class Gated(huggingface_hub.errors.GatedRepoError):
 def hub(tmp_path, target, monkeypatch):
     hub = Hub(checkpoints.save(target, tmp_path / "published"), tmp_path / "commit")
     hub.cache.mkdir()
-    for call in ("list_repo_files", "hf_hub_download"):
+    for call in ("model_info", "hf_hub_download"):
         monkeypatch.setattr(huggingface_hub, call, getattr(hub, call))
     return hub
 

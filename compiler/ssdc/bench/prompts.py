@@ -1,8 +1,11 @@
 """Prompts to measure with: ours, or a file of the user's."""
 
-import codecs
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
+
+from ssdc.textfile import read_text
 
 BUILT_IN = (
     "Explain speculative decoding to a programmer who has not heard of it.",
@@ -14,41 +17,46 @@ BUILT_IN = (
     "Bring books back before then or pay a fine. Do not leave them at the door, and do not ask "
     "the staff to wait for you. Computers are switched off fifteen minutes before closing.",
 )
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_NEXT_VALUE = re.compile(r"[^\s,]")
 
 
 def read_prompts(path: Path) -> list[str]:
-    """One prompt a line: plain text, or Spec-Bench's JSON Lines, whose first turns are used."""
-    # Not splitlines, which would also cut at separators that are legal inside a JSON string.
-    text = _decode(path).replace("\r\n", "\n").replace("\r", "\n")
-    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
-    if not lines:
-        raise ValueError(f"{path} holds no prompts")
-    if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or lines[0][1].startswith('{"'):
-        return [_first_turn(line, f"{path}, line {number}") for number, line in lines]
-    return [line for _, line in lines]
+    """One prompt a line of text, or JSON records, whose first turns are used.
 
-
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    encoding = (
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    )
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
+    Records are as in Spec-Bench: one a line, or spread over lines, or in one list.
+    """
+    if path.suffix.lower() in _TABLES:
         raise ValueError(
-            f"{path} is not UTF-8 or UTF-16 (byte {error.start}); save it as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise ValueError(f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
-    return text
+            f"{path} is a table; save the prompts one to a line as .txt, or as JSON Lines"
+        )
+    text = read_text(path)
+    if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or _LOOKS_LIKE_JSON.match(text):
+        prompts = list(_first_turns(text, path))
+    else:  # not splitlines, which would also cut at separators that a prompt may hold
+        prompts = [line.strip() for line in text.split("\n") if line.strip()]
+    if not prompts:
+        raise ValueError(f"{path} holds no prompts")
+    return prompts
 
 
-def _first_turn(line: str, place: str) -> str:
-    try:
-        record = json.loads(line)
-    except ValueError as error:
-        raise ValueError(f"{place} is not one JSON object: {error}") from None
+def _first_turns(text: str, path: Path) -> Iterator[str]:
+    end, line = 0, 1
+    while found := _NEXT_VALUE.search(text, end):
+        line += text.count("\n", end, found.start())
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, found.start())
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path}, line {line} is not one JSON object: {error}") from None
+        if isinstance(value, list):
+            yield from (_first_turn(item, f"{path}, item {n}") for n, item in enumerate(value, 1))
+        else:
+            yield _first_turn(value, f"{path}, line {line}")
+        line += text.count("\n", found.start(), end)
+
+
+def _first_turn(record: object, place: str) -> str:
     turns = record.get("turns") if isinstance(record, dict) else None
     if not (isinstance(turns, list) and turns and isinstance(turns[0], str) and turns[0]):
         raise ValueError(f'{place} needs "turns", a list whose first item is the prompt')

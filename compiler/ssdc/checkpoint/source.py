@@ -23,6 +23,7 @@ _OPTIONAL = (
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)(?:/tree/([^/]+))?/?")
 _WRONG_KIND = "; ssdc needs a model in transformers' layout, not GGUF, ONNX or an adapter"
+_MENDS = {"tokenizer.json": "; transformers writes one when it loads a tokenizer and saves it"}
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -54,7 +55,11 @@ class Source(ABC):
     def require(self, filename: str) -> Path:
         path = self.find(filename)
         if path is None:
-            hint = _WRONG_KIND if filename == "config.json" else self._absence
+            hint = (
+                _WRONG_KIND
+                if filename == "config.json"
+                else self._absence or _MENDS.get(filename, "")
+            )
             raise BuildError(f"{self.name} has no {filename}{hint}")
         return path
 
@@ -120,8 +125,13 @@ class HubSource(Source):
 
     @cached_property
     def _published(self) -> list[str]:
+        # Not list_repo_files, which has no timeout, and with no network retries for 23 s.
         try:
-            return huggingface_hub.list_repo_files(self.name, revision=self._snapshot.name)
+            patience = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+            info = huggingface_hub.model_info(
+                self.name, revision=self._snapshot.name, timeout=patience
+            )
+            return [file.rfilename for file in info.siblings or []]
         except Exception:  # the kinds depend on the HTTP library of the hub's version
             self._absence = " in the local cache, and the hub cannot be reached"
             return []

@@ -104,6 +104,12 @@ def stored_bytes(weight: Weight) -> int:
 def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str, Weight]:
     """Fetch a checkpoint's weights, and check that they have the names and shapes expected."""
     scheme = read_scheme(source)
+    if source.find("adapter_config.json"):
+        warnings.warn(
+            f"{source.name} has an adapter (adapter_config.json), which ssdc does not apply; "
+            "merge it into the weights, if they do not hold it already",
+            stacklevel=1,
+        )
     tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
     modules = {*map(module_of, tensors)}
     present = {name: shape for name, shape in optional.items() if module_of(name) in modules}

@@ -23,6 +23,12 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
     "gemma3": Gemma3,
 }
 _MOST_LAYERS = 1024
+# Keys that transformers obeys in every model, and the value at which each changes nothing.
+_IN_ANY_FAMILY = {
+    "is_causal": True,
+    "per_layer_config": {},
+    "transformers_weights": "model.safetensors",
+}
 _GENERATORS = ("ForCausalLM", "ForConditionalGeneration")
 
 
@@ -46,7 +52,11 @@ def read_model(source: Source, context: int | None = None) -> Family:
         for name in document.get("architectures") or []:
             if not name.endswith(_GENERATORS):
                 raise ValueError(f"architectures has {name}, which is not a causal language model")
-        layers = document.get("text_config", document).get("num_hidden_layers")
+        text = document.get("text_config", document)
+        for key, usual in _IN_ANY_FAMILY.items():
+            if (value := text.get(key, document.get(key))) not in (None, usual):
+                raise ValueError(f"{key} {value!r:.60} is not supported")
+        layers = text.get("num_hidden_layers")
         if isinstance(layers, int) and layers > _MOST_LAYERS:  # transformers makes lists that long
             raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")
         config = transformers.CONFIG_MAPPING[model_type].from_dict(document)

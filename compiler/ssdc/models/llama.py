@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import Tensor, concatenate
 from ssdc.models.family import Dimensions, Family, Layer, Operations, Weights
-from ssdc.models.rope import Rope, read_rope
+from ssdc.models.rope import Rope, read_rope, stretched_positions
 
 _EMBEDDING = "model.embed_tokens.weight"
 _HEAD = "lm_head.weight"
@@ -34,7 +34,7 @@ class Llama(Family):
             kv_heads=config.num_key_value_heads,
             head_dim=getattr(config, "head_dim", None)
             or config.hidden_size // config.num_attention_heads,
-            positions=config.max_position_embeddings,
+            positions=max(config.max_position_embeddings, stretched_positions(config)),
         )
         self._context = min(context, size.positions)
         self._ropes = [self.rope(index) for index in range(size.layers)]

@@ -13,9 +13,7 @@ Frequencies = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True)
 class Rope:
-    frequencies: tuple[
-        float, ...
-    ]  # radians a position, for each pair among a head's leading features
+    frequencies: tuple[float, ...]  # radians a position, for each leading pair of a head
     gain: float = 1.0
 
     def tables(self, positions: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -38,6 +36,14 @@ def read_rope(parameters: Mapping[str, Any], features: int) -> Rope:
     base = 1 / (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
     frequencies, gain = _SCALINGS[kind](base, parameters)
     return Rope(tuple(frequencies.tolist()), gain)
+
+
+def stretched_positions(config: Any) -> int:
+    """How far YaRN reaches. Qwen's users add it and leave max_position_embeddings as it was."""
+    parameters = config.rope_parameters
+    if parameters.get("rope_type") != "yarn":
+        return 0
+    return int(parameters["factor"] * parameters["original_max_position_embeddings"])
 
 
 def _default(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:

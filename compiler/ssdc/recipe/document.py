@@ -80,6 +80,11 @@ def _explain(error: yaml.YAMLError, text: str) -> str:
     for earlier, line in enumerate(lines[:number], start=1):
         if _NO_SPACE.match(line):
             return f"line {earlier} needs a colon and a space after its key"
+    if "mapping values are not allowed" in problem:
+        return (
+            f"line {number} has a key where none can be; indent keys of one section alike, "
+            "and give a section with several keys its `model:` on a line of its own"
+        )
     return f"line {number}: {problem}"
 
 

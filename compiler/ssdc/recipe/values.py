@@ -63,9 +63,14 @@ def _size(value: Any) -> Any:
 
 
 def _devices(value: Any) -> Any:
-    if isinstance(value, str):
-        return re.split(r"\s*,\s*|\s+", value.strip())
-    return [value] if isinstance(value, int) else value
+    if not isinstance(value, str | int):
+        return value
+    devices = re.split(r"\s*,\s*|\s+", str(value).strip())
+    if len(devices) == 1 and devices[0].isdecimal() and devices[0] != "0":
+        raise ValueError(
+            f"{value!s:.40} could be a count or a GPU's number; write a list, as [1] or [0, 1]"
+        )
+    return devices
 
 
 def whole(least: int, most: int) -> BeforeValidator:
@@ -101,7 +106,7 @@ Size = Annotated[
 Device = Annotated[int, whole(0, 1023)]
 Devices = Annotated[
     tuple[Device, ...],
-    BeforeValidator(_devices, json_schema_input_type=list[Device] | int | str),
+    BeforeValidator(_devices, json_schema_input_type=list[Device] | Literal[0] | str),
 ]
 
 

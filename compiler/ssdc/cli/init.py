@@ -1,0 +1,85 @@
+"""`ssdc init`."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from ssdc.checkpoint.scheme import read_scheme
+from ssdc.checkpoint.source import FolderSource, Source, open_source
+from ssdc.checkpoint.vocabulary import count_shared_tokens
+from ssdc.cli.terminal import print_json
+from ssdc.errors import BuildError
+from ssdc.models import DEFAULT_CONTEXT, read_model
+from ssdc.planning.pairing import size_warning
+from ssdc.recipe import json_schema
+from ssdc.recipe.starter import write_starter
+
+
+def _print_schema(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        print_json(json_schema())
+        context.exit()
+
+
+@click.command()
+@click.argument("target")
+@click.argument("draft", required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The recipe's file, or - to print it.  [default: <target's name>.yaml]",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@click.option(
+    "--schema",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_schema,
+    help="Print the JSON Schema of recipes, for an editor.",
+)
+def init(target: str, draft: str | None, output: Path | None, force: bool) -> None:
+    """Write a commented recipe for TARGET and DRAFT, which are hub ids or folders.
+
+    It reads their configs and tokenizers, and no weights. Prints the recipe's path.
+    """
+    names = {"target": target} | ({"draft": draft} if draft else {})
+    sources = {role: open_source(name, Path()) for role, name in names.items()}
+    models = {role: read_model(source) for role, source in sources.items()}
+    schemes = {role: read_scheme(source) for role, source in sources.items()}
+    if draft:
+        if warning := size_warning(models["target"], models["draft"]):
+            click.echo(f"Warning: {warning}", err=True)
+        count_shared_tokens(sources["target"], sources["draft"])
+
+    stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
+    output = output.expanduser() if output else Path(f"{stem}.yaml")
+    positions = models["target"].dimensions.positions
+    text = write_starter(
+        {role: _as_seen_from(output.parent, sources[role], name) for role, name in names.items()},
+        {role: scheme.precision if scheme else None for role, scheme in schemes.items()},
+        min(DEFAULT_CONTEXT, positions),
+        positions,
+    )
+    if output == Path("-"):
+        click.echo(text, nl=False)
+        return
+    if output.exists() and not force:
+        raise BuildError(f"{output} exists; choose another with -o, or replace it with --force")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(text, encoding="utf-8")
+    click.echo(output)
+
+
+def _as_seen_from(folder: Path, source: Source, typed: str) -> str:
+    """A recipe's folders are relative to it, and not to where the command was typed."""
+    if isinstance(source, FolderSource) and not Path(typed).expanduser().is_absolute():
+        with suppress(ValueError):  # another drive
+            relative = Path(os.path.relpath(source.name, folder.resolve())).as_posix()
+            return relative if relative.startswith("../") else f"./{relative}"
+        return source.name
+    return typed

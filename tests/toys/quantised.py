@@ -1,0 +1,123 @@
+"""Quantised checkpoints, written here from the formats' descriptions and with no library.
+
+benchmarks/quantised_formats.py checks the same readers against each format's own library.
+"""
+
+import copy
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from toys import checkpoints
+
+
+def pack(levels, bits):
+    """Unsigned numbers along the last axis into int32, the first in the low bits."""
+    each = 32 // bits
+    grouped = levels.reshape(len(levels), -1, each).astype(np.uint32)
+    return torch.tensor((grouped << np.arange(0, 32, bits)).sum(axis=2).astype("u4").view("i4"))
+
+
+def integers(weight, bits, groups, symmetric):
+    """Unsigned levels, fp16 scales and zeros, and the matrix that they stand for."""
+    parts = [weight[:, groups == group] for group in range(groups.max() + 1)]
+    low, high = (np.stack([edge(part, axis=1) for part in parts], 1) for edge in (np.min, np.max))
+    if symmetric:
+        low = -(high := np.maximum(high, -low))
+    scales = ((high - low) / (2**bits - 1)).astype(np.float16).astype(np.float32)
+    zeros = np.full(low.shape, 2 ** (bits - 1)) if symmetric else np.rint(-low / scales)
+    levels = np.clip(np.rint(weight / scales[:, groups] + zeros[:, groups]), 0, 2**bits - 1)
+    return (
+        levels,
+        torch.tensor(scales).half(),
+        zeros,
+        (levels - zeros[:, groups]) * scales[:, groups],
+    )
+
+
+def groups_of(weight, size, shuffled):
+    groups = np.arange(weight.shape[1]) // (size if size > 0 else weight.shape[1])
+    return np.random.default_rng(len(weight)).permutation(groups) if shuffled else groups
+
+
+def gptq(bits=4, size=64, sym=True, desc_act=False, version="gptq", negative=False):
+    def write(weight):
+        groups = groups_of(weight, size, desc_act)
+        levels, scales, zeros, exact = integers(-weight if negative else weight, bits, groups, sym)
+        sign = -1 if negative else 1
+        return sign * exact, {
+            "qweight": pack(levels, bits).T,
+            "qzeros": pack(zeros.T - (version == "gptq"), bits),
+            "scales": sign * scales.T,
+            "g_idx": torch.tensor(groups).int(),
+            "bias": torch.zeros(len(weight)).half(),
+        }
+
+    config = {"bits": bits, "group_size": size, "sym": sym, "desc_act": desc_act}
+    return write, config | {"quant_method": "gptq", "checkpoint_format": version}
+
+
+def awq(size=64):
+    def interleaved(levels):
+        return pack(levels.T.reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].reshape(levels.T.shape), 4)
+
+    def write(weight):
+        levels, scales, zeros, exact = integers(weight, 4, groups_of(weight, size, False), False)
+        return exact, {
+            "qweight": interleaved(levels),
+            "qzeros": interleaved(zeros),
+            "scales": scales.T,
+        }
+
+    return write, {"quant_method": "awq", "bits": 4, "group_size": size, "version": "GEMM"}
+
+
+def compressed_config(layout, **weights):
+    group = {"targets": ["Linear"], "weights": weights}
+    return {"quant_method": "compressed-tensors", "format": layout, "config_groups": {"g": group}}
+
+
+def compressed_int(bits=4, size=128, symmetric=True, shuffled=False):
+    def write(weight):
+        groups = groups_of(weight, size, shuffled)
+        levels, scales, zeros, exact = integers(weight, bits, groups, symmetric)
+        tensors = {"weight_packed": pack(levels, bits), "weight_scale": scales}
+        tensors |= {} if symmetric else {"weight_zero_point": pack(zeros.T, bits).T}
+        tensors |= {"weight_g_idx": torch.tensor(groups).int()} if shuffled else {}
+        return exact, tensors | {"weight_shape": torch.tensor(weight.shape)}
+
+    strategy = {"strategy": "group", "group_size": size} if size > 0 else {"strategy": "channel"}
+    kind = {"type": "int", "num_bits": bits, "symmetric": symmetric}
+    return write, compressed_config("pack-quantized", **kind, **strategy)
+
+
+def compressed_fp8(strategy="channel"):
+    def write(weight):
+        rows, columns = weight.shape
+        height, width = {"channel": (1, columns), "tensor": (rows, columns)}.get(strategy, (48, 64))
+        tiles = torch.nn.functional.max_pool2d(
+            torch.tensor(weight).abs()[None], (height, width), ceil_mode=True
+        )[0]
+        scales = (tiles / 440).bfloat16()
+        spread = scales.float().repeat_interleave(height, 0).repeat_interleave(width, 1)[:rows]
+        levels = (torch.tensor(weight) / spread).to(torch.float8_e4m3fn)
+        stored = scales.reshape(1) if strategy == "tensor" else scales
+        return (levels.float() * spread).numpy(), {"weight": levels, "weight_scale": stored}
+
+    kind = {"type": "float", "num_bits": 8, "strategy": strategy, "block_structure": [48, 64]}
+    return write, compressed_config("float-quantized", **kind)
+
+
+def quantise(folder, model, form, spare=()):
+    """Rewrite the checkpoint of `model` in `folder`. Returns the model that it then stands for."""
+    (write, config), model = form, copy.deepcopy(model)
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    for name, layer in model.model.layers.named_modules(prefix="model.layers"):
+        if isinstance(layer, torch.nn.Linear) and not name.endswith(spare):
+            exact, written = write(tensors.pop(f"{name}.weight").numpy())
+            layer.weight.copy_(torch.tensor(exact))
+            tensors = {f"{name}.{key}": x.contiguous() for key, x in written.items()} | tensors
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    checkpoints.edit_json(folder / "config.json", quantization_config=config)
+    return model
