@@ -1,5 +1,10 @@
 """The ssdc runtime: speculative decoding over a bundle. It loads no torch, transformers or onnx."""
 
+import os
+
+# ONNX Runtime's wheels report to Microsoft, unless this is set before they are loaded.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 from ssdc_runtime._core import BundleError, NumericError
 from ssdc_runtime.backends.cuda import DeviceError
 from ssdc_runtime.generator import Generator
