@@ -5,7 +5,7 @@ compared with transformers holding the library's weights. The libraries pin old 
 and transformers, so add them without their dependencies, to an environment of their own:
 
     pip install '.[test]' accelerate compressed-tensors==0.21.0
-    pip install --no-deps --no-build-isolation auto-gptq==0.7.1 autoawq==0.2.9
+    BUILD_CUDA_EXT=0 pip install --no-deps --no-build-isolation auto-gptq==0.7.1 autoawq==0.2.9
 """
 
 import copy

@@ -1,7 +1,6 @@
-"""SmolLM3-3B with its published weights: agreement with transformers, and speed on this CPU.
+"""SmolLM3-3B with its published weights, against transformers.
 
-`agreement` builds the bundle, and needs about 10 GiB each of disk and memory. `speed` needs a
-machine that is doing nothing else.
+It needs about 10 GiB each of disk and memory. For speed, give the bundle to `ssdc bench`.
 """
 
 import json
@@ -84,31 +83,16 @@ def measure_agreement(bundle: Path, limit: int) -> dict[str, Any]:
     }
 
 
-def measure_speed(bundle: Path, limit: int) -> dict[str, Any]:
-    """Decode tokens/s for each prompt. With no draft, speculation is by prompt lookup."""
-    generator = Generator(bundle)
-    speeds: dict[str, list[float]] = {"plain": [], "sd": []}
-    for chat in CHATS:
-        for mode, found in speeds.items():
-            options: dict[str, Any] = {"max_tokens": limit, "temperature": 0, "mode": mode}
-            result = generator.generate(chat, **options)
-            found.append((len(result.tokens) - 1) / result.stats.decode_seconds)
-    return speeds
-
-
 @click.command(help=__doc__)
-@click.argument("stage", type=click.Choice(["agreement", "speed"]))
 @click.option("--work", type=click.Path(path_type=Path), default="artifacts/smollm3")
 @click.option("--precision", type=click.Choice(["fp32", "int8", "int4"]), default="int8")
 @click.option("--max-tokens", type=click.IntRange(min=2), default=48, show_default=True)
-def main(stage: str, work: Path, precision: str, max_tokens: int) -> None:
-    recipe, bundle = work / f"{precision}.yaml", work / precision
-    if stage == "agreement" or not bundle.exists():
-        work.mkdir(parents=True, exist_ok=True)
-        recipe.write_text(f"target: {{model: {MODEL}, precision: {precision}}}\ncontext: 512\n")
-        ssdc.build(recipe, bundle, platform="cpu")
-    measure = measure_agreement if stage == "agreement" else measure_speed
-    click.echo(json.dumps(measure(bundle, max_tokens), indent=2))
+def main(work: Path, precision: str, max_tokens: int) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    recipe = work / f"{precision}.yaml"
+    recipe.write_text(f"target: {{model: {MODEL}, precision: {precision}}}\ncontext: 512\n")
+    bundle = ssdc.build(recipe, work / precision, platform="cpu")
+    click.echo(json.dumps(measure_agreement(bundle, max_tokens), indent=2))
 
 
 if __name__ == "__main__":

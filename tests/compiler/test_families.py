@@ -2,7 +2,8 @@
 
 import json
 import math
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -123,6 +124,21 @@ def test_tensorrt_rtx_builds_the_decoder(build, tmp_path, family):
     bundle = build(toy_of(family), None, "fp16", platform="tensorrt")
     graph = read_manifest(bundle)["graphs"]["target"]
     graphs.assert_engine_builds(bundle, graph | {"profiles": graph["profiles"][1:2]}, tmp_path)
+
+
+@pytest.mark.parametrize("family", ["mistral", "ministral"])
+def test_sliding_windows_hold_in_slots_and_under_ssd(build, family):
+    model = toy_of(family)
+    generator = Generator(build(model, model, slots=2, speculation=parity.TREE), threads=1)
+    prompts = [reference.random_prompt(length, length) for length in (2, 70)]
+    expected = [reference.greedy(model, prompt, 25) for prompt in prompts]
+    for mode in ("sd", "ssd"):
+        generate = partial(generator.generate, max_tokens=25, mode=mode, fallback="redraft")
+        with ThreadPoolExecutor(2) as pool:
+            results = list(pool.map(generate, prompts))
+        assert [result.tokens for result in results] == expected
+    # Every chain of 4 is accepted whole, so the draft's windows hold too.
+    assert all(result.stats.rounds <= 6 for result in results)
 
 
 def test_a_draft_may_be_of_another_family(build):
