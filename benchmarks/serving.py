@@ -20,7 +20,6 @@ from typing import Any
 import click
 import httpx2
 import openai
-import transformers
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -50,6 +49,8 @@ class Bench:
         """A random model with SmolLM2's tokenizer, as its own draft."""
         folder = self.work / "tiny-checkpoint"
         if not (folder / "tokenizer.json").exists():
+            import transformers  # slow to load
+
             sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
             config = transformers.LlamaConfig(vocab_size=49152, num_attention_heads=2, **sizes)
             transformers.set_seed(0)
@@ -68,6 +69,8 @@ def slots(bench: Bench) -> str:
     """Eight requests, admitted as the server would. The time includes their prompts."""
     generators = [Generator(bench.pair(count), bench.threads) for count in (1, 4)]
     chats = [[{"role": "user", "content": text}] for text in [*BUILT_IN, *_MORE_PROMPTS]]
+    for generator in generators:  # as in a server that has been up: each slot has the system prompt
+        _answer_all(generator, [[{"role": "user", "content": "Hello"}]] * generator.slots, 4)
     speeds: list[list[float]] = [[], []]
     lines = []
     for repeat in range(bench.repeats):
@@ -101,7 +104,8 @@ def _profile(results: Sequence[Result], seconds: float) -> str:
         f"{tokens / seconds:.1f} tokens/s over {seconds:.1f} s; "
         f"{total('prefill_tokens'):.0f} prompt tokens in {total('prefill_seconds'):.1f} s; "
         f"{(tokens - len(results)) / rounds:.2f} tokens a round for each request, in "
-        f"{1000 * total('decode_seconds') / rounds:.0f} ms ({parts})"
+        f"{1000 * total('decode_seconds') / rounds:.0f} ms ({parts}), "
+        f"from {total('drafted') / rounds:.2f} drafted"
     )
 
 
@@ -157,7 +161,11 @@ def drops(bench: Bench) -> str:
         def metrics() -> dict[str, float]:
             families = text_string_to_metric_families(http.get(f"{url}/metrics").text)
             samples = (sample for family in families for sample in family.samples)
-            return {sample.labels.get("outcome", sample.name): sample.value for sample in samples}
+            return {
+                sample.labels.get("outcome", sample.name): sample.value
+                for sample in samples
+                if not sample.name.endswith("_created")
+            }
 
         memory = []
         with ThreadPoolExecutor(8) as pool:
