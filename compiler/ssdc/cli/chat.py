@@ -54,6 +54,8 @@ def chat(
             elif command:
                 _answer(generator, conversation, message, options)
         except EOFError:
+            if sys.stdin.isatty():
+                click.echo(err=True)  # Ctrl-D leaves the cursor after the prompt
             return
         except UnicodeDecodeError as error:
             _note(f"That message was not sent: it is not valid {error.encoding}.")
