@@ -20,6 +20,7 @@ def test_modes_and_depths_are_reported_side_by_side(toy_bundle, tmp_path):
     (tmp_path / "prompts.txt").write_text("One\nTwo\n" + "long" * 100)
     arguments = [toy_bundle("perfect", "chain"), "--prompts", tmp_path / "prompts.txt"]
     arguments += ["--max-tokens", 31, "--depths", "1,2", "--fallback", "redraft"]
+    arguments += ["--fan-out", "uniform"]
     result = bench(*arguments, "--json", "--plot", tmp_path / "plot.png")
     rows = {row["mode"]: row for row in json.loads(result.stdout)["modes"]}
     assert {mode: row["tokens_per_round"] for mode, row in rows.items()} == {

@@ -12,7 +12,7 @@ PROMPT = reference.random_prompt(9)
 @pytest.mark.parametrize(
     "options",
     [
-        {"depth": 2},
+        {"depth": 1},
         {"mode": "plain"},
         {"mode": "ssd", "temperature": 0.6, "depth": 2},
         {"temperature": 0.5, "top_k": 40, "verify": "rejection", "frequency_penalty": 0.5},
@@ -26,10 +26,9 @@ def test_they_equal_the_references(toy, target, options):
         tokens, values = zip(*entry.top, strict=True)
         np.testing.assert_allclose([entry.logprob, *values], row[[entry.token, *tokens]], atol=1e-4)
         np.testing.assert_allclose(values, np.sort(row)[::-1][:20], atol=1e-4)
-    if (
-        options.get("mode") != "plain"
-    ):  # some rounds ended in a bonus token, and some in a correction
-        assert 0 < result.stats.accepted_by_depth[1] < result.stats.rounds
+    if options.get("mode") != "plain":  # some rounds ended in a bonus token, some in a correction
+        last = options.get("depth", 2) - 1
+        assert 0 < result.stats.accepted_by_depth[last] < result.stats.rounds
 
 
 def test_they_end_with_the_tokens_and_are_given_only_if_asked(toy):
