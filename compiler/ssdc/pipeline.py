@@ -2,32 +2,25 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.blueprint import Blueprint, ModelBlueprint, draw_blueprint
-from ssdc.bundle.export import draw_program
-from ssdc.bundle.manifest import describe_bundle, write_manifest
+from ssdc.bundle.blueprint import draw_blueprint
+from ssdc.bundle.export import compiler_key, export
+from ssdc.bundle.manifest import write_manifest
 from ssdc.bundle.staging import check_replaceable, restore, staging
 from ssdc.bundle.workshop import Workshop, key_of
 from ssdc.check import comparisons
-from ssdc.check.probe import probe_file, probe_tokens, write_probe
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
-from ssdc.checkpoint.text import read_text_settings
-from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
-from ssdc.checkpoint.weights import open_weights
 from ssdc.engines.assembly import Builders, build_engines, engines_are_current, open_builders
 from ssdc.errors import BuildError
-from ssdc.lowering.conversion import describe_conversion
+from ssdc.heads import kind_of
 from ssdc.machine import choose_platform, find_gpus, require_gpus
-from ssdc.models.family import Weights
 from ssdc.planning.estimate import estimate
 from ssdc.planning.fit import device_limit, device_problem, export_problems, host_problems
 from ssdc.platforms import PLATFORMS, Platform
@@ -36,7 +29,7 @@ from ssdc.recipe import Recipe, read_recipe, read_size
 from ssdc.sites import Sites, bundle_sites, recipe_sites, role_of
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.backends.placements import check_precision
-from ssdc_runtime.bundle import MANIFEST, TOKENIZER, BundleError, read_manifest
+from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 AnyPath = str | os.PathLike[str]
 
@@ -90,7 +83,7 @@ def build(
     builders = open_builders(order.sites, order.gpus)
     identities = {role: source.identity() for role, source in order.sources.items()}
     settings = order.recipe.model_dump_json(exclude={"platform", "memory"})
-    fingerprint = key_of(settings, order.platform.name, identities, _compiler_key())
+    fingerprint = key_of(settings, order.platform.name, identities, compiler_key())
     current = not force and _is_current(order.bundle, fingerprint, builders)
     if current and not memory:
         progress.note(f"{order.bundle} is up to date")
@@ -109,7 +102,7 @@ def build(
     with _workshop(order.bundle, force) as workshop:
         if force:
             workshop.ignore_previous()
-        manifest = _export(blueprint, workshop, fingerprint, progress)
+        manifest = export(blueprint, workshop, fingerprint, progress)
         manifest["built"]["activation_bytes"] = plan.activation_bytes
         _complete(workshop, manifest, builders, check and bool(order.gpus), progress)
     return order.bundle
@@ -179,67 +172,11 @@ def _check_precisions(precisions: Mapping[str, str], sites: Sites, gpus: Mapping
 
 
 def _shared_tokens(order: _Order) -> int | None:
-    if "draft" in order.sources:
+    draft = order.recipe.draft
+    if draft and kind_of(order.sources["draft"], draft.kind) == "model":  # heads have no tokenizer
         return count_shared_tokens(order.sources["target"], order.sources["draft"])
     read_vocabulary(order.sources["target"])
     return None
-
-
-def _export(
-    blueprint: Blueprint, workshop: Workshop, fingerprint: str, progress: Progress
-) -> dict[str, Any]:
-    """Write all that needs the checkpoints, and return the manifest so far."""
-    models, target = blueprint.models, blueprint.models["target"].source
-    tokenizer = read_tokenizer(target)
-    text = read_text_settings(target, tokenizer.special_tokens)
-    # Both checkpoints are fetched and checked before the slow work starts on either.
-    weights = {
-        role: open_weights(
-            part.source, part.decoder.model.tensor_shapes(), part.decoder.model.optional_shapes()
-        )
-        for role, part in models.items()
-    }
-    conversions = {role: _convert(part, weights[role], progress) for role, part in models.items()}
-    compiler = _compiler_key()
-
-    def write_tokenizer(folder: Path) -> list[str]:
-        (folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
-        return [TOKENIZER]
-
-    origins = {role: (part.source.identity(), part.precision) for role, part in models.items()}
-    program = draw_program(blueprint, weights, progress)
-    for name, sketch in program.sketches.items():
-        key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
-        workshop.make(program.graphs[name]["onnx"], key, sketch.save)
-    workshop.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
-    for role, part in models.items():
-        tokens = probe_tokens(workshop.folder / TOKENIZER, part.decoder.outputs, blueprint.context)
-        made_for = (part.platform.name, part.decoder.outputs, part.decoder.model.variant)
-        key = key_of(compiler, origins[role], made_for, tokens)
-        write = partial(
-            write_probe,
-            decoder=part.decoder,
-            weights=weights[role],
-            tokens=tokens,
-            progress=progress,
-        )
-        workshop.make(probe_file(role), key, write)
-    manifest = describe_bundle(blueprint, program, text, fingerprint)
-    manifest["built"]["conversions"] = {role: c for role, c in conversions.items() if c}
-    return manifest
-
-
-def _convert(part: ModelBlueprint, weights: Weights, progress: Progress) -> dict[str, Any] | None:
-    """Say what becomes of a checkpoint that is already quantised."""
-    if not (scheme := read_scheme(part.source)):
-        return None
-    head = part.decoder.model.head_weight(weights)
-    conversion = describe_conversion(scheme, part.decoder.format, part.precision, weights, head)
-    if conversion.rounded:
-        warnings.warn(f"{part.name} is {conversion.text}", stacklevel=1)
-    else:
-        progress.note(f"{part.name} is {conversion.text}")
-    return asdict(conversion)
 
 
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
@@ -326,10 +263,6 @@ def _workshop(bundle: Path, afresh: bool) -> Iterator[Workshop]:
             yield workshop
     except OSError as error:
         raise BuildError(f"could not build {bundle}: {error}") from error
-
-
-def _compiler_key() -> str:
-    return key_of(*(module.read_bytes() for module in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 def _is_current(bundle: Path, fingerprint: str, builders: Builders) -> bool:

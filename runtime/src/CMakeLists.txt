@@ -3,8 +3,10 @@ target_sources(ssdc_runtime PRIVATE
   cache.cpp
   decoder.cpp
   device_name.cpp
+  drafters/branching.cpp
   drafters/draft_model.cpp
   drafters/lookup_drafter.cpp
+  drafters/medusa_drafter.cpp
   drafters/model_drafter.cpp
   drafters/proposer.cpp
   executor.cpp

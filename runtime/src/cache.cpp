@@ -19,20 +19,21 @@ void Cache::rewind(const Request& request) {
 }
 
 Pass Cache::text(const Request& request, int count) const {
-  Pass pass{slot_, held(), {}, {count - held() - 1}, true};
+  Pass pass{slot_, held(), {}, {count - held() - 1}, true, count == request.size()};
   for (int row = held(); row < count; ++row)
-    pass.entries.push_back({request.tokens[row], row, row, {row}});
+    pass.entries.push_back({request.tokens[row], row, row, {row}, row - 1});
   return pass;
 }
 
 Pass Cache::nodes(const Tree& tree, const std::vector<int>& nodes) {
-  Pass pass{slot_, end(), {}, {}};
+  Pass pass{slot_, end(), {}, {}, false, true};
   int next = pass.start;
   for (const int node : nodes) scratch_[node] = next++;
   const int root_position = scratch_.count(0) ? held() : held() - 1;
 
   for (const int node : nodes) {
     Pass::Entry entry{tree[node].token, root_position + tree[node].depth, held(), {scratch_[node]}};
+    entry.follows = scratch_.count(tree[node].parent) ? scratch_[tree[node].parent] : held() - 1;
     for (int above = tree[node].parent; scratch_.count(above); above = tree[above].parent) {
       const int row = scratch_.at(above);
       if (row == root_position + tree[above].depth) {  // in place, and so are all its ancestors

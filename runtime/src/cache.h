@@ -16,6 +16,7 @@ struct Pass {
     int position;
     int prefix;
     std::vector<int> path;  // its own row, then its ancestors' as far as the prefix
+    int follows = -1;       // the row of the token before it
   };
 
   int slot;
@@ -23,6 +24,7 @@ struct Pass {
   std::vector<Entry> entries;
   std::vector<int> wanted;  // the entries that get logits
   bool holds = false;       // whether they are settled tokens, and not a tree's
+  bool in_tree = false;     // whether the wanted ones are nodes, as the newest token is
   int first_row = 0;        // of its logits among all slots', once it has run
 };
 
@@ -56,6 +58,7 @@ class Cache {
   int slot_;
   std::vector<Token> held_;
   std::map<int, int> scratch_;  // the cache row of each tree node there
+  int first_token_ = 0;         // where the latest nodes were among all slots' in their pass
   bool clean_ = true;
 };
 

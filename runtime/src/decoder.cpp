@@ -9,6 +9,10 @@ Decoder::Decoder(Executor& executor, const Manifest& manifest, std::string role,
       spec_(spec),
       chunk_(manifest.chunk),
       depth_(manifest.tree.depth) {
+  if (manifest.draft && !manifest.has(Kind::model)) features_.emplace(*manifest.draft);
+  for (const StepSpec& step : manifest.steps)
+    if (step.name == role_ && step.sizes.rows == step.sizes.width)
+      widest_span_ = std::max(widest_span_, step.sizes.span);
   for (int slot = 0; slot < manifest.slots; ++slot) {
     caches_.emplace_back(slot);
     Names& names = names_.emplace_back(Names{role_, {}});
@@ -41,9 +45,13 @@ void Decoder::run(std::vector<Pass>& passes) {
   executor_.write(role_ + ".wanted", wanted);
   for (const Pass& pass : passes) write_attention(pass, step.sizes.span);
   if (slots() > 1) write_packing(passes, step.sizes);
+  if (spec_.kind == Kind::eagle3) write_follows(passes, step.sizes.width);
   executor_.run(step);
 
+  int first_token = 0;
   for (const Pass& pass : passes) {
+    if (features_) store_features(pass, first_token);
+    first_token += static_cast<int>(pass.entries.size());
     for (const auto& name : names_[pass.slot].caches)
       executor_.append(name, spec_.capacity, pass.start, static_cast<int>(pass.entries.size()));
     if (pass.holds)
@@ -97,6 +105,37 @@ void Decoder::write_packing(const std::vector<Pass>& passes, const Sizes& sizes)
   }
 }
 
+void Decoder::write_follows(const std::vector<Pass>& passes, int width) {
+  std::vector<int> follows;
+  for (const Pass& pass : passes)
+    for (const Pass::Entry& entry : pass.entries)
+      follows.push_back(features_->after(pass.slot, entry.follows));
+  follows.resize(width, follows.back());
+  executor_.write("draft.follows", follows);
+}
+
+void Decoder::store_features(const Pass& pass, int first_token) {
+  if (spec_.kind == Kind::eagle3) {
+    if (pass.in_tree)
+      features_->store(executor_, pass.slot, pass.start + pass.wanted.front(), "draft.states",
+                       pass.first_row, static_cast<int>(pass.wanted.size()));
+  } else if (pass.holds) {
+    features_->store(executor_, pass.slot, pass.start, "target.features", first_token,
+                     static_cast<int>(pass.entries.size()));
+  } else {
+    caches_[pass.slot].first_token_ = first_token;
+  }
+}
+
+void Decoder::keep_features(int slot, const std::vector<int>& rows) {
+  const Cache& cache = caches_[slot];
+  for (int from = 0, to = 1; from < static_cast<int>(rows.size()); from = to++) {
+    while (to < static_cast<int>(rows.size()) && rows[to] == rows[to - 1] + 1) ++to;
+    features_->store(executor_, slot, cache.held() + from, "target.features",
+                     cache.first_token_ + rows[from] - cache.held(), to - from);
+  }
+}
+
 void Decoder::show(const Pass& pass) {
   if (slots() == 1) return;
   executor_.copy_rows({role_ + ".logits", 0, spec_.vocabulary},
@@ -104,9 +143,23 @@ void Decoder::show(const Pass& pass) {
                       static_cast<int>(pass.wanted.size()));
 }
 
-std::vector<float> Decoder::read_logits(const Pass& pass) {
-  show(pass);
-  return executor_.read<float>(role_ + ".logits", pass.wanted.size() * spec_.vocabulary);
+std::vector<float> Decoder::logits(int slot, const Tree& tree) {
+  std::map<int, std::vector<int>> stages;  // under EAGLE-3 a node needs its parent's result
+  for (const int node : tree.all())
+    stages[spec_.kind == Kind::eagle3 ? tree[node].depth : 0].push_back(node);
+  const std::size_t size = spec_.vocabulary;
+  std::vector<float> logits(tree.size() * size);
+  for (const auto& [stage, nodes] : stages) {
+    std::vector<Pass> passes{caches_[slot].nodes(tree, nodes)};
+    run(passes);
+    show(passes.front());
+    const auto rows = executor_.read<float>(role_ + ".logits", nodes.size() * size);
+    for (std::size_t row = 0; row < nodes.size(); ++row)
+      std::copy_n(rows.begin() + row * size, size, logits.begin() + nodes[row] * size);
+  }
+  // If the next call goes on from the last node, it need not compute that path again.
+  keep(slot, tree, tree.path(tree.size() - 1));
+  return logits;
 }
 
 Pass Decoder::read_chunk(int slot, const Request& request, int count) {
@@ -122,16 +175,20 @@ void Decoder::extend(int slot, const Request& request, int count) {
 
 void Decoder::keep(int slot, const Tree& tree, const std::vector<int>& path) {
   Cache& cache = caches_[slot];
+  if (spec_.kind == Kind::eagle3) return cache.scratch_.clear();
   std::vector<Token> kept;
+  std::vector<int> rows;
   std::vector<int> sources;  // the rows from the first that is out of place
   for (const int node : path) {
     if (!cache.scratch_.count(node)) continue;  // a root that is held already, or a leaf
     const int row = cache.scratch_.at(node);
     if (!sources.empty() || row != cache.held() + static_cast<int>(kept.size()))
       sources.push_back(row);
+    rows.push_back(row);
     kept.push_back(tree[node].token);
   }
   cache.scratch_.clear();
+  if (features_) keep_features(slot, rows);
   if (!sources.empty()) {
     const auto& [scope, names] = names_[slot];
     const int destination = cache.held() + static_cast<int>(kept.size() - sources.size());

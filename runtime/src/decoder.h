@@ -2,11 +2,12 @@
 #pragma once
 
 #include "cache.h"
-#include "executor.h"
+#include "feature_table.h"
+#include "policies/timeable.h"
 
 namespace ssdc {
 
-class Decoder {
+class Decoder : public Timeable {
  public:
   Decoder(Executor& executor, const Manifest& manifest, std::string role, const ModelSpec& spec);
 
@@ -18,22 +19,24 @@ class Decoder {
   void run(std::vector<Pass>& passes);
   // Puts a part's logits at the start of `<role>.logits`, where the next step reads them.
   void show(const Pass& pass);
-  // The same, on the host. Only checks need them there.
-  std::vector<float> read_logits(const Pass& pass);
+  // Scores a tree under the held tokens. Only checks need its logits on the host.
+  std::vector<float> logits(int slot, const Tree& tree);
 
   // Computes and holds a chunk of the request's tokens before `count`. Returns that pass.
   Pass read_chunk(int slot, const Request& request, int count);
   // As many chunks as that takes.
   void extend(int slot, const Request& request, int count);
-  // Holds the nodes of an accepted path, as far as they were computed.
+  // Holds the nodes of an accepted path, as far as they were computed. EAGLE-3 holds none, since it
+  // computed them from guessed features: its next pass does them again, from the target's.
   void keep(int slot, const Tree& tree, const std::vector<int>& path);
   // Zeroes a cache. A mask does not stop NaN, so this follows any result that is not finite.
   void clear(int slot);
 
-  // The width that a pass of `nodes` tree nodes, spread over the slots, is padded to.
-  int width_for(int nodes) const;
-  // Runs such a pass to its end, only so that it can be timed. The caches are forgotten.
-  void rehearse(int nodes);
+  // The most tokens that each of several slots can have in one pass.
+  int widest_span() const { return widest_span_; }
+
+  int width_for(int nodes) const override;
+  void rehearse(int nodes) override;
 
  private:
   // A slot's buffers.
@@ -44,12 +47,18 @@ class Decoder {
 
   void write_attention(const Pass& pass, int span);
   void write_packing(const std::vector<Pass>& passes, const Sizes& sizes);
+  void write_follows(const std::vector<Pass>& passes, int width);
+  void store_features(const Pass& pass, int first_token);
+  // For the scratch `rows` that are about to be held.
+  void keep_features(int slot, const std::vector<int>& rows);
 
   Executor& executor_;
   const std::string role_;
   const ModelSpec spec_;
   const int chunk_;
   const int depth_;
+  int widest_span_ = 1;
+  std::optional<FeatureTable> features_;  // if the bundle's draft is a head
   std::vector<Cache> caches_;
   std::vector<Names> names_;
 };

@@ -43,14 +43,18 @@ Loop::Loop(const Manifest& manifest, const BackendFactory& backends)
       target_(target_side_, manifest, "target", manifest.target),
       verifier_(target_side_, manifest) {
   if (manifest.tree.adaptive) drafters_.push_back(std::make_unique<LookupDrafter>());
-  if (manifest.draft) {
-    draft_.emplace(draft_side_, manifest);
+  if (manifest.has(Kind::medusa)) {
+    auto heads = std::make_unique<MedusaDrafter>(draft_side_, manifest);
+    timeable_draft_ = medusa_ = heads.get();
+    drafters_.push_back(std::move(heads));
+  } else if (manifest.draft) {
+    timeable_draft_ = &draft_.emplace(draft_side_, manifest).decoder;
     drafters_.push_back(std::make_unique<ModelDrafter>(*draft_, manifest));
-    ssd_ = std::make_unique<SsdDrafter>(*draft_, manifest);
+    if (manifest.tree.chain > 0) ssd_ = std::make_unique<SsdDrafter>(*draft_, manifest);
   }
   if (manifest.tree.adaptive)
-    experience_ = std::make_shared<Experience>(
-        Experience::measure(manifest, target_, draft_ ? &draft_->decoder : nullptr));
+    experience_ =
+        std::make_shared<Experience>(Experience::measure(manifest, target_, timeable_draft_));
 }
 
 int Loop::shared_with(int slot, const Request& request) const {
@@ -215,17 +219,16 @@ Delivery Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
 
 std::vector<float> Loop::logits(const std::string& role, int slot, const Request& request,
                                 const Tree& tree) {
-  Decoder& decoder = role == "target" ? target_ : draft_->decoder;
-  Cache& cache = decoder.cache(slot);
-  cache.begin(/*reuse=*/true);
-  cache.rewind(request);
-  decoder.extend(slot, request, request.size() - 1);
-  std::vector<Pass> passes{cache.nodes(tree, tree.all())};
-  decoder.run(passes);
-  std::vector<float> logits = decoder.read_logits(passes.front());
-  // If the next call goes on from the last node, it need not compute that path again.
-  decoder.keep(slot, tree, tree.path(tree.size() - 1));
-  return logits;
+  const auto read_prompt = [&](Decoder& decoder) {
+    decoder.cache(slot).begin(/*reuse=*/true);
+    decoder.cache(slot).rewind(request);
+    decoder.extend(slot, request, request.size() - 1);
+  };
+  if (role == "target" || !manifest_.has(Kind::model)) read_prompt(target_);
+  if (role == "target") return target_.logits(slot, tree);
+  if (medusa_) return medusa_->logits(slot, request, tree);
+  read_prompt(draft_->decoder);
+  return draft_->decoder.logits(slot, tree);
 }
 
 std::vector<Drafter*> Loop::drafters_for(const Request& request) const {
@@ -242,8 +245,8 @@ std::unique_ptr<Policy> Loop::make_policy(const Request& request) {
   if (!experience_) return std::make_unique<FixedPolicy>(manifest_.tree);
   if (!request.must_repeat())
     return std::make_unique<AdaptivePolicy>(manifest_.tree, request, experience_);
-  auto assumed = std::make_shared<Experience>(
-      Experience::assume(manifest_, target_, draft_ ? &draft_->decoder : nullptr));
+  auto assumed =
+      std::make_shared<Experience>(Experience::assume(manifest_, target_, timeable_draft_));
   return std::make_unique<AdaptivePolicy>(manifest_.tree, request, std::move(assumed));
 }
 

@@ -1,6 +1,7 @@
 // The loop. Every mode and every backend runs this one.
 #pragma once
 
+#include "drafters/medusa_drafter.h"
 #include "job.h"
 #include "policies/experience.h"
 #include "ssd/ssd_drafter.h"
@@ -41,6 +42,8 @@ class Loop {
   Decoder target_;
   Verifier verifier_;
   std::optional<DraftModel> draft_;
+  MedusaDrafter* medusa_ = nullptr;     // in its place, and among `drafters_`
+  Timeable* timeable_draft_ = nullptr;  // whichever there is
   std::vector<std::unique_ptr<Drafter>> drafters_;
   std::unique_ptr<SsdDrafter> ssd_;
   std::shared_ptr<Experience> experience_;  // null if the bundle's tree is fixed

@@ -42,6 +42,13 @@ DType read_dtype(const Field& field) {
   return dtypes.at(field.text());
 }
 
+Kind read_kind(const Field& field) {
+  const std::map<std::string, Kind> kinds = {
+      {"model", Kind::model}, {"eagle3", Kind::eagle3}, {"medusa", Kind::medusa}};
+  if (!kinds.count(field.text())) field.fail("must be model, eagle3 or medusa");
+  return kinds.at(field.text());
+}
+
 Options read_defaults(const Field& sampling) {
   Options options;
   for (auto [key, value] : {std::pair{"temperature", &options.temperature},
@@ -100,12 +107,7 @@ class Reader {
 
     const Field models = root_["models"];
     manifest_.target = read_model(models["target"], kMostRows);
-    if (models.has("draft")) {
-      manifest_.draft = read_model(models["draft"], manifest_.target.vocabulary);
-      manifest_.tree.candidates = tree["candidates"].integer(manifest_.tree.branching, 256);
-      manifest_.tree.chain = tree["chain"].integer(0, manifest_.tree.depth);
-      manifest_.tree.guesses = tree["guesses"].integer(1, 255);
-    }
+    if (models.has("draft")) read_draft(models["draft"], tree);
     for (const Field& step : root_["steps"].items()) manifest_.steps.push_back(read_step(step));
     return std::move(manifest_);
   }
@@ -149,6 +151,18 @@ class Reader {
     }
     if (field.has("parameters")) model.parameters = std::max(1.0, field["parameters"].number());
     return model;
+  }
+
+  void read_draft(const Field& field, const Field& tree) {
+    TreeLimits& limits = manifest_.tree;
+    ModelSpec& draft = manifest_.draft.emplace(read_model(field, manifest_.target.vocabulary));
+    if (field.has("kind")) draft.kind = read_kind(field["kind"]);
+    const bool is_head = draft.kind != Kind::model;
+    if (is_head) draft.features = field["features"].integer(1, kMostRows);
+    draft.levels = draft.kind == Kind::medusa ? field["levels"].integer(1, 32) : limits.depth;
+    limits.candidates = tree["candidates"].integer(limits.branching, 256);
+    limits.chain = tree["chain"].integer(0, is_head ? 0 : limits.depth);
+    limits.guesses = tree["guesses"].integer(1, 255);
   }
 
   StepSpec read_step(const Field& field) const {

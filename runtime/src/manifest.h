@@ -46,11 +46,16 @@ struct StepSpec {
   std::vector<PlacedCall> calls;
 };
 
+enum class Kind { model, eagle3, medusa };
+
 struct ModelSpec {
   int vocabulary;  // tokens that its head scores
   int capacity;    // rows of each cache
   std::vector<std::string> caches;
   double parameters = 1;
+  Kind kind = Kind::model;
+  int features = 0;  // values that a head reads for each token
+  int levels = 0;    // of the deepest tree that a draft can offer
 };
 
 struct Placement {
@@ -71,6 +76,8 @@ struct Manifest {
   std::optional<ModelSpec> draft;
   std::map<std::string, BufferSpec> buffers;
   std::vector<StepSpec> steps;
+
+  bool has(Kind kind) const { return draft && draft->kind == kind; }
 };
 
 // A draft's pass in passes of the target, judged by their sizes.

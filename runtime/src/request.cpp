@@ -35,8 +35,10 @@ void check(const Options& options, const Manifest& manifest) {
   if (options.depth && !manifest.draft)
     refuse("depth is for a draft model, and this bundle has none");
   if (ssd && manifest.tree.chain == 0)
-    refuse("the mode ssd needs a draft model, and this bundle has none");
-  if (options.depth) check_range("depth", *options.depth, 1, manifest.tree.depth);
+    refuse("the mode ssd needs a draft model, and this bundle has ",
+           manifest.draft ? "heads, which must wait for the target's features" : "none");
+  if (options.depth)
+    check_range("depth", *options.depth, 1, std::min(manifest.tree.depth, manifest.draft->levels));
   if (ssd && options.depth > manifest.tree.chain)
     refuse("depth is ", *options.depth, ", and this bundle has room for ", manifest.tree.chain,
            " in the mode ssd; build it with a larger `speculation.depth`");

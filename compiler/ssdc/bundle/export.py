@@ -1,107 +1,100 @@
-"""Every ONNX graph of a bundle, and the steps that run them."""
+"""Writing the part of a bundle that needs the checkpoints: graphs, tokenizer and saved logits."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from ssdc.bundle.blueprint import Blueprint
-from ssdc.bundle.program import Program
-from ssdc.bundle.shapes import decoder_shapes, tree_rows
-from ssdc.graphs import propose, verify
-from ssdc.graphs.builder import Graph
-from ssdc.graphs.decoder import Group, write_decoder
-from ssdc.models.family import Weights
+from ssdc.bundle.blueprint import Blueprint, ModelBlueprint
+from ssdc.bundle.drawing import draw_program
+from ssdc.bundle.manifest import describe_bundle
+from ssdc.bundle.workshop import Workshop, key_of
+from ssdc.check.probe import probe_file, probe_tokens, write_probe
+from ssdc.checkpoint.scheme import read_scheme
+from ssdc.checkpoint.text import read_text_settings
+from ssdc.checkpoint.tokenizer import read_tokenizer
+from ssdc.checkpoint.weights import open_weights
+from ssdc.heads import Head
+from ssdc.lowering.conversion import describe_conversion
+from ssdc.models.family import Family, Weights
 from ssdc.progress import Progress
+from ssdc_runtime.bundle import TOKENIZER
 
 
-def draw_program(
-    blueprint: Blueprint, weights: Mapping[str, Weights], progress: Progress
-) -> Program:
-    """No weight is read until one of the program's sketches is saved."""
-    program = Program()
-    for role in blueprint.models:
-        _add_decoder(program, blueprint, role, weights[role], progress)
-        _add_compact(program, blueprint, role)
-    _add_verify(program, blueprint)
-    if "draft" in blueprint.models:
-        _add_propose(program, blueprint)
-    return program
+def compiler_key() -> str:
+    """Changes whenever the compiler does."""
+    modules = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return key_of(*(module.read_bytes() for module in modules))
 
 
-def _add_decoder(
-    program: Program, blueprint: Blueprint, role: str, weights: Weights, progress: Progress
-) -> None:
-    decoder, groups = blueprint.models[role].decoder, blueprint.models[role].groups
-    absent = {name: weight.absent() for name, weight in weights.items()}
+def export(
+    blueprint: Blueprint, workshop: Workshop, fingerprint: str, progress: Progress
+) -> dict[str, Any]:
+    """Returns the manifest so far."""
+    models, target = blueprint.models, blueprint.models["target"].source
+    tokenizer = read_tokenizer(target)
+    text = read_text_settings(target, tokenizer.special_tokens)
+    # Both checkpoints are fetched and checked before the slow work starts on either.
+    weights = _open_weights(blueprint)
+    conversions = {role: _convert(part, weights[role], progress) for role, part in models.items()}
+    compiler = compiler_key()
 
-    def write(graph: Graph, group: Group) -> None:
-        if graph.is_sketch:
-            with np.errstate(all="ignore"):  # arrays that weights would fill hold anything
-                write_decoder(graph, decoder, group, absent, Progress())
+    def write_tokenizer(folder: Path) -> list[str]:
+        (folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+        return [TOKENIZER]
+
+    origins = {role: [part.source.identity(), part.precision] for role, part in models.items()}
+    if "draft" in models and isinstance(models["draft"].decoder.model, Head):
+        origins["draft"] += origins["target"]  # it borrows weights, and its probe features
+    program = draw_program(blueprint, weights, progress)
+    for name, sketch in program.sketches.items():
+        key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
+        workshop.make(program.graphs[name]["onnx"], key, sketch.save)
+    workshop.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
+    for role, part in models.items():
+        tokens = probe_tokens(workshop.folder / TOKENIZER, part.decoder.outputs, blueprint.context)
+        made_for = (
+            blueprint.platform.name,
+            part.platform.name,
+            part.decoder.outputs,
+            part.decoder.model.variant,
+        )
+        key = key_of(compiler, origins[role], made_for, tokens, part.decoder.taps)
+        write = partial(
+            write_probe,
+            decoder=part.decoder,
+            weights=weights[role],
+            tokens=tokens,
+            progress=progress,
+        )
+        workshop.make(probe_file(role), key, write)
+    manifest = describe_bundle(blueprint, program, text, fingerprint)
+    manifest["built"]["conversions"] = {role: c for role, c in conversions.items() if c}
+    return manifest
+
+
+def _open_weights(blueprint: Blueprint) -> dict[str, Weights]:
+    weights: dict[str, Weights] = {}
+    for role, part in blueprint.models.items():
+        if isinstance(model := part.decoder.model, Head):
+            weights[role] = model.open(weights["target"])
         else:
-            write_decoder(graph, decoder, group, weights, progress)
-
-    names = [role] if len(groups) == 1 else [f"{role}.{group.index}" for group in groups]
-    for name, group in zip(names, groups, strict=True):
-        program.add_graph(name, group.placement, partial(write, group=group), decoder.format.opset)
-    program.add_steps(role, names, decoder_shapes(blueprint, role))
+            assert isinstance(model, Family)
+            shapes = model.tensor_shapes()
+            weights[role] = open_weights(part.source, shapes, model.optional_shapes())
+    return weights
 
 
-def _add_compact(program: Program, blueprint: Blueprint, role: str) -> None:
-    part = blueprint.models[role]
-    held: dict[str, list[int]] = {}
-    for group in part.groups:
-        for layer in group.layers:
-            held.setdefault(group.placement, []).append(layer)
-    for caches in part.decoder.slot_caches:
-        names = [f"compact.{caches.role}{placement.removeprefix(role)}" for placement in held]
-        for name, (placement, layers) in zip(names, held.items(), strict=True):
-            write = partial(caches.write_compact, layers=layers, depth=part.decoder.depth)
-            program.add_graph(name, placement, write, part.platform.opset)
-        program.add_steps(f"compact.{caches.role}", names, [{}])
-        # The loop writes this even for graphs that leave the rows to it.
-        program.add_buffer(f"{caches.role}.destination", role, "int32", [1])
-
-
-def _add_verify(program: Program, blueprint: Blueprint) -> None:
-    part, tree = blueprint.models["target"], blueprint.tree
-    vocabulary, placement = part.decoder.outputs, part.groups[-1].placement  # where the logits are
-    variants: dict[str, Callable[..., None]] = {
-        "greedy": verify.write_greedy,
-        "scores": partial(verify.write_scores, wide=False),
-        "scores.wide": partial(verify.write_scores, wide=True),
-        "coupled": verify.write_coupled,
-        "rejection": verify.write_rejection,
-        "logprobs": verify.write_logprobs,
-    }
-    for variant, write in variants.items():
-        sized = partial(write, vocabulary=vocabulary, tree=tree)
-        program.add_graph(f"verify.{variant}", placement, sized, part.platform.opset)
-
-    shapes = [{"rows": rows} for rows in tree_rows(blueprint, "target")]
-    for name in ("verify.greedy", "verify.logprobs"):
-        program.add_steps(name, [name], shapes)
-    for rule in ("verify.coupled", "verify.rejection"):
-        program.add_steps(rule, ["verify.scores", rule], shapes)
-        program.add_steps(f"{rule}.wide", ["verify.scores.wide", rule], shapes)
-    if (slots := part.decoder.slots) > 1:  # each slot's `verify.draft`, until it is judged
-        shape = [slots * tree.rows("target"), vocabulary]
-        program.add_buffer("verify.drafts", placement, "fp32", shape)
-
-
-def _add_propose(program: Program, blueprint: Blueprint) -> None:
-    part, tree = blueprint.models["draft"], blueprint.tree
-    vocabulary, placement = part.decoder.outputs, part.groups[-1].placement  # where the logits are
-    shapes = [{"rows": rows} for rows in tree_rows(blueprint, "draft")]
-    for name, write in {
-        "propose.greedy": propose.write_greedy,
-        "propose.coupled": propose.write_coupled,
-        "propose.rejection": propose.write_rejection,
-    }.items():
-        sized = partial(write, vocabulary=vocabulary, tree=tree)
-        program.add_graph(name, placement, sized, part.platform.opset)
-        program.add_steps(name, [name], shapes)
-    # What SSD drew each guess's chain from, in case that guess is right.
-    shape = [part.decoder.slots * tree.chain * tree.guesses, vocabulary]
-    program.add_buffer("propose.kept", placement, "fp32", shape)
+def _convert(part: ModelBlueprint, weights: Weights, progress: Progress) -> dict[str, Any] | None:
+    """Say what becomes of a checkpoint that is already quantised."""
+    model = part.decoder.model
+    if not isinstance(model, Family) or not (scheme := read_scheme(part.source)):
+        return None
+    head = model.head_weight(weights)
+    conversion = describe_conversion(scheme, part.decoder.format, part.precision, weights, head)
+    if conversion.rounded:
+        warnings.warn(f"{part.name} is {conversion.text}", stacklevel=1)
+    else:
+        progress.note(f"{part.name} is {conversion.text}")
+    return asdict(conversion)

@@ -10,6 +10,8 @@ from ssdc.bundle.blueprint import Blueprint
 from ssdc.bundle.program import Program
 from ssdc.bundle.workshop import Pieces
 from ssdc.checkpoint.text import TextSettings
+from ssdc.heads import Head, Medusa
+from ssdc.models.family import Model
 from ssdc_runtime.bundle import FORMAT, MANIFEST
 
 
@@ -33,7 +35,8 @@ def describe_bundle(
                 "name": part.name,
                 "source": part.source.name,
                 "precision": part.precision,
-                "parameters": part.parameters,
+                **_head(part.decoder.model),
+                "parameters": part.decoder.model.parameters,
                 "vocabulary": part.decoder.outputs,
                 "capacity": part.decoder.caches.capacity,
                 "caches": part.decoder.cache_names,
@@ -46,6 +49,13 @@ def describe_bundle(
         "graphs": program.graphs,
         "steps": program.steps,
     }
+
+
+def _head(model: Model) -> dict[str, Any]:
+    if not isinstance(model, Head):
+        return {}
+    levels = {"levels": model.levels} if isinstance(model, Medusa) else {}
+    return {"kind": model.kind, "features": model.dimensions.hidden, **levels}
 
 
 def _placement(blueprint: Blueprint, name: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The static shapes that a bundle's steps run at. The runtime pads up to the nearest one."""
 
 from ssdc.bundle.blueprint import Blueprint
+from ssdc.heads import Medusa
 
 Sizes = dict[str, int]
 
@@ -22,12 +23,15 @@ def tree_rows(blueprint: Blueprint, role: str) -> list[int]:
         between = [max(tree.frontier, tree.chain + 1)]
     else:
         between = [width for width in _ADAPTIVE_WIDTHS if tree.adaptive and width < most]
-    return sorted({_NARROWEST_ENGINE, *between, most})
+    return sorted({max(_NARROWEST_ENGINE, rows) for rows in (1, *between, most)})
 
 
 def decoder_shapes(blueprint: Blueprint, role: str) -> list[Sizes]:
     """Trees want logits for every token, and prompt chunks for their last token only."""
     part, rows = blueprint.models[role], tree_rows(blueprint, role)
+    if isinstance(part.decoder.model, Medusa):  # one token for each slot
+        most = max(_NARROWEST_ENGINE, part.decoder.slots)
+        return [{"width": width} for width in ([most] if part.platform.gpu else _cpu_widths(most))]
     chunks = [blueprint.chunk] if part.platform.gpu else _cpu_widths(blueprint.chunk)
     triples = {(width, rows[0], width) for width in chunks}
     triples |= {(width, width, span) for width, span in _tree_passes(blueprint, role)}

@@ -47,6 +47,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         },
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
+            | {"kind": model.get("kind", "model")}
             for role, model in manifest["models"].items()
         },
         "graphs": graphs,

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc.check.probe import probe_file
+from ssdc.heads.eagle3 import UNSCORED
 from ssdc.machine import require_gpus
 from ssdc.sites import bundle_sites
 from ssdc_runtime import BundleError, DeviceError, Generator, NumericError
@@ -83,6 +84,13 @@ def compare(bundle: Path, generator: Generator, device: str) -> Report:
     return Report(device, comparisons)
 
 
+def _margin(manifest: Mapping[str, Any], role: str) -> float:
+    precision = manifest["models"][role]["precision"]
+    if platform_of(manifest, role) == "cpu":
+        return _CPU_MARGINS[precision]
+    return _GPU_MARGINS.get(precision, _GPU_MARGIN)
+
+
 def _error(ours: Logits, expected: Logits) -> float:
     """Of the worst row. A constant added to a row changes no probability, so it does not count."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -103,11 +111,12 @@ class _Subject:
                 self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
-        precision = manifest["models"][role]["precision"]
-        on_cpu = platform_of(manifest, role) == "cpu"
-        self._margin = (
-            _CPU_MARGINS[precision] if on_cpu else _GPU_MARGINS.get(precision, _GPU_MARGIN)
+        self._is_head = manifest["models"][role].get("kind", "model") != "model"
+        # A head's error adds to that of the features which it is given.
+        self._margin = sum(
+            _margin(manifest, r) for r in {role, "target" if self._is_head else role}
         )
+        self._scored = self._saved[0] != UNSCORED
 
     def comparisons(self) -> Iterator[Comparison]:
         head = len(self._tokens) - len(self._saved) + 1
@@ -122,9 +131,8 @@ class _Subject:
             yield self._result(f"prompt chunk{place}", *self._chunks(filled))
             # A prompt that ends past the window before this one.
             prompt = self._text(min(filled + len(self._tokens), self._generator.context - 1))
-            for rows in sorted(
-                {min(size["rows"], size.get("span", size["rows"])) for size in sizes} - {1}
-            ):
+            widths = {min(s["rows"], s.get("span", s["rows"])) for s in sizes if "rows" in s}
+            for rows in sorted(widths - {1}):
                 yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
         if self._role == "target":
@@ -153,6 +161,8 @@ class _Subject:
         for index in range(rows - 1 - depth):  # the other nodes, which the path must not see
             tokens[index] = chance.choice(self._tokens)
         ours = self._logits(prompt, tokens[:-1], parents)[path]
+        if self._is_head:  # its nodes have guessed features, which a prompt's tokens have not
+            return ours, self._logits(prompt, followed, range(depth))
         if depth:
             followed.append(tokens[-1])
             ours = np.concatenate([ours, self._logits(prompt + followed)])
@@ -190,4 +200,5 @@ class _Subject:
         return [self._tokens[0], *(self._tokens[1:] or self._tokens) * length][:length]
 
     def _result(self, name: str, ours: Logits, expected: Logits) -> Comparison:
-        return Comparison(f"{self._role}: {name}", _error(ours, expected), self._margin)
+        error = _error(ours[..., self._scored], expected[..., self._scored])
+        return Comparison(f"{self._role}: {name}", error, self._margin)

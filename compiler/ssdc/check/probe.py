@@ -4,7 +4,7 @@ They are computed in fp32 by numpy, from the weights as the graphs hold them, a 
 time. So they owe nothing to a lowering or a backend, and a model of any size fits in memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight
-from ssdc.graphs.builder import FLOAT, Graph, Tensor
+from ssdc.graphs.builder import FLOAT, Graph, Shape, Tensor
 from ssdc.graphs.decoder import Decoder
+from ssdc.heads import Head, Medusa
 from ssdc.lowering.quantisers import Quantiser
-from ssdc.models.family import Weights
+from ssdc.models.family import Family, Weights
 from ssdc.models.rope import Rope
 from ssdc.progress import Progress
 
@@ -44,19 +45,59 @@ def probe_tokens(tokenizer: Path, vocabulary: int, context: int, count: int = _T
 def write_probe(
     folder: Path, decoder: Decoder, weights: Weights, tokens: Sequence[int], progress: Progress
 ) -> list[str]:
-    model, role, graph = decoder.model, decoder.caches.role, _EagerGraph("probe", None)
-    ops = _Arithmetic(decoder, decoder.format.quantiser)
-    hidden = model.embed(ops, weights, graph.constant(tokens))
-    for layer in progress.track(range(model.dimensions.layers), f"Probing the {role}"):
+    """That of a head needs the target's, which holds the tapped features, to be in the folder."""
+    model, role = decoder.model, decoder.caches.role
+    if isinstance(model, Head):
+        with np.load(folder / probe_file("target")) as target:
+            saved = {"logits": _head_logits(decoder, model, weights, tokens, target["taps"])}
+    else:
+        assert isinstance(model, Family)
+        saved = _run_model(decoder, model, weights, tokens, progress)
+    arrays: dict[str, Any] = {"tokens": tokens, **saved}
+    np.savez(folder / probe_file(role), **arrays)
+    return [probe_file(role)]
+
+
+def _run_model(
+    decoder: Decoder, model: Family, weights: Weights, tokens: Sequence[int], progress: Progress
+) -> dict[str, NDArray[Any]]:
+    ops, taps = _Arithmetic(decoder, decoder.format.quantiser), []
+    hidden = model.embed(ops, weights, _EagerGraph("probe", None).constant(tokens))
+    layers = range(model.dimensions.layers)
+    for layer in progress.track(layers, f"Probing the {decoder.caches.role}"):
+        if layer in decoder.taps:
+            taps.append(_values(model.tap(ops, weights, layer, hidden)))
         hidden = model.layer(ops, weights, layer, hidden)
+    if len(layers) in decoder.taps:
+        taps.append(_values(model.tap(ops, weights, len(layers), hidden)))
     last = _like(hidden, _values(hidden)[-_SAVED_ROWS:])
     logits = model.head(_Arithmetic(decoder, decoder.format.head), weights, last, decoder.outputs)
-    np.savez(folder / probe_file(role), tokens=tokens, logits=_values(logits))
-    return [probe_file(role)]
+    return {"logits": _values(logits)} | ({"taps": np.stack(taps)} if taps else {})
+
+
+def _head_logits(
+    decoder: Decoder, head: Head, weights: Weights, tokens: Sequence[int], taps: NDArray[Any]
+) -> NDArray[Any]:
+    """Its first guess after each of the last tokens, from the features of the token before."""
+    graph, form = _EagerGraph("probe", None), decoder.format
+    ops, head_ops = _Arithmetic(decoder, form.quantiser), _Arithmetic(decoder, form.head)
+    before = [_tensor(graph, tap[:-1], FLOAT) for tap in taps]
+    if isinstance(head, Medusa):
+        logits = head.logits(ops, head_ops, weights, before[0])
+    else:
+        features = head.project(head_ops, weights, before)
+        hidden = head.advance(ops, weights, graph.constant(tokens[1:]), features)
+        logits, _ = head.read_out(head_ops, weights, hidden)
+    return _values(logits)[-_SAVED_ROWS:, : decoder.outputs]
 
 
 class _EagerGraph(Graph):
     """Computes each operator as it is added, which serves what a family writes by itself."""
+
+    def weight(
+        self, name: str, dtype: DataType, shape: Shape, blocks: Iterable[NDArray[Any]]
+    ) -> Tensor:
+        return _tensor(self, np.concatenate(list(blocks)), dtype)
 
     def node(
         self,

@@ -30,6 +30,8 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
 
     manifest, agreements = read_manifest(bundle), {}
     for role, model in manifest["models"].items():
+        if model.get("kind", "model") != "model":  # transformers has no heads
+            continue
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
         try:

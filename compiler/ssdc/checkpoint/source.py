@@ -87,7 +87,7 @@ class FolderSource(Source):
         return ";".join(
             f"{path.name}:{path.stat().st_size}:{path.stat().st_mtime_ns}"
             for path in files
-            if path.suffix in (".json", ".safetensors", ".jinja")
+            if path.suffix in (".json", ".safetensors", ".jinja", ".pt", ".bin")
         )
 
     def _locate(self, filename: str) -> Path | None:

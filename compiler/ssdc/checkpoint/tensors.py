@@ -1,4 +1,4 @@
-"""The tensors in a checkpoint's safetensors files. No other kind of weight file is ever opened."""
+"""The tensors in a checkpoint's safetensors files."""
 
 import json
 import re
@@ -59,7 +59,7 @@ class Stored:
 def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
     """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
     files = _files(source, modules)
-    return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in _list(file)}
+    return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in list_file(file)}
 
 
 def module_of(tensor: str) -> str:
@@ -95,7 +95,7 @@ def _files(source: Source, modules: Collection[str]) -> list[Path]:
     return [source.require(name) for name in sorted(names)]
 
 
-def _list(file: Path) -> list[Stored]:
+def list_file(file: Path) -> list[Stored]:
     try:
         with safetensors.safe_open(file, framework="numpy"):  # checks every size and offset
             pass

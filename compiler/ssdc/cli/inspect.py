@@ -32,8 +32,10 @@ def _overview(summary: dict[str, Any]) -> Table:
     table.add_row("Platform", summary["platform"])
     for role, model in summary["models"].items():
         millions = model["parameters"] / 1e6
+        kind = "" if model["kind"] == "model" else f"{model['kind']}, "
         table.add_row(
-            role.title(), f"{model['name']}, {millions:,.0f}M parameters, {model['precision']}"
+            role.title(),
+            f"{model['name']}, {kind}{millions:,.0f}M parameters, {model['precision']}",
         )
     for name, placement in summary["placements"].items():
         if engines := placement.get("engines"):

@@ -48,6 +48,13 @@ class Caches:
             self.update(layer, moved)
 
 
+class NoCaches(Caches):
+    """For a model with no attention."""
+
+    def names(self, layer: int) -> list[str]:
+        return []
+
+
 class AppendedCaches(Caches):
     """For graphs that cannot update an input. They output new rows, and the loop copies them in.
 

@@ -65,6 +65,11 @@ def limits_for(
     )
 
 
+def without_ssd(tree: TreeLimits) -> TreeLimits:
+    """For heads, which cannot draft before the target has finished."""
+    return replace(tree, chain=0, guesses=1, candidates=tree.branching)
+
+
 def _fixed(depth: int, nodes: int) -> TreeLimits:
     branching = min(_USUAL_BRANCHING, nodes - depth + 1)
     while sum(branching**level for level in range(1, depth + 1)) < nodes:

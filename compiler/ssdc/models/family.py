@@ -1,12 +1,13 @@
 """The two sides of the line between model families and lowerings."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ssdc.checkpoint.weights import Weight
-from ssdc.graphs.builder import Tensor
+from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.models.rope import Rope
 
 Weights = Mapping[str, Weight]
@@ -66,20 +67,31 @@ class Layer:
         return self.ops.linear(x, [*map(self.weight, names)], [*filter(None, biases)])
 
 
-class Family(ABC):
-    """One model, as its config describes it."""
+class Model(ABC):
+    """A language model, or heads on one."""
 
+    kind = "model"
     dimensions: Dimensions
     variant = ""  # what the context chose, if it changes the logits
+
+    @abstractmethod
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Every tensor that it needs."""
+
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.tensor_shapes().values()))
+
+
+class Family(Model):
+    """One language model, as its config describes it."""
+
     ships_code = False  # whether its publisher adds a copy of transformers' code, which is ignored
+    stream = 1.0  # the factor at which its layers hand on the hidden state
 
     @abstractmethod
     def __init__(self, config: Any, context: int) -> None:
         """Read a transformers config. Raises ValueError for a feature that is not implemented."""
-
-    @abstractmethod
-    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor that the checkpoint must hold."""
 
     def optional_shapes(self) -> dict[str, tuple[int, ...]]:
         """The tensors that are used if it holds them."""
@@ -90,6 +102,15 @@ class Family(ABC):
 
     @abstractmethod
     def layer(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def final_norm(self, ops: Operations, weights: Weights, hidden: Tensor) -> Tensor: ...
+
+    def tap(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor:
+        """For heads, in fp32: the input of a layer, or past the last that of the output matrix."""
+        if index == self.dimensions.layers:
+            return self.final_norm(ops, weights, hidden).cast(FLOAT)
+        return hidden.cast(FLOAT) * (1 / self.stream)
 
     @abstractmethod
     def head_weight(self, weights: Weights) -> Weight: ...

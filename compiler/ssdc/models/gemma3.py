@@ -16,6 +16,7 @@ _STREAM = 1 / 64
 
 
 class Gemma3(Llama):
+    stream = _STREAM
     norms = (*Llama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
     head_norms = ("self_attn.q_norm", "self_attn.k_norm")
     required: ClassVar[dict[str, tuple[Any, ...]]] = {

@@ -9,8 +9,8 @@ from ssdc.graphs.builder import Tensor, concatenate
 from ssdc.models.family import Dimensions, Family, Layer, Operations, Weights
 from ssdc.models.rope import Rope, read_rope, stretched_positions
 
-_EMBEDDING = "model.embed_tokens.weight"
-_HEAD = "lm_head.weight"
+EMBEDDING = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
 
 
 class Llama(Family):
@@ -72,9 +72,9 @@ class Llama(Family):
         layer |= {f"{n}.bias": shape[:1] for n, shape in projections.items() if self.is_biased(n)}
         table = (size.vocabulary, size.hidden)
         return {
-            _EMBEDDING: table,
+            EMBEDDING: table,
             "model.norm.weight": (size.hidden,),
-            **({} if self.config.tie_word_embeddings else {_HEAD: table}),
+            **({} if self.config.tie_word_embeddings else {HEAD: table}),
             **{
                 f"model.layers.{index}.{name}": shape
                 for index in range(size.layers)
@@ -83,10 +83,10 @@ class Llama(Family):
         }
 
     def optional_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {_HEAD: (self.dimensions.vocabulary, self.dimensions.hidden)}
+        return {HEAD: (self.dimensions.vocabulary, self.dimensions.hidden)}
 
     def embed(self, ops: Operations, weights: Weights, tokens: Tensor) -> Tensor:
-        return ops.embedding(tokens, weights[_EMBEDDING])
+        return ops.embedding(tokens, weights[EMBEDDING])
 
     def layer(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor:
         layer = Layer(ops, weights, index)
@@ -124,11 +124,14 @@ class Llama(Family):
 
     def head_weight(self, weights: Weights) -> Weight:
         # A stored head wins even when the config ties it, as it does in transformers.
-        return weights.get(_HEAD, weights[_EMBEDDING])
+        return weights.get(HEAD, weights[EMBEDDING])
 
     def head(self, ops: Operations, weights: Weights, hidden: Tensor, outputs: int) -> Tensor:
         head = replace(self.head_weight(weights), shape=(outputs, self.dimensions.hidden))
-        return ops.linear(self.norm(ops, hidden, weights["model.norm.weight"]), [head])
+        return ops.linear(self.final_norm(ops, weights, hidden), [head])
+
+    def final_norm(self, ops: Operations, weights: Weights, hidden: Tensor) -> Tensor:
+        return self.norm(ops, hidden, weights["model.norm.weight"])
 
     @property
     def _qkv_sizes(self) -> list[int]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ssdc.bundle.blueprint import Blueprint, ModelBlueprint
-from ssdc.bundle.export import draw_program
+from ssdc.bundle.drawing import draw_program
 from ssdc.bundle.program import Program, buffer_bytes
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.progress import Progress
@@ -70,7 +70,8 @@ class Plan:
                 role: {
                     "name": part.name,
                     "precision": part.precision,
-                    "parameters": part.parameters,
+                    "kind": part.decoder.model.kind,
+                    "parameters": part.decoder.model.parameters,
                     "groups": len(part.groups),
                 }
                 for role, part in self.blueprint.models.items()

@@ -33,8 +33,8 @@ class ModelSection(Section):
 
 
 class DraftSection(ModelSection):
-    kind: values.Kind = "model"
-    """A whole model, or heads that read the target's features."""
+    kind: values.Kind | None = None
+    """A whole model, or heads that read the target's features. By default it is detected."""
     platform: values.OnePlatform | None = None
     """Builds the draft for another platform than the target's."""
 

@@ -1,4 +1,4 @@
-// A smaller language model, as the drafters that run one share it.
+// A smaller language model or an EAGLE-3 head, as the drafters that run one share it.
 #pragma once
 
 #include "decoder.h"

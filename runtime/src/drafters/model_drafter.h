@@ -1,4 +1,4 @@
-// Drafting with a smaller language model, one pass for each level of the trees.
+// Drafting with a smaller language model or an EAGLE-3 head, one pass for each level of the trees.
 #pragma once
 
 #include "drafters/draft_model.h"
@@ -18,8 +18,6 @@ class ModelDrafter : public Drafter {
  private:
   // A pass that catches up with the accepted tokens, and so scores the root.
   Pass catch_up(const Draft& draft, bool alone);
-  // Gives children to `frontier`, whose logits are ready. False if those are not finite.
-  bool branch(Draft& draft, const std::vector<int>& frontier);
 
   DraftModel& model_;
   const Manifest& manifest_;

@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t kProposalsKept = 32;
 // While the draft does not pay, it is still tried for about this share of the time.
 constexpr double kProbeShare = 0.012;
+// Ranking one node's candidates, as a share of the heads' pass.
+constexpr double kRankingShare = 0.05;
 
 // The count of leading `gains` that most exceeds its cost, or 0 if none does.
 template <class Cost>
@@ -70,13 +72,13 @@ std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int depth) {
   nodes.resize(std::min({static_cast<int>(nodes.size()), limits_.frontier, room}));
   std::vector<double> gains;
   for (const int node : nodes) gains.push_back(worth[node]);
-  int count = best_count(gains, [&](int width) { return price(draft_cost(width)); });
+  int count = best_count(gains, [&](int width) { return price(draft_cost(width, depth)); });
   probing_ = depth == 0 && count == 0 && !nodes.empty() && is_time_to_probe();
   if (probing_) count = 1;
 
   nodes.resize(count);
   expanded_ += count;
-  if (count > 0) draft_cost_ += draft_cost(count);
+  if (count > 0) draft_cost_ += draft_cost(count, depth);
   return frontier_ = nodes;
 }
 
@@ -147,6 +149,12 @@ void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
   if (drafting > 0 && !probing_) experience_->draft->observe_total(drafting, outcome.draft_seconds);
 }
 
+double AdaptivePolicy::draft_cost(int tokens, int depth) const {
+  const Costs& costs = *experience_->draft;
+  if (experience_->one_pass && depth > 0) return kRankingShare * costs(1) * tokens * batch_;
+  return costs(tokens * batch_);
+}
+
 double AdaptivePolicy::price(double seconds) const {
   // After a stretch of copying the long run overstates time's worth, so the short run caps it.
   const Rates& rates = record_.rates[batch_];
@@ -179,7 +187,7 @@ double AdaptivePolicy::worth_expanding(const Tree& tree, int node) const {
 }
 
 bool AdaptivePolicy::is_time_to_probe() const {
-  return record_.seconds_since_drafting * kProbeShare > draft_cost(1);
+  return record_.seconds_since_drafting * kProbeShare > draft_cost(1, 0);
 }
 
 }  // namespace ssdc

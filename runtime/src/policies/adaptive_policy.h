@@ -25,7 +25,7 @@ class AdaptivePolicy : public Policy {
   // The seconds of a pass in which each request of the batch has this many tokens. So a fuller
   // batch makes a node dearer, and trees shrink.
   double target_cost(int tokens) const { return experience_->target(tokens * batch_); }
-  double draft_cost(int tokens) const { return (*experience_->draft)(tokens * batch_); }
+  double draft_cost(int tokens, int depth) const;
   double price(double seconds) const;
   // The reach below which a node costs the target more than it brings.
   double threshold() const;

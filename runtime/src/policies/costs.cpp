@@ -1,5 +1,6 @@
 #include "policies/costs.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -20,16 +21,16 @@ double surprise(double expected, double seconds) {
 
 }  // namespace
 
-Costs::Costs(const Decoder& decoder, int most) {
+Costs::Costs(const Timeable& model, int most) {
   for (int tokens = 1; tokens <= most; ++tokens)
-    shape_[decoder.width_for(tokens)] = std::numeric_limits<double>::max();
+    shape_[model.width_for(tokens)] = std::numeric_limits<double>::max();
 }
 
-Costs Costs::measure(Decoder& decoder, int most) {
-  Costs costs(decoder, most);
+Costs Costs::measure(Timeable& model, int most) {
+  Costs costs(model, most);
   const auto time = [&](int width) {
     Stopwatch watch;
-    decoder.rehearse(std::min(width, most));
+    model.rehearse(std::min(width, most));
     return std::max(watch.lap(), 1e-9);
   };
   // A first run also pays for page faults, or on a GPU for a capture, so it sets no budget.
@@ -41,8 +42,8 @@ Costs Costs::measure(Decoder& decoder, int most) {
   return costs;
 }
 
-Costs Costs::assume(const Decoder& decoder, int most, double first, double each) {
-  Costs costs(decoder, most);
+Costs Costs::assume(const Timeable& model, int most, double first, double each) {
+  Costs costs(model, most);
   for (auto& [width, cost] : costs.shape_) cost = first + each * (width - 1);
   return costs;
 }

@@ -1,7 +1,9 @@
 // What one model's pass costs on this device, by the number of tokens in it.
 #pragma once
 
-#include "decoder.h"
+#include <map>
+
+#include "policies/timeable.h"
 
 namespace ssdc {
 
@@ -10,9 +12,9 @@ namespace ssdc {
 class Costs {
  public:
   // Times each shape that holds up to `most` tokens. This also warms them up.
-  static Costs measure(Decoder& decoder, int most);
+  static Costs measure(Timeable& model, int most);
   // A stand-in that no timing enters: `first`, and `each` for every further token of a shape.
-  static Costs assume(const Decoder& decoder, int most, double first, double each);
+  static Costs assume(const Timeable& model, int most, double first, double each);
 
   // For `tokens` from 1 to `most`, padding included.
   double operator()(int tokens) const;
@@ -22,7 +24,7 @@ class Costs {
   void observe_total(double expected, double seconds);
 
  private:
-  Costs(const Decoder& decoder, int most);
+  Costs(const Timeable& model, int most);
 
   std::map<int, double> shape_;  // by width
   double level_ = 1;

@@ -5,6 +5,7 @@
 
 #include "policies/acceptance.h"
 #include "policies/costs.h"
+#include "request.h"
 
 namespace ssdc {
 
@@ -42,12 +43,13 @@ struct TrackRecord {
 
 struct Experience {
   // From timings on this device.
-  static Experience measure(const Manifest& manifest, Decoder& target, Decoder* draft);
+  static Experience measure(const Manifest& manifest, Timeable& target, Timeable* draft);
   // From the manifest alone, for requests in which nothing may vary between runs.
-  static Experience assume(const Manifest& manifest, const Decoder& target, const Decoder* draft);
+  static Experience assume(const Manifest& manifest, const Timeable& target, const Timeable* draft);
 
   Costs target;
   std::optional<Costs> draft;
+  bool one_pass;  // whether the draft scores all levels at once, as Medusa heads do
   bool timed;
   std::map<Rule, TrackRecord> records;
 };

@@ -1,0 +1,175 @@
+"""EAGLE-3: a small decoder that reads each token beside the features of the token before it.
+
+For settled tokens those are projected from three of the target's layers, and in a tree they are
+the head's own output. Li and others, arXiv 2503.01840.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ssdc.checkpoint.heads import list_head_tensors
+from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.tensors import Stored
+from ssdc.checkpoint.weights import Weight
+from ssdc.errors import BuildError
+from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate
+from ssdc.heads.fitting import check_target, match_tensors
+from ssdc.models.family import Family, Layer, Model, Operations, Weights
+from ssdc.models.llama import EMBEDDING, HEAD, Llama, sliding_by_layer_type
+from ssdc.models.qwen import Qwen3
+
+UNSCORED = -1e4  # the logit of a token outside the head's vocabulary
+_LAYERS: dict[str, type[Llama]] = {"llama": Llama, "qwen3": Qwen3}
+_TAPS = "eagle_aux_hidden_state_layer_ids"
+_MOST_LAYERS = 64
+_IGNORED = ("t2d", "verifier_norm.weight", "verifier_lm_head.weight")
+
+
+def is_described_by(config: Mapping[str, Any]) -> bool:
+    named = "eagle3" in str(config.get("architectures")).lower()
+    return named or any(key in config for key in ("draft_vocab_size", "speculators_model_type"))
+
+
+def list_tensors(source: Source) -> dict[str, Stored]:
+    """By the names of a Llama's. The authors call their one layer `midlayer`."""
+    tensors = {}
+    for name, tensor in list_head_tensors(source, "model.safetensors", "pytorch_model.bin").items():
+        name = re.sub(r"^midlayer\.", "layers.0.", name.removeprefix("model."))
+        if "rotary_emb" not in name:
+            tensors[re.sub(r"^(?=layers\.|norm\.|embed_tokens\.)", "model.", name)] = tensor
+    return tensors
+
+
+class Eagle3(Model):
+    kind = "eagle3"
+
+    def __init__(self, source: Source, target: Family, context: int) -> None:
+        self._source = source
+        self._config = config = source.read_json("config.json")
+        self._llama = _read_layers(config.get("transformer_layer_config", config), context)
+        self.dimensions = size = self._llama.dimensions
+        self._target_hidden = config.get("target_hidden_size") or size.hidden
+        check_target(source, self._target_hidden, size.vocabulary, target)
+        self.taps = _read_taps(config, target.dimensions.layers)
+        self._scored = config.get("draft_vocab_size") or size.vocabulary
+        if not 0 < self._scored <= size.vocabulary:
+            raise ValueError(f"draft_vocab_size is {self._scored}, of {size.vocabulary} tokens")
+        if "quantization_config" in config:
+            raise ValueError("it is quantised already; use the original, and set draft.precision")
+
+    @property
+    def parameters(self) -> int:
+        """Without the embedding, which is the target's."""
+        shapes = self.tensor_shapes()
+        return sum(math.prod(shapes[name]) for name in shapes.keys() - {EMBEDDING, "d2t"})
+
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        size, tapped = self.dimensions, len(self.taps) * self._target_hidden
+        shapes = self._llama.tensor_shapes()
+        for name in (f"model.layers.0.{projection}.weight" for projection in self._llama.qkv):
+            shapes[name] = (shapes[name][0], 2 * size.hidden)
+        shapes["model.layers.0.hidden_norm.weight"] = (size.hidden,)
+        shapes |= {"fc.weight": (size.hidden, tapped), HEAD: (self._scored, size.hidden)}
+        if self._scored < size.vocabulary:
+            shapes["d2t"] = (self._scored,)
+        if self._flag("norm_before_fc"):
+            shapes["input_norm.weight"] = (tapped,)
+        for index in range(len(self.taps) if self._flag("fc_norm") else 0):
+            shapes[f"fc_norm.{index}.weight"] = (self._target_hidden,)
+        return shapes
+
+    def open(self, target: Weights) -> Weights:
+        tensors, shapes, borrowed = list_tensors(self._source), self.tensor_shapes(), {}
+        if EMBEDDING not in tensors and target[EMBEDDING].shape == shapes[EMBEDDING]:
+            borrowed[EMBEDDING] = target[EMBEDDING]
+            del shapes[EMBEDDING]
+        if "d2t" in tensors and "d2t" not in shapes and not tensors["d2t"].mapped().any():
+            del tensors["d2t"]
+        return match_tensors(self._source, tensors, shapes, _IGNORED) | borrowed
+
+    def project(self, ops: Operations, weights: Weights, taps: Sequence[Tensor]) -> Tensor:
+        """The features that the target's tapped layers leave for the next token."""
+        norm = self._llama.norm
+        if self._flag("fc_norm"):
+            taps = [norm(ops, tap, weights[f"fc_norm.{n}.weight"]) for n, tap in enumerate(taps)]
+        x = concatenate(taps)
+        if self._flag("norm_before_fc"):
+            x = norm(ops, x, weights["input_norm.weight"])
+        return ops.linear(x, [weights["fc.weight"]])
+
+    def advance(
+        self, ops: Operations, weights: Weights, tokens: Tensor, features: Tensor
+    ) -> Tensor:
+        llama, layer = self._llama, Layer(ops, weights, 0)
+        embedded = llama.layer_norm(layer, llama.embed(ops, weights, tokens), "input_layernorm")
+        normed = llama.layer_norm(layer, features, "hidden_norm")
+        residual = normed if self._flag("norm_before_residual") else features
+        hidden = residual + llama.attend(layer, concatenate([embedded, normed]))
+        x = llama.layer_norm(layer, hidden, "post_attention_layernorm")
+        hidden = hidden + llama.feed_forward(layer, x)
+        for index in range(1, self.dimensions.layers):
+            hidden = llama.layer(ops, weights, index, hidden)
+        return hidden
+
+    def read_out(self, ops: Operations, weights: Weights, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits over the target's vocabulary, and the features for each token's children."""
+        normed = self._llama.norm(ops, hidden, weights["model.norm.weight"])
+        logits = ops.linear(normed, [weights[HEAD]]).cast(FLOAT)
+        if "d2t" in weights:
+            graph, shape = logits.graph, [self.dimensions.vocabulary]
+            columns = graph.weight("columns", INT32, shape, self._columns(weights["d2t"]))
+            logits = concatenate([logits, logits.column(0) * 0 + UNSCORED]).take(columns, axis=1)
+        return logits, (normed if self._flag("norm_output") else hidden).cast(FLOAT)
+
+    def _columns(self, d2t: Weight) -> Iterator[NDArray[np.int32]]:
+        """Where each of the target's tokens is among the head's, or else one past the last."""
+        own = np.arange(self._scored)
+        tokens = own + np.concatenate(list(d2t.blocks())).astype(np.int64)
+        columns = np.full(self.dimensions.vocabulary, self._scored, np.int32)
+        if tokens.min() < 0 or tokens.max() >= len(columns) or len({*tokens}) < len(tokens):
+            raise BuildError(
+                f"d2t in {self._source.name} does not give each of its tokens its own id below "
+                f"{len(columns)}"
+            )
+        columns[tokens] = own
+        yield columns
+
+    def _flag(self, key: str) -> bool:
+        return bool(self._config.get(key, (self._config.get("eagle_config") or {}).get(key)))
+
+
+def _read_layers(document: dict[str, Any], context: int) -> Llama:
+    import transformers  # slow to import
+
+    model_type = document.get("model_type", "llama")
+    if model_type not in _LAYERS:
+        raise ValueError(f"its layers are {model_type!r}, and ssdc knows {', '.join(_LAYERS)}")
+    if document.get("num_hidden_layers", 1) > _MOST_LAYERS:
+        raise ValueError(f"it has more than {_MOST_LAYERS} layers")
+    if model_type == "llama" and "sliding_attention" in (document.get("layer_types") or ()):
+        return _SlidingLlama(transformers.LlamaConfig.from_dict(document), context)
+    return _LAYERS[model_type](transformers.CONFIG_MAPPING[model_type].from_dict(document), context)
+
+
+class _SlidingLlama(Llama):
+    def sliding(self, index: int) -> int | None:
+        return sliding_by_layer_type(self.config, index)
+
+
+def _read_taps(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
+    """The layers whose inputs are read. Under `eagle_config`, a number means that one's output."""
+    nested = config.get("eagle_config") or {}
+    if nested.get("use_aux_hidden_state") is False:
+        raise ValueError("use_aux_hidden_state is false, which is not supported")
+    stated = config.get(_TAPS) or [layer + 1 for layer in nested.get(_TAPS) or ()]
+    taps = tuple(sorted(stated or (2, layers // 2, layers - 3)))
+    if len({*taps}) < len(taps) or not {*taps} <= {*range(layers)}:
+        raise ValueError(
+            f"it reads the inputs of the layers {list(taps)}, and the target has {layers} layers"
+        )
+    return taps

@@ -1,0 +1,85 @@
+"""Medusa: head i reads the target's last features, and guesses i + 1 tokens past the target.
+
+Cai and others, arXiv 2401.10774.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ssdc.checkpoint.heads import list_head_tensors
+from ssdc.checkpoint.source import Source
+from ssdc.graphs.builder import Tensor, concatenate
+from ssdc.heads.fitting import check_target, match_tensors
+from ssdc.models.family import Family, Model, Operations, Weights
+
+FILES = ("medusa_lm_head.safetensors", "medusa_lm_head.pt")
+_BLOCK = re.compile(r"(\d{1,2})\.(\d{1,2})\.linear\.weight")
+_SHARED = "lm_head.weight"  # the target's, for heads that have no output matrix of their own
+_MOST_HEADS = 32
+
+
+def is_described_by(config: Mapping[str, Any]) -> bool:
+    return "medusa_num_heads" in config or "medusa_num_layers" in config
+
+
+class Medusa(Model):
+    kind = "medusa"
+
+    def __init__(self, source: Source, target: Family, context: int) -> None:
+        """Every size comes from the tensors. Published configs even miscount the heads."""
+        self._source, self._target = source, target
+        self._tensors = {
+            name.removeprefix("medusa_head."): tensor
+            for name, tensor in list_head_tensors(source, *FILES).items()
+        }
+        blocks = [block for block in map(_BLOCK.fullmatch, self._tensors) if block]
+        if not blocks:
+            raise ValueError("it has no tensor named like 0.0.linear.weight")
+        self.levels = 1 + max(int(block[1]) for block in blocks)
+        self._blocks = 1 + max(int(block[2]) for block in blocks)
+        if self.levels > _MOST_HEADS:
+            raise ValueError(f"it has {self.levels} heads, and the limit is {_MOST_HEADS}")
+        self.dimensions = size = target.dimensions
+        self.taps = (size.layers,)
+        output = self._tensors.get(self._output(0))
+        self._shares_output = output is None
+        stated = source.read_json("config.json", optional=True).get("vocab_size", size.vocabulary)
+        vocabulary = output.shape[0] if output else stated
+        check_target(source, self._tensors[blocks[0][0]].shape[-1], vocabulary, target)
+
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        hidden, table = self.dimensions.hidden, (self.dimensions.vocabulary, self.dimensions.hidden)
+        shapes: dict[str, tuple[int, ...]] = {}
+        for head in range(self.levels):
+            for block in range(self._blocks):
+                shapes[f"{head}.{block}.linear.weight"] = (hidden, hidden)
+                shapes[f"{head}.{block}.linear.bias"] = (hidden,)
+            shapes[_SHARED if self._shares_output else self._output(head)] = table
+        return shapes
+
+    def open(self, target: Weights) -> Weights:
+        shapes = self.tensor_shapes()
+        borrowed = {_SHARED: self._target.head_weight(target)} if shapes.pop(_SHARED, ()) else {}
+        return match_tensors(self._source, self._tensors, shapes) | borrowed
+
+    def logits(
+        self, ops: Operations, head_ops: Operations, weights: Weights, features: Tensor
+    ) -> Tensor:
+        """[tokens, levels * vocabulary]. `head_ops` is for the output matrices."""
+        size, states = self.dimensions, []
+        for head in range(self.levels):
+            x = features
+            for name in (f"{head}.{block}.linear" for block in range(self._blocks)):
+                y = ops.linear(x, [weights[f"{name}.weight"]], [weights[f"{name}.bias"]])
+                x = x + y * y.apply("Sigmoid")
+            states.append(x)
+        if not self._shares_output:
+            return concatenate(
+                [head_ops.linear(x, [weights[self._output(n)]]) for n, x in enumerate(states)]
+            )
+        logits = head_ops.linear(concatenate(states).reshape(-1, size.hidden), [weights[_SHARED]])
+        return logits.reshape(-1, self.levels * size.vocabulary)
+
+    def _output(self, head: int) -> str:
+        return f"{head}.{self._blocks}.weight"
