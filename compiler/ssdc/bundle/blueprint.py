@@ -113,6 +113,8 @@ def _read_head(
     if not recipe.draft or (kind := kind_of(sources["draft"], recipe.draft.kind)) == "model":
         return None
     head = read_head(kind, sources["draft"], target, context)
+    if context < 3:
+        raise BuildError(f"context is {context}, which leaves {kind} heads nothing to read")
     if len(recipe.draft.devices) > 1:
         raise BuildError(f"draft.devices names several devices, and {kind} heads take one")
     if isinstance(head, Medusa) and recipe.speculation and recipe.speculation.depth > head.levels:

@@ -38,7 +38,9 @@ def probe_file(role: str) -> str:
 
 
 def probe_tokens(tokenizer: Path, vocabulary: int, context: int, count: int = _TOKENS) -> list[int]:
-    encoded = tokenizers.Tokenizer.from_file(str(tokenizer)).encode(TEXT).ids or range(count)
+    encoded = tokenizers.Tokenizer.from_file(str(tokenizer)).encode(TEXT).ids
+    if len(encoded) < _SAVED_ROWS + 1:  # a tokenizer that is not for English
+        encoded = range(count)
     return [token % vocabulary for token in encoded][: min(count, context - 1)]
 
 
