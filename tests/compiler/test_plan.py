@@ -1,6 +1,7 @@
 """A plan needs only configs, is close to what is then built, and stops what would not fit."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -21,8 +22,18 @@ def with_configs_only(name, folder):
     """A shipped recipe, for folders that hold nothing but a config with the published sizes."""
     recipe = yaml.safe_load((RECIPES / f"{name}.yaml").read_text())
     for role in ("target", "draft"):
-        write_config(folder / role, recipe[role]["model"].split("-")[-2].lower())
+        write_config(folder / role, re.search(r"\d+B", recipe[role]["model"])[0].lower())
         recipe[role]["model"] = role
+    if "qwen3" in name:
+        sizes = {"vocab_size": 151936, "intermediate_size": 12288, "head_dim": 128}
+        checkpoints.edit_json(
+            folder / "target/config.json", model_type="qwen3", num_hidden_layers=36, **sizes
+        )
+        checkpoints.edit_json(folder / "draft/config.json", **sizes)
+    if "eagle3" in name:
+        checkpoints.edit_json(
+            folder / "draft/config.json", num_hidden_layers=1, draft_vocab_size=32000
+        )
     (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     return folder / "recipe.yaml"
 
@@ -32,7 +43,9 @@ def dry_run(recipe, *flags):
     return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*llama*.yaml")))
+@pytest.mark.parametrize(
+    "name", sorted(p.stem for p in RECIPES.glob("*.yaml") if "smol" not in p.stem)
+)
 def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
     result = dry_run(with_configs_only(name, tmp_path), "--json")
     plan = json.loads(result.stdout)

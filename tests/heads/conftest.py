@@ -5,6 +5,7 @@ import torch
 
 import ssdc
 from ssdc_runtime import Generator
+from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, heads, reference
 
 
@@ -58,7 +59,16 @@ def bundle_with(build_head, fitted):
         "adaptive": {},
         "slots": {"speculation": {"depth": 3, "nodes": 6}, "slots": 3},
     }
-    return cache(lambda kind, shape: build_head(fitted(kind), **shapes[shape]))
+
+    @cache
+    def bundle_with(kind, shape):
+        bundle = build_head(fitted(kind), **shapes[shape])
+        models = read_manifest(bundle)["models"]
+        models["target"]["parameters"] *= 100  # or the policy would find the heads too dear
+        checkpoints.edit_json(bundle / "manifest.json", models=models)
+        return bundle
+
+    return bundle_with
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import ssdc
 from ssdc import BuildError
 from ssdc.checkpoint.heads import list_head_tensors
 from ssdc.checkpoint.source import FolderSource
+from ssdc.cli import main
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, heads
@@ -144,6 +146,13 @@ def test_a_recipe_must_not_contradict_its_heads(tmp_path, base):
     checkpoints.edit_section(recipe, "draft", kind="eagle3")
     with pytest.raises(BuildError, match=r"draft\.kind is eagle3, but .* is of the kind medusa"):
         ssdc.plan(recipe)
+
+
+def test_init_takes_heads_as_a_draft(tmp_path, base, kind):
+    heads.write_recipe(tmp_path, base, (heads.Medusa if kind == "medusa" else heads.Eagle3)(base))
+    paths = (tmp_path / "target", tmp_path / "draft", "-o", tmp_path / "new.yaml")
+    assert CliRunner().invoke(main, ["init", *map(str, paths)]).exit_code == 0
+    assert ssdc.plan(tmp_path / "new.yaml")["models"]["draft"]["kind"] == kind
 
 
 class Trap:

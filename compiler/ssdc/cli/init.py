@@ -12,7 +12,9 @@ from ssdc.checkpoint.source import FolderSource, Source, open_source
 from ssdc.checkpoint.vocabulary import count_shared_tokens
 from ssdc.cli.terminal import print_json
 from ssdc.errors import BuildError
+from ssdc.heads import kind_of, read_head
 from ssdc.models import DEFAULT_CONTEXT, read_model
+from ssdc.models.family import Family
 from ssdc.planning.pairing import size_warning
 from ssdc.recipe import json_schema
 from ssdc.recipe.starter import write_starter
@@ -45,20 +47,18 @@ def _print_schema(context: click.Context, option: click.Parameter, wanted: bool)
 def init(target: str, draft: str | None, output: Path | None, force: bool) -> None:
     """Write a commented recipe for TARGET and DRAFT, which are hub ids or folders.
 
-    It reads their configs and tokenizers, and no weights. Prints the recipe's path.
+    It reads their configs and tokenizers, and no weights but Medusa's. Prints the recipe's path.
     """
     names = {"target": target} | ({"draft": draft} if draft else {})
     sources = {role: open_source(name, Path()) for role, name in names.items()}
-    models = {role: read_model(source) for role, source in sources.items()}
+    model = read_model(sources["target"])
     schemes = {role: read_scheme(source) for role, source in sources.items()}
     if draft:
-        if warning := size_warning(models["target"], models["draft"]):
-            click.echo(f"Warning: {warning}", err=True)
-        count_shared_tokens(sources["target"], sources["draft"])
+        _check_draft(model, sources["target"], sources["draft"])
 
     stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
     output = output.expanduser() if output else Path(f"{stem}.yaml")
-    positions = models["target"].dimensions.positions
+    positions = model.dimensions.positions
     text = write_starter(
         {role: _as_seen_from(output.parent, sources[role], name) for role, name in names.items()},
         {role: scheme.precision if scheme else None for role, scheme in schemes.items()},
@@ -73,6 +73,15 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
     click.echo(output)
+
+
+def _check_draft(model: Family, target: Source, draft: Source) -> None:
+    if (kind := kind_of(draft, None)) != "model":
+        read_head(kind, draft, model, DEFAULT_CONTEXT)
+        return
+    if warning := size_warning(model, read_model(draft)):
+        click.echo(f"Warning: {warning}", err=True)
+    count_shared_tokens(target, draft)
 
 
 def _as_seen_from(folder: Path, source: Source, typed: str) -> str:

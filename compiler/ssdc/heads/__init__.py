@@ -7,6 +7,8 @@ from ssdc.heads.eagle3 import Eagle3
 from ssdc.heads.medusa import Medusa
 from ssdc.models.family import Family
 
+__all__ = ["Eagle3", "Head", "Medusa", "kind_of", "read_head"]
+
 Head = Eagle3 | Medusa
 
 _HEADS: dict[str, type[Eagle3] | type[Medusa]] = {"eagle3": Eagle3, "medusa": Medusa}

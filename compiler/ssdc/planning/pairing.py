@@ -1,7 +1,5 @@
 """Whether a draft is of a size that usually pays. Only `ssdc bench` can say for sure."""
 
-import math
-
 from ssdc.models.family import Family
 
 # A pass costs about what its weights take to read. With 7 of 10 drafted tokens accepted, a draft
@@ -12,7 +10,7 @@ _SMALLEST = 1 / 200
 
 
 def size_warning(target: Family, draft: Family) -> str | None:
-    share = _parameters(draft) / _parameters(target)
+    share = draft.parameters / target.parameters
     if share > _LARGEST:
         return (
             f"the draft has {share:.0%} of the target's parameters, so it is probably too large to "
@@ -24,7 +22,3 @@ def size_warning(target: Family, draft: Family) -> str | None:
             "small to agree with it often. One of about 1/10 to 1/100 is usually faster"
         )
     return None
-
-
-def _parameters(model: Family) -> int:
-    return sum(map(math.prod, model.tensor_shapes().values()))

@@ -66,7 +66,7 @@ class Recipe(Section):
     target: Annotated[ModelSection, _or_its_model(ModelSection)]
     """The model whose output you get."""
     draft: Annotated[DraftSection, _or_its_model(DraftSection)] | None = None
-    """A smaller model with the target's tokenizer. With none, prompt lookup speculates."""
+    """A model with the target's tokenizer, or heads. With none, prompt lookup speculates."""
     context: values.Context | None = None
     """Tokens of prompt and output together, such as 4096 or 8k. By default 2048."""
     platform: values.AnyPlatform = "auto"

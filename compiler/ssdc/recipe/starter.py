@@ -16,7 +16,7 @@ target:
   # precision: {precision}
 """
 _DRAFT = """
-# A smaller model with the same tokenizer. It changes the speed, and never the output.
+# A smaller model with the same tokenizer, or heads. It changes the speed, and never the output.
 draft:
   model: {model}
   # precision: {precision}
