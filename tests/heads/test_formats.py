@@ -63,6 +63,18 @@ def test_eagle3(tmp_path, base, settings):
     assert_matches(recipe, head, base)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_eagle3_with_no_output_matrix_takes_the_targets(tmp_path, tied):
+    target = checkpoints.random_model(num_hidden_layers=3, tie_word_embeddings=tied)
+    head = heads.Eagle3(target)
+    recipe = heads.write_recipe(tmp_path, target, head, **TREE)
+    absent = ("lm_head.weight", "d2t", "t2d")
+    own = {name: tensor for name, tensor in head.state_dict().items() if name not in absent}
+    heads.save(head, tmp_path / "draft", tensors=own)
+    head.lm_head = target.lm_head
+    assert_matches(recipe, head, target)
+
+
 def test_eagle3_as_its_authors_save_it(tmp_path):
     target = checkpoints.random_model(num_hidden_layers=8, hidden_size=32)
     head = heads.Eagle3(target, list(range(0, 259, 2)), taps=[2, 4, 5]).half()

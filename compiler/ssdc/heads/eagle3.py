@@ -49,7 +49,7 @@ class Eagle3(Model):
     kind = "eagle3"
 
     def __init__(self, source: Source, target: Family, context: int) -> None:
-        self._source = source
+        self._source, self._target = source, target
         self._config = config = source.read_json("config.json")
         self._llama = _read_layers(config.get("transformer_layer_config", config), context)
         self.dimensions = size = self._llama.dimensions
@@ -85,9 +85,11 @@ class Eagle3(Model):
 
     def open(self, target: Weights) -> Weights:
         tensors, shapes, borrowed = list_tensors(self._source), self.tensor_shapes(), {}
-        if EMBEDDING not in tensors and target[EMBEDDING].shape == shapes[EMBEDDING]:
-            borrowed[EMBEDDING] = target[EMBEDDING]
-            del shapes[EMBEDDING]
+        lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
+        for name, weight in lent.items():
+            if name not in tensors and weight.shape == shapes[name]:
+                borrowed[name] = weight
+                del shapes[name]
         if "d2t" in tensors and "d2t" not in shapes and not tensors["d2t"].mapped().any():
             del tensors["d2t"]
         return match_tensors(self._source, tensors, shapes, _IGNORED) | borrowed
