@@ -84,30 +84,35 @@ std::optional<Delivery> Loop::prefill(Job& job) {
   const Request& request = job.request;
   const Cache& cache = target_.cache(job.slot);
   const int count = request.size() - !job.restarts;
-  std::optional<Pass> pass;
+  const Tree root(request.tokens.back());
+  std::optional<Verdict> verdict;
+  const auto read_chunk = [&] {
+    const Pass pass = target_.read_chunk(job.slot, request, count);
+    job.stats.prefill_tokens += static_cast<int>(pass.entries.size());
+    if (cache.held() < request.size()) return;
+    target_.show(pass);
+    verdict = verifier_.judge(request, job.slot, root);
+  };
+  const auto has_failed = [&] { return cache.held() == request.size() && !verdict; };
+
   if (cache.held() < count) {
-    pass = target_.read_chunk(job.slot, request, count);
-    job.stats.prefill_tokens += static_cast<int>(pass->entries.size());
+    read_chunk();
   } else {
     for (Drafter* drafter : drafters_for(request))
       if (!drafter->is_ready(request, job.slot)) drafter->prefill(request, job.slot);
   }
-  const bool gives_token = cache.held() == request.size();
-  const Tree root(request.tokens.back());
-  std::optional<Verdict> verdict;
-  if (gives_token) {
-    target_.show(*pass);
-    verdict = verifier_.judge(request, job.slot, root);
+  // NaN may have come from another request or a rejected branch. Only if the request's own tokens
+  // give it again, on a zeroed cache, would the target alone have failed. No other pass may come
+  // between those chunks, because an idle slot attends for the tokens of others.
+  if (has_failed()) {
+    target_.clear(job.slot);
+    while (cache.held() < count && !request.cancelled) read_chunk();
   }
   job.stats.prefill_seconds += watch.lap();
   if (verdict) return emit(job, root, std::move(*verdict));
-  if (!gives_token) return std::nullopt;
-
-  // NaN may have come from another request or a rejected branch. Only if the request's own tokens
-  // give it again, on a zeroed cache, would the target alone have failed.
-  const bool is_own = cache.is_clean();
+  if (!has_failed()) return std::nullopt;
   target_.clear(job.slot);
-  return is_own ? std::optional(numeric_failure(request)) : std::nullopt;
+  return numeric_failure(request);
 }
 
 std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) {

@@ -22,6 +22,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 std::vector<Token> Session::step() {
+  state_->latest.logprobs.clear();
   if (finished()) return {};
   std::optional<Delivery> delivery = state_->runtime->scheduler.next(state_->job);
   if (!delivery) return {};

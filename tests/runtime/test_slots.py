@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ssdc_runtime import Generator, NumericError, _core
+from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, oddities, reference
 from toys.backends import WatchedBackend
 
@@ -39,6 +40,12 @@ def bundle(build, target):
 @pytest.fixture(scope="module")
 def alone(toy):
     return [toy("partial", "tree").generate(**request).tokens for request in REQUESTS]
+
+
+@pytest.fixture(scope="module")
+def fragile(build, target):
+    model = oddities.overflowing(258, head_dim=8)  # this attention reads masked rows
+    return model, build(model, target, slots=2, speculation={"depth": 3})
 
 
 def sessions(bundle, backend, prompts, **options):
@@ -145,15 +152,54 @@ def test_a_stream_that_is_closed_or_dropped_frees_its_slot(bundle):
     assert backend.ran.count("verify.greedy") <= 1 + rounds + 2  # `paused` gets two rounds at most
 
 
-def test_an_overflow_fails_its_own_request_alone(build, target):
-    model = oddities.overflowing(258, head_dim=8)  # this attention reads masked rows
-    generator = Generator(build(model, target, slots=2, speculation={"depth": 3}))
+def test_an_overflow_fails_its_own_request_alone(fragile):
+    model, bundle = fragile
+    generator = Generator(bundle)
     prompt = reference.random_prompt(9)
     healthy = generator.stream(prompt, max_tokens=30)
     next(healthy)
     with pytest.raises(NumericError, match="bf16"):
         generator.generate([258, 1])
     assert healthy.result().tokens == reference.greedy(model, prompt, 30)
+
+
+@pytest.mark.parametrize("head_start", [1, 2])
+def test_an_overflow_is_not_blamed_on_a_long_request_beside_it(fragile, head_start):
+    """An idle slot attends for the tokens of others, and so takes their NaN between its chunks."""
+    model, bundle = fragile
+    prompt = reference.random_prompt(140)
+    prompts, plain = [prompt, *[[258] * 70] * 3], _core.Mode.plain
+    healthy, *fatal = sessions(bundle, WatchedBackend(), prompts, max_tokens=9, mode=plain)
+    tokens = [token for _ in range(head_start) for token in healthy.step()]
+    for session in fatal:
+        with pytest.raises(NumericError):
+            session.step()
+        session.cancel()
+    while not healthy.finished:
+        tokens += healthy.step()
+    assert tokens == reference.greedy(model, prompt, 9)
+
+
+def test_a_step_with_no_tokens_has_no_logprobs(bundle):
+    (session,) = sessions(bundle, WatchedBackend(), [[1]], max_tokens=1, logprobs=0)
+    assert len(session.step()) == len(session.logprobs) == 1
+    assert session.step() == session.logprobs == []
+
+
+@pytest.mark.parametrize(("company", "drafted"), [(0, 4), (2, 0)])
+def test_ssd_redrafts_only_while_few_must_wait(bundle, tmp_path, company, drafted):
+    """A first round has no timings, so it goes by the models' sizes."""
+    parameters = read_manifest(bundle)["models"]["target"]["parameters"] // 15
+    backend = WatchedBackend()
+    model = _core.Model(oddities.with_draft_size(bundle, tmp_path, parameters), lambda _: backend)
+    running = []
+    for mode in [_core.Mode.plain] * company + [_core.Mode.ssd]:
+        settings = model.default_options()
+        settings.mode = mode
+        running.append(_core.Session(model, [1, 2, 3], settings))
+    for session in running + running[:-1] * 4 + running[-1:]:
+        session.step()
+    assert (running[-1].stats.rounds, running[-1].stats.drafted) == (1, drafted)
 
 
 class TimedBackend(WatchedBackend):
