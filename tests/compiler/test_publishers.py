@@ -4,13 +4,18 @@ import json
 import shutil
 
 import huggingface_hub
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 import ssdc
+from ssdc.checkpoint.source import FolderSource
+from ssdc.checkpoint.text import read_text_settings
+from ssdc.models import read_model
 from ssdc_runtime import Generator
-from toys import checkpoints
+from toys import checkpoints, reference
 
 
 class Hub:
@@ -110,3 +115,57 @@ def test_generation_settings_are_applied_or_named(tmp_path, target):
     checkpoints.edit_json(path, top_p=7, no_repeat_ngram_size=0)
     with pytest.raises(ssdc.BuildError, match=r"generation_config.json.*top_p is 7"):
         build(tmp_path, "toy")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("tied", [True, False])
+def test_only_tied_embeddings_may_be_stored_under_the_heads_name(tmp_path, tied):
+    model = checkpoints.random_model(tie_word_embeddings=tied)
+    path = checkpoints.save(model, tmp_path / "toy") / "model.safetensors"
+    tensors = safetensors.torch.load(path.read_bytes())
+    tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    safetensors.torch.save_file(tensors, path)
+    if tied:
+        ours = Generator(build(tmp_path, "toy")).logits([1, 2, 3])[0]
+        np.testing.assert_allclose(ours, reference.logits(model, [1, 2, 3])[-1], atol=1e-4)
+    else:
+        with pytest.raises(ssdc.BuildError, match=r"embed_tokens.weight is missing"):
+            build(tmp_path, "toy")
+
+
+def test_generation_settings_may_be_in_the_models_config(tmp_path, target):
+    folder = checkpoints.save(target, tmp_path)
+    checkpoints.edit_json(folder / "config.json", do_sample=True, top_p=0.6, repetition_penalty=1.2)
+    assert read_text_settings(FolderSource(folder), {}).sampling == {}
+    (folder / "generation_config.json").unlink()
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder).generation_config
+    assert read_text_settings(FolderSource(folder), {}).sampling == {
+        "temperature": 1,
+        "top_p": theirs.top_p,
+        "repetition_penalty": theirs.repetition_penalty,
+    }
+
+
+def test_chat_templates_may_be_listed_by_name(tmp_path, target):
+    folder = checkpoints.save(target, tmp_path)
+    templates = {"tool_use": "tools", "default": "plain"}
+    checkpoints.edit_json(folder / "tokenizer_config.json", chat_template=templates)
+    assert read_text_settings(FolderSource(folder), {}).chat_template == "plain"
+
+
+def test_a_rope_key_that_is_not_applied_is_named(tmp_path):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "attn_factor": 0.878}  # as DeepSeek's Qwen3 has
+    checkpoints.edit_json(tmp_path / "config.json", model_type="qwen3", rope_scaling=yarn)
+    with pytest.warns(UserWarning, match="have attn_factor, which"):
+        read_model(FolderSource(tmp_path))
+
+
+def test_chunked_attention_is_refused_only_where_it_would_apply(tmp_path):
+    checkpoints.edit_json(
+        tmp_path / "config.json",
+        model_type="qwen2",
+        dual_chunk_attention_config={"original_max_position_embeddings": 4096},
+    )
+    read_model(FolderSource(tmp_path), 4096)
+    with pytest.raises(ssdc.BuildError, match=r"dual_chunk_attention_config.*past 4096"):
+        read_model(FolderSource(tmp_path), 4097)

@@ -163,6 +163,34 @@ def test_the_plan_counts_a_quantised_checkpoint_from_its_config(tmp_path):
     assert plan["memory"]["weights"] == pytest.approx(real["memory"]["weights"], rel=0.01)
 
 
+def test_autoawqs_older_file_is_read(tmp_path):
+    _, model = write(tmp_path, "awq")
+    checkpoints.edit_json(tmp_path / "target/config.json", quantization_config=None)
+    settings = {"zero_point": True, "q_group_size": 64, "w_bit": 4, "version": "GEMM"}
+    checkpoints.edit_json(tmp_path / "target/quant_config.json", **settings)
+    (found,) = open_weights(tmp_path)[f"{DOWN}.weight"].blocks()
+    np.testing.assert_array_equal(found, model.get_submodule(DOWN).weight)
+
+
+@pytest.mark.parametrize(
+    ("filename", "settings", "name"),
+    [
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "modelopt nvfp4"),
+        ("config.json", {"quantization": {"bits": 4}}, "mlx"),
+        ("config.json", {"quantization": {"bits": 4}, "quantization_config": {"bits": 4}}, "mlx"),
+        ("config.json", {"quantization_config": {"load_in_8bit": True}}, "bitsandbytes"),
+    ],
+)
+def test_a_method_with_no_quant_method_is_named_from_its_configs(
+    tmp_path, filename, settings, name
+):
+    checkpoints.edit_json(tmp_path / "config.json", model_type="llama")
+    checkpoints.edit_json(tmp_path / filename, **settings)
+    (tmp_path / "toy.yaml").write_text("target: .\nplatform: cpu")
+    with pytest.raises(ssdc.BuildError, match=f"'{name}', and ssdc reads"):
+        ssdc.plan(tmp_path / "toy.yaml")
+
+
 def test_autogptqs_own_files_are_read(tmp_path):
     _, model = write(tmp_path, "gptq")
     folder = tmp_path / "target"

@@ -30,20 +30,42 @@ class Scheme:
 
 
 def read_scheme(source: Source) -> Scheme | None:
-    config = source.read_json("config.json")
-    found = config.get("quantization_config") or config.get("compression_config")
-    if not found and (older := source.read_json("quantize_config.json", optional=True)):
-        found = {"quant_method": "gptq"} | older
-    if not found:
-        return None
     place = f"the quantization_config of {source.name}"
     try:
+        if not (found := _find_settings(source)):
+            return None
         method = str(found.get("quant_method")).lower()
         return _METHODS[_one_of("quant_method", method, *_METHODS)](found)
+    except BuildError:
+        raise
     except ValueError as error:
         raise BuildError(f"{place} cannot be used: {error}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise BuildError(f"{place} has a missing or damaged entry: {error}") from error
+
+
+def _find_settings(source: Source) -> Config | None:
+    """Wherever a library puts them, so that a refusal comes before the weights are fetched."""
+    config = source.read_json("config.json")
+    found: Config = config.get("quantization_config") or config.get("compression_config") or {}
+    if "quant_method" in found:
+        return found
+    if isinstance(mlx := config.get("quantization"), dict) and "bits" in mlx:
+        return {"quant_method": "mlx"}
+    if found.get("load_in_4bit") or found.get("load_in_8bit"):
+        return {"quant_method": "bitsandbytes"}
+    if gptq := source.read_json("quantize_config.json", optional=True):
+        return {"quant_method": "gptq", **gptq, **found}
+    if "w_bit" in (awq := source.read_json("quant_config.json", optional=True)):
+        return {
+            "quant_method": "awq",
+            "bits": awq["w_bit"],
+            "group_size": awq["q_group_size"],
+        } | awq
+    modelopt = source.read_json("hf_quant_config.json", optional=True).get("quantization") or {}
+    if algorithm := modelopt.get("quant_algo"):
+        return {"quant_method": f"modelopt {algorithm}"}
+    return found
 
 
 def _gptq(config: Config) -> Scheme:

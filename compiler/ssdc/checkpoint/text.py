@@ -37,11 +37,13 @@ class TextSettings:
 
 
 def read_text_settings(source: Source, special_tokens: dict[str, str]) -> TextSettings:
-    generation = source.read_json("generation_config.json", optional=True)
+    # Older checkpoints have their generation settings in the model's config.
+    filename = "generation_config.json" if source.find("generation_config.json") else "config.json"
+    generation = source.read_json(filename)
     tokenizer = source.read_json("tokenizer_config.json", optional=True)
     return TextSettings(
         end_tokens=_end_tokens(source, generation),
-        sampling=_sampling_defaults(source, generation),
+        sampling=_sampling_defaults(f"{filename} of {source.name}", generation),
         chat_template=_chat_template(source, tokenizer),
         special_tokens=special_tokens,
     )
@@ -58,8 +60,7 @@ def _end_tokens(source: Source, generation: dict[str, Any]) -> list[int]:
     return tokens
 
 
-def _sampling_defaults(source: Source, generation: dict[str, Any]) -> dict[str, float]:
-    place = f"generation_config.json of {source.name}"
+def _sampling_defaults(place: str, generation: dict[str, Any]) -> dict[str, float]:
     if unused := [
         key for key, off in _NOT_APPLIED.items() if generation.get(key) not in (None, off)
     ]:
@@ -84,5 +85,7 @@ def _chat_template(source: Source, tokenizer: dict[str, Any]) -> str | None:
         return read_text(path)
     template = tokenizer.get("chat_template")
     if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}.get("default")
+        template = {entry["name"]: entry["template"] for entry in template}
+    if isinstance(template, dict):
+        template = template.get("default")
     return template if isinstance(template, str) else None

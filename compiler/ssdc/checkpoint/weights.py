@@ -18,6 +18,9 @@ from ssdc.errors import BuildError
 
 Shapes = Mapping[str, tuple[int, ...]]
 
+EMBEDDING = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
+
 _BLOCK_VALUES = 1 << 20
 _NEVER_USED = re.compile(r"vision_tower|multi_modal_projector|rotary_emb|\.[qkv]v?_(scale|zero)")
 
@@ -111,6 +114,14 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
             stacklevel=1,
         )
     tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
+    is_tied = HEAD in optional and HEAD not in expected
+    if (
+        is_tied
+        and EMBEDDING not in tensors
+        and HEAD in tensors
+        and tensors[HEAD].stored_as in FLOATS
+    ):
+        tensors[EMBEDDING] = tensors.pop(HEAD)  # of the two names, AutoAWQ saves the head's
     modules = {*map(module_of, tensors)}
     present = {name: shape for name, shape in optional.items() if module_of(name) in modules}
     weights, problems = {}, []

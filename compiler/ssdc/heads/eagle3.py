@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from ssdc.checkpoint.heads import list_head_tensors
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import Stored
-from ssdc.checkpoint.weights import Weight
+from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate
 from ssdc.heads.fitting import check_target, match_tensors
 from ssdc.models.family import Family, Layer, Model, Operations, Weights
-from ssdc.models.llama import EMBEDDING, HEAD, Llama, sliding_by_layer_type
+from ssdc.models.llama import Llama, sliding_by_layer_type
 from ssdc.models.qwen import Qwen3
 
 UNSCORED = -1e4  # the logit of a token outside the head's vocabulary

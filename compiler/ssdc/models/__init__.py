@@ -56,6 +56,10 @@ def read_model(source: Source, context: int | None = None) -> Family:
         for key, usual in _IN_ANY_FAMILY.items():
             if (value := text.get(key, document.get(key))) not in (None, usual):
                 raise ValueError(f"{key} {value!r:.60} is not supported")
+        # Qwen2.5-1M is an ordinary model up to the length that it was trained at.
+        chunked = text.get("dual_chunk_attention_config") or {}
+        if context and context > (most := chunked.get("original_max_position_embeddings", context)):
+            raise ValueError(f"dual_chunk_attention_config is not supported past {most} tokens")
         layers = text.get("num_hidden_layers")
         if isinstance(layers, int) and layers > _MOST_LAYERS:  # transformers makes lists that long
             raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")

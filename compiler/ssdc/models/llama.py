@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ssdc.checkpoint.weights import Weight
+from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.graphs.builder import Tensor, concatenate
 from ssdc.models.family import Dimensions, Family, Layer, Operations, Weights
 from ssdc.models.rope import Rope, read_rope, stretched_positions
-
-EMBEDDING = "model.embed_tokens.weight"
-HEAD = "lm_head.weight"
 
 
 class Llama(Family):

@@ -1,6 +1,7 @@
 """Rotary position tables, for each kind of scaling."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Frequencies = NDArray[np.floating[Any]]
+
+_KNOWN_KEYS = {
+    *("rope_type", "type", "rope_theta", "partial_rotary_factor"),
+    *("factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor"),
+    *("attention_factor", "beta_fast", "beta_slow", "truncate", "mscale", "mscale_all_dim"),
+    *("short_factor", "long_factor", "long"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,12 @@ def read_rope(parameters: Mapping[str, Any], features: int) -> Rope:
         raise ValueError(f"RoPE type {kind!r} is not supported; ssdc knows {', '.join(_SCALINGS)}")
     if features < 2 or features % 2:
         raise ValueError(f"partial_rotary_factor leaves {features} features, which are not pairs")
+    if unknown := sorted(parameters.keys() - _KNOWN_KEYS):
+        warnings.warn(
+            f"the config's RoPE settings have {', '.join(unknown)}, which neither ssdc nor "
+            "transformers applies",
+            stacklevel=1,
+        )
     exponents = np.arange(0, features, 2, dtype=np.float32) / np.float32(features)
     base = 1 / (float(parameters["rope_theta"]) ** exponents.astype(np.float64)).astype(np.float32)
     frequencies, gain = _SCALINGS[kind](base, parameters)
