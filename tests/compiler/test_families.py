@@ -13,6 +13,7 @@ import transformers
 
 import ssdc
 from ssdc.models import FAMILIES
+from ssdc.models.rope import Rope
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
@@ -243,3 +244,10 @@ def test_gemma_with_a_vision_tower_is_read_as_its_language_model(tmp_path, prefi
     assert_matches(Generator(ssdc.build(recipe, tmp_path / "bundle")), model, 1e-4, lengths=[9])
     parameters = ssdc.plan(recipe)["models"]["target"]["parameters"]
     assert parameters == sum(math.prod(tensor.shape) for tensor in tensors.values())
+
+
+def test_a_plan_computes_no_rotary_tables(tmp_path, monkeypatch):
+    asked, tables = set(), Rope.tables
+    monkeypatch.setattr(Rope, "tables", lambda rope, n: asked.add(n) or tables(rope, n))
+    ssdc.plan(checkpoints.write_recipe(tmp_path, toy_of("qwen3")))
+    assert asked == {0}

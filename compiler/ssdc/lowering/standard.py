@@ -123,9 +123,13 @@ class StandardLowering:
     def rope_tables(self, rope: Rope) -> list[Tensor]:
         keys = [(rope, self.caches.capacity, self.dtype, kind) for kind in ("cos", "sin")]
         if keys[0] not in self.graph.shared:
-            for key, table in zip(keys, rope.tables(self.caches.capacity), strict=True):
+            shape = (self.caches.capacity, len(rope.frequencies))
+            tables = rope.tables(
+                0 if self.graph.is_sketch else shape[0]
+            )  # a sketch reads no values
+            for key, table in zip(keys, tables, strict=True):
                 blocks = [table.astype(self.dtype.numpy())]
-                self.graph.shared[key] = self.graph.weight("rope", self.dtype, table.shape, blocks)
+                self.graph.shared[key] = self.graph.weight("rope", self.dtype, shape, blocks)
         return [self.graph.shared[key] for key in keys]
 
     def mask(self, sliding: int | None, shaped: Callable[[Tensor], Tensor]) -> Tensor:
