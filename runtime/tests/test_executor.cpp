@@ -48,7 +48,7 @@ TEST_CASE_FIXTURE(TwoBackends, "a bad name or range never reaches a backend") {
   CHECK_THROWS_AS(executor.write("in", std::vector<int>(5)), BundleError);
   CHECK_THROWS_AS(executor.write("in", std::vector<int>(1), 4), BundleError);
   CHECK_THROWS_AS(executor.read<int>("out", 5), BundleError);
-  CHECK_THROWS_AS(executor.copy_row("out", 2, 2, "in", 0, 2), BundleError);
+  CHECK_THROWS_AS(executor.copy_rows({"out", 2, 2}, {"in", 0, 2}), BundleError);
   CHECK_THROWS_AS(executor.zero("other"), BundleError);
   CHECK(there->log.empty());
 }

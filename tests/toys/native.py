@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from ssdc_runtime import BundleError
 from ssdc_runtime._core import Call
@@ -50,7 +51,8 @@ def build_library(name, source=CHECKOUT / "runtime", **definitions):
         if variable in os.environ
     }
     folder = _BUILDS / name
-    return folder, cmake(source, folder, SSDC_WARNINGS_AS_ERRORS="ON", **roots, **definitions)
+    with FileLock(_BUILDS / f"{name}.lock"):  # the test processes share the builds
+        return folder, cmake(source, folder, SSDC_WARNINGS_AS_ERRORS="ON", **roots, **definitions)
 
 
 @cache
