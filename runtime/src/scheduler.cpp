@@ -127,11 +127,14 @@ bool Scheduler::is_free(int slot) const {
 }
 
 std::optional<int> Scheduler::best_free_slot(const Request& request) const {
+  const bool has_empty = std::count(slots_.begin(), slots_.end(), nullptr) > 0;
   std::optional<int> best;
   std::pair<int, std::uint64_t> most;
   for (int slot = 0; slot < static_cast<int>(slots_.size()); ++slot) {
     if (!is_free(slot)) continue;
-    const std::pair merit(loop_.shared_with(slot, request), clock_ - last_asked(slot));
+    int shared = loop_.shared_with(slot, request);
+    if (has_empty && slots_[slot] && 2 * shared < slots_[slot]->request.prompt_size) shared = 0;
+    const std::pair merit(shared, clock_ - last_asked(slot));
     if (!best || merit > most) best = slot, most = merit;
   }
   return best;

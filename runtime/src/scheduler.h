@@ -29,7 +29,9 @@ class Scheduler {
 
   // These need the mutex and the turn.
   bool is_free(int slot) const;
-  // The free slot that shares the longest prefix with it; of equals, the longest unused.
+  // The free slot that shares the longest prefix with it; of equals, the longest unused. But an
+  // empty one beats a prefix of under half a slot's last prompt, or chats that share only their
+  // system prompt would evict each other for ever.
   std::optional<int> best_free_slot(const Request& request) const;
   int least_wanted_slot() const;
   std::uint64_t last_asked(int slot) const;

@@ -108,7 +108,7 @@ TEST_CASE_FIXTURE(Copy, "a placement says which device it is on, and what built 
   edit("/placements", json::parse(R"({"target": {"device": 3, "engines":
       {"tensorrt": "10.3.0", "gpu": "Orin", "capability": 87}}})"));
   const Manifest manifest = read_manifest(folder);
-  CHECK(manifest.devices.at("target") == 3);
+  CHECK(manifest.placements.at("target").device == 3);
   for (const StepSpec& step : manifest.steps)
     for (const auto& [placement, call] : step.calls)
       CHECK(call.built_by == (placement == "target" ? "TensorRT 10.3.0 on Orin (SM 8.7)" : ""));

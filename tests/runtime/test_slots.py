@@ -137,6 +137,13 @@ def test_a_request_goes_to_the_slot_that_shares_most(bundle, target):
         )
 
 
+def test_chats_that_share_a_system_prompt_do_not_evict_each_other(bundle):
+    generator, system = Generator(bundle, threads=1), reference.random_prompt(10, 9)
+    chats = [system + reference.random_prompt(20, seed) for seed in range(SLOTS)]
+    chats = [chat + generator.generate(chat, max_tokens=5).tokens + [7] for chat in chats]
+    assert {generator.generate(chat, max_tokens=5).stats.prefill_tokens for chat in chats} == {2}
+
+
 def test_a_stream_that_is_closed_or_dropped_frees_its_slot(bundle):
     backend = WatchedBackend()
     generator = Generator(bundle, backend=backend)

@@ -24,7 +24,9 @@ Ort::Env open_environment() {
   if (!OrtGetApiBase()->GetApi(ORT_API_VERSION))
     throw DeviceError("ssdc was compiled for ONNX Runtime 1." + std::to_string(ORT_API_VERSION) +
                       " or later, and the process has loaded " + Ort::GetVersionString());
-  return Ort::Env(ORT_LOGGING_LEVEL_ERROR, "ssdc");
+  Ort::Env environment(ORT_LOGGING_LEVEL_ERROR, "ssdc");
+  environment.DisableTelemetryEvents();
+  return environment;
 }
 
 }  // namespace
