@@ -1,5 +1,6 @@
 """Prompts to token ids, and token ids to text, as transformers would do it."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -11,6 +12,9 @@ from ssdc_runtime.bundle import TOKENIZER, BundleError
 from ssdc_runtime.text.chat import ChatTemplate, Message
 
 Prompt = str | Iterable[int] | Iterable[Message]
+
+_LONG = 10_000  # characters, which take some milliseconds to encode
+_ONE_LONG_TEXT = threading.Lock()  # each takes a core, and many times its size in memory
 
 
 class ChatTokens(list[int]):
@@ -70,7 +74,13 @@ class Tokenizer:
             raise ValueError(
                 f"the prompt is not valid Unicode at character {error.start}"
             ) from None
-        return list(self.library.encode(text, add_special_tokens=add_special_tokens).ids)
+        if len(text) < _LONG:
+            return list(self.library.encode(text, add_special_tokens=add_special_tokens).ids)
+        # `encode` keeps the GIL, which would stall every other request. A batch lets go of it,
+        # but starts the library's threads, which most programs are better without.
+        with _ONE_LONG_TEXT:
+            batch = self.library.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return list(batch[0].ids)
 
 
 def _token_id(number: int) -> int:
