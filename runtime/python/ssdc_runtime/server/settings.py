@@ -1,5 +1,6 @@
 """What an operator chooses. The command line reads the defaults without importing FastAPI."""
 
+import math
 from dataclasses import dataclass, field
 
 from ssdc_runtime.options import Options, check_options
@@ -22,4 +23,6 @@ class Settings:
         for name, least in (("max_queue", 0), ("max_body_bytes", 1), ("drain_seconds", 0)):
             if not getattr(self, name) >= least:
                 raise ValueError(f"{name} is {getattr(self, name)}, and must be at least {least}")
+        if math.isinf(self.drain_seconds):
+            raise ValueError("drain_seconds is inf, and must be finite")
         check_options(self.defaults)
