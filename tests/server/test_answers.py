@@ -119,11 +119,17 @@ def test_no_part_of_a_stop_string_is_sent_as_text_or_as_a_token(start, merging):
         assert "".join(e.token for e in chunk.choices[0].logprobs.content) == joined([chunk])
 
 
-def test_an_end_token_is_counted_but_not_shown(start, bundle, solo, tmp_path):
-    tokens = solo.generate("Hi", max_tokens=6).tokens
-    end = tokens.index(tokens[-1])
+@pytest.mark.parametrize("after_broken_text", [False, True])
+def test_an_end_token_is_counted_but_not_shown(start, bundle, solo, tmp_path, after_broken_text):
+    tokens = solo.generate("Hi", max_tokens=16).tokens
+    end = next(
+        n
+        for n in range(1, 16)
+        if tokens[n] not in tokens[:n]
+        and solo.tokenizer.decode(tokens[:n]).endswith("\ufffd") == after_broken_text
+    )
     served = start(
-        Generator(checkpoints.edited_bundle(bundle, tmp_path, end_tokens=tokens[-1:]), 1)
+        Generator(checkpoints.edited_bundle(bundle, tmp_path, end_tokens=[tokens[end]]), 1)
     )
     reply = served.complete(logprobs=0)
     (choice,) = reply.choices

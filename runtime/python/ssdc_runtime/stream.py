@@ -18,7 +18,7 @@ class Stream(Iterator[str]):
     ) -> None:
         self._session = session
         self._answer = answer
-        self._end_tokens = end_tokens
+        self.end_tokens = end_tokens
         self._turns = turns
         self._ticket = object()  # stands for us in `turns`, without keeping us alive
         self.tokens: list[int] = []  # so far
@@ -59,9 +59,9 @@ class Stream(Iterator[str]):
             self._first_token_seconds = self._session.stats.prefill_seconds
         for used, token in enumerate(tokens, start=1):
             self.tokens.append(token)
-            if token not in self._end_tokens:
+            if token not in self.end_tokens:
                 self._answer.add(token)
-            if self._answer.stopped or token in self._end_tokens:
+            if self._answer.stopped or token in self.end_tokens:
                 self._session.stop(unused=len(tokens) - used)
                 break
         for entry in self._session.logprobs[: len(self.tokens) - len(self.logprobs)]:

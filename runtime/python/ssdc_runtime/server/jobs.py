@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Piece:
     text: str
-    logprobs: Sequence[Logprobs]  # of the tokens since the last piece, if they were asked for
+    logprobs: Sequence[Logprobs]  # of the tokens since the last piece, but for an end token
     result: Result | None = None  # in the last piece, which has no text
 
 
@@ -91,14 +91,17 @@ class Dispatcher:
 
     def _read(self, job: Job, loop: asyncio.AbstractEventLoop) -> Piece:
         reported = 0
+
+        def new_scores() -> list[Logprobs]:
+            nonlocal reported
+            scores, reported = job.stream.logprobs[reported:], len(job.stream.logprobs)
+            return [score for score in scores if score.token not in job.stream.end_tokens]
+
         for index, text in enumerate(job.stream):
             if index == 0:
                 self._metrics.first_text.observe(time.monotonic() - job.arrived)
-            scores = job.stream.logprobs[reported:]
-            reported += len(scores)
-            loop.call_soon_threadsafe(job.outbox.put_nowait, Piece(text, scores))
-        result = job.stream.result()
-        return Piece("", (result.logprobs or [])[reported:], result)
+            loop.call_soon_threadsafe(job.outbox.put_nowait, Piece(text, new_scores()))
+        return Piece("", new_scores(), job.stream.result())
 
     def _collect(self, job: Job, reading: asyncio.Future[Piece]) -> None:
         self._running.remove(job)

@@ -14,7 +14,7 @@ Placed = list[tuple[int, Logprobs]]  # each with the index in the text of its fi
 
 
 class Aligner:
-    """Holds a token back until its text is sent. So no end token or stop string is reported."""
+    """Holds a token back until its text is sent. So no stop string is reported."""
 
     def __init__(self, spelling: Spelling, answer: Answer) -> None:
         self._spelling = spelling
