@@ -101,7 +101,7 @@ def test_attention_reads_a_window_that_follows_the_filled_length(build, model, p
     assert_decodes_like(model, generator, 20)
     assert set(windows) == {1024}
     assert_decodes_like(model, generator, 1000)  # the answer crosses into the next window
-    assert windows[-1] == 2048 + 128
+    assert windows[-1] == 2048 + 16 + 128  # the context, a tree and a chunk
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])

@@ -1,5 +1,7 @@
 """Heads on every lowering, and through the TensorRT-RTX builder."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,14 @@ TREE = {"speculation": {"depth": 3, "nodes": 8}}
 @pytest.fixture(autouse=True)
 def _export_only(monkeypatch):
     remove_gpus(monkeypatch)
+
+
+def rounded(model):
+    """With the weights that an fp16 bundle keeps."""
+    model = copy.deepcopy(model)
+    for parameter in model.parameters():
+        parameter.copy_(parameter.half())
+    return model
 
 
 @pytest.mark.parametrize(
@@ -38,7 +48,8 @@ def test_the_loop_runs_and_the_check_passes(
     generator = parity.on_the_cpu(bundle)
     assert generator.generate(prompt, max_tokens=40).stats.accepted > 0
     if precision == "fp16":
-        np.testing.assert_allclose(*heads.tree_logits(generator, fitted(kind), base), atol=0.03)
+        logits = heads.tree_logits(generator, rounded(fitted(kind)), rounded(base))
+        np.testing.assert_allclose(*logits, atol=0.03)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
 from ssdc.sites import Sites, recipe_sites
 
+_ROW_MULTIPLE = 16  # of a cache, since fused attention kernels work in such tiles
+
 
 @dataclass(frozen=True)
 class ModelBlueprint:
@@ -77,6 +79,7 @@ def draw_blueprint(
         form = own.formats[precisions[role]]
         # Past a round's nodes, a pass may still write its padding, or an idle slot's part.
         capacity = context + tree.scratch(role) + max(chunk, tree.rows(role))
+        capacity += -capacity % _ROW_MULTIPLE
         layout = NoCaches if isinstance(model, Medusa) else form.lowering.cache_layout
         caches = layout(role, model.dimensions, form.dtype, capacity)
         taps = tap_buffers(head) if head and role == "target" else {}
