@@ -4,6 +4,8 @@ Each figure is a ratio of decoding speeds within one interleaved run, on SmolLM2
 """
 
 import shutil
+import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,6 +118,21 @@ def long_context(bench: Bench) -> str:
     return f"time a token at 8192 over that at 512: {', '.join(ratios)}"
 
 
+def pass_costs(bench: Bench) -> str:
+    """What bounds every other figure: the time of a pass, by the tokens in it."""
+    generator, prompt = bench.load("pair"), list(range(100, 300))
+    passes = [("draft", 1), *(("target", width) for width in (1, 2, 3, 4, 6, 8, 16))]
+    seconds: dict[tuple[str, int], list[float]] = {key: [] for key in passes}
+    for role, width in passes * 9:
+        start = time.perf_counter()
+        generator.logits(prompt, prompt[: width - 1], role=role)
+        seconds[role, width].append(time.perf_counter() - start)
+    return ", ".join(
+        f"{role} {width}: {1000 * statistics.median(times):.0f} ms"
+        for (role, width), times in seconds.items()
+    )
+
+
 SITUATIONS: dict[str, Callable[[Bench], str]] = {
     "greedy": lambda bench: bench.compare(bench.load("pair"), {}),
     "sampled": lambda bench: bench.compare(bench.load("pair"), {"temperature": 0.7}),
@@ -123,6 +140,7 @@ SITUATIONS: dict[str, Callable[[Bench], str]] = {
     "useless-draft": useless_draft,
     "copying": copying,
     "context": long_context,
+    "passes": pass_costs,
 }
 
 
