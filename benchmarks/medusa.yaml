@@ -1,4 +1,4 @@
-# ssdc train benchmarks/medusa.yaml --text benchmarks/medusa_prompts.txt (see docs/training.md)
+# docs/drafters.md has the commands that train and measure these heads.
 target:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   precision: int8

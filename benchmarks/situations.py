@@ -3,11 +3,13 @@
 Each figure is a ratio of decoding speeds within one interleaved run, on SmolLM2 1.7B.
 """
 
+import operator
 import shutil
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +120,18 @@ def long_context(bench: Bench) -> str:
     return f"time a token at 8192 over that at 512: {', '.join(ratios)}"
 
 
+def near_ties(bench: Bench) -> str:
+    """How often int8 kernels, which round differently at each width, change a greedy answer."""
+    generator, changed, alike = bench.load("pair"), 0, 0
+    prompts = encode_prompts(generator, bench.texts, Progress())
+    for prompt in prompts:
+        plain = generator.generate(prompt, max_tokens=bench.limit, mode="plain").tokens
+        drafted = generator.generate(prompt, max_tokens=bench.limit).tokens
+        changed += plain != drafted
+        alike += len(list(takewhile(bool, map(operator.eq, plain, drafted))))
+    return f"{changed} of {len(prompts)} answers part from plain decoding's, after {alike} in all"
+
+
 def pass_costs(bench: Bench) -> str:
     """What bounds every other figure: the time of a pass, by the tokens in it."""
     generator, prompt = bench.load("pair"), list(range(100, 300))
@@ -140,6 +154,7 @@ SITUATIONS: dict[str, Callable[[Bench], str]] = {
     "useless-draft": useless_draft,
     "copying": copying,
     "context": long_context,
+    "ties": near_ties,
     "passes": pass_costs,
 }
 
