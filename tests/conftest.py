@@ -1,3 +1,4 @@
+import signal
 from functools import cache
 
 import pytest
@@ -12,6 +13,7 @@ SHAPES = {"chain": {"depth": 4, "nodes": 4}, "tree": {"depth": 4, "nodes": 12}}
 
 
 def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     torch.set_num_threads(1)  # tiny models only wait on one another's threads
     transformers.logging.disable_progress_bar()
 
