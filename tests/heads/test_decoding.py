@@ -53,6 +53,7 @@ def test_the_features_that_rounds_leave_are_the_targets(
         np.testing.assert_allclose(ours, fitted(kind).logits(base, text[:length], []), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verify", ["rejection", "coupled"])
 @pytest.mark.parametrize(
     ("shape", "options"),

@@ -62,6 +62,7 @@ def test_chains_keep_the_distribution(toy, p_value, verify):
     assert p_value(toy("partial", "chain"), *TOP_2, verify=verify) > SIGNIFICANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fallback", ["redraft", "lookup"])
 @pytest.mark.parametrize(
     ("verify", "saguaro"), [("rejection", 0), ("rejection", 0.5), ("rejection", 1), ("coupled", 1)]
