@@ -20,7 +20,7 @@ from peers.llama_server import LlamaCpp
 from peers.ours import Ours
 from peers.peer import PLAIN, Generate, Peer, Timing
 from peers.pytorch import Transformers
-from ssdc.bench.measure import encode_prompts
+from ssdc.bench.measure import encode_prompts, in_turn
 from ssdc.bench.prompts import BUILT_IN, read_prompts
 from ssdc.progress import Progress
 
@@ -92,8 +92,7 @@ def interleave(
         generate(prompts[0][-8:], 4)  # to warm up
     for index, prompt in enumerate(prompts):
         print(f"Prompt {index + 1} of {len(prompts)}", file=sys.stderr)
-        turn = index % len(names)
-        for name in names[turn:] + names[:turn]:
+        for name in in_turn(names, index):
             timings[name].append(engines[name](prompt, limit))
     return timings
 

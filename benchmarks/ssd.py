@@ -16,7 +16,7 @@ import click
 import ssdc
 from peers.ours import RECIPE
 from ssdc.bench import report
-from ssdc.bench.measure import encode_prompts
+from ssdc.bench.measure import encode_prompts, in_turn
 from ssdc.bench.prompts import BUILT_IN, read_prompts
 from ssdc.progress import Progress
 from ssdc_runtime import Generator, Result
@@ -48,8 +48,7 @@ class Bench:
         names = list(sides)
         results: dict[str, list[Result]] = {name: [] for name in names}
         for index, prompt in enumerate(encode_prompts(sides[names[0]][0], self.texts, Progress())):
-            turn = index % len(names)
-            for name in names[turn:] + names[:turn]:
+            for name in in_turn(names, index):
                 generator, options = sides[name]
                 limited: Options = {"max_tokens": self.limit}
                 results[name].append(generator.generate(prompt, **limited | options))

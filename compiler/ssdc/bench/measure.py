@@ -1,6 +1,6 @@
 """Running each prompt in each mode, interleaved, so that a drifting machine favours none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ssdc.progress import Progress
 from ssdc_runtime import Generator, Result
@@ -31,12 +31,17 @@ def measure(
     progress: Progress,
 ) -> dict[str, list[Result]]:
     results: dict[str, list[Result]] = {name: [] for name in modes}
-    names = list(modes)
     for index, prompt in enumerate(progress.track(prompts, "Measuring")):
-        turn = index % len(names)
-        for name in names[turn:] + names[:turn]:
+        for name in in_turn(modes, index):
             results[name].append(generate_afresh(generator, prompt, modes[name]))
     return results
+
+
+def in_turn(sides: Iterable[str], index: int) -> list[str]:
+    """Their order for the prompt at `index`, so that each goes first equally often."""
+    names = list(sides)
+    turn = index % len(names)
+    return names[turn:] + names[:turn]
 
 
 def generate_afresh(generator: Generator, prompt: list[int], options: Options) -> Result:

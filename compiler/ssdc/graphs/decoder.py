@@ -9,6 +9,7 @@ from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.graphs.caches import Caches
 from ssdc.graphs.slots import PackedOperations
 from ssdc.lowering.format import Format
+from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.tree_pass import Pass
 from ssdc.models.family import Family, Model, Operations, Weights
 from ssdc.progress import Progress
@@ -36,6 +37,10 @@ class Decoder:
     def cache_names(self) -> list[str]:
         return [name for caches in self.slot_caches for name in caches.all_names()]
 
+    def operations(self, graph: Graph, quantiser: Quantiser | None) -> Operations:
+        """For all but attention, which needs `attending`."""
+        return self.format.lowering(graph, self.caches, quantiser, self.format.keeper)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -53,7 +58,7 @@ def write_decoder(
     model, caches, role = decoder.model, decoder.caches, decoder.caches.role
     assert isinstance(model, Family)
     form = decoder.format
-    ops: Operations = form.lowering(graph, caches, form.quantiser, form.keeper)
+    ops = decoder.operations(graph, form.quantiser)
     hidden_shape = ("width", model.dimensions.hidden)
 
     def offer(layer: int, hidden: Tensor) -> None:
@@ -74,7 +79,7 @@ def write_decoder(
         return
     offer(model.dimensions.layers, hidden)
     wanted = graph.input(f"{role}.wanted", INT32, ["rows"])
-    ops = form.lowering(graph, caches, form.head, form.keeper)
+    ops = decoder.operations(graph, form.head)
     logits = model.head(ops, weights, hidden.take(wanted), decoder.outputs)
     write_logits(decoder, logits)
 

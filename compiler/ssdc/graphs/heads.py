@@ -3,8 +3,7 @@
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.graphs.decoder import Decoder, attending, write_logits
 from ssdc.heads import Eagle3, Head, Medusa
-from ssdc.lowering.quantisers import Quantiser
-from ssdc.models.family import Operations, Weights
+from ssdc.models.family import Weights
 
 _FEATURES = "target.features"  # of each token in the target's latest pass
 
@@ -25,7 +24,7 @@ def write_projection(
         for name in tap_buffers(head).values()
     ]
     # A few of the taps' values are huge, so this matrix gets the output head's finer precision.
-    features = head.project(_operations(graph, decoder, decoder.format.head), weights, taps)
+    features = head.project(decoder.operations(graph, decoder.format.head), weights, taps)
     graph.output(_FEATURES, features.cast(FLOAT), ["width", head.dimensions.hidden])
 
 
@@ -35,7 +34,7 @@ def write_eagle3(graph: Graph, decoder: Decoder, head: Eagle3, weights: Weights)
     ops = attending(graph, decoder, hide_first=True)
     hidden = head.advance(ops, weights, tokens, _read_features(graph, decoder))
     hidden = hidden.take(graph.input("draft.wanted", INT32, ["rows"]))
-    ops = _operations(graph, decoder, decoder.format.head)
+    ops = decoder.operations(graph, decoder.format.head)
     logits, states = head.read_out(ops, weights, hidden)
     write_logits(decoder, logits)
     graph.output("draft.states", states, ["rows", head.dimensions.hidden])
@@ -43,7 +42,7 @@ def write_eagle3(graph: Graph, decoder: Decoder, head: Eagle3, weights: Weights)
 
 def write_medusa(graph: Graph, decoder: Decoder, head: Medusa, weights: Weights) -> None:
     form = decoder.format
-    ops, head_ops = (_operations(graph, decoder, q) for q in (form.quantiser, form.head))
+    ops, head_ops = (decoder.operations(graph, q) for q in (form.quantiser, form.head))
     logits = head.logits(ops, head_ops, weights, _read_features(graph, decoder))
     graph.output("draft.packed", logits.cast(FLOAT), ["width", head.levels * decoder.outputs])
 
@@ -52,7 +51,3 @@ def _read_features(graph: Graph, decoder: Decoder) -> Tensor:
     shape = (decoder.slots * decoder.caches.capacity, decoder.model.dimensions.hidden)
     table = graph.input("draft.features", FLOAT, shape)
     return table.take(graph.input("draft.follows", INT32, ["width"])).cast(decoder.format.dtype)
-
-
-def _operations(graph: Graph, decoder: Decoder, quantiser: Quantiser | None) -> Operations:
-    return decoder.format.lowering(graph, decoder.caches, quantiser, decoder.format.keeper)

@@ -120,7 +120,7 @@ class Eagle3(Model):
 
     def read_out(self, ops: Operations, weights: Weights, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits over the target's vocabulary, and the features for each token's children."""
-        normed = self._llama.norm(ops, hidden, weights["model.norm.weight"])
+        normed = self._llama.final_norm(ops, weights, hidden)
         logits = ops.linear(normed, [weights[HEAD]]).cast(FLOAT)
         if "d2t" in weights:
             graph, shape = logits.graph, [self.dimensions.vocabulary]
