@@ -1,5 +1,7 @@
 #include "backends/cores.h"
 
+#include "backends/wrapper.h"
+
 #ifdef __linux__
 #include <sched.h>
 #endif
@@ -25,43 +27,22 @@ class Visit {
   const std::vector<int> before_ = allowed_cores();
 };
 
-class PinnedBackend final : public Backend {
+class PinnedBackend final : public BackendWrapper {
  public:
   PinnedBackend(std::shared_ptr<Backend> inner, std::vector<int> cores)
-      : inner_(std::move(inner)), cores_(std::move(cores)) {}
-
-  void allocate(const std::string& buffer, std::size_t size) override {
-    inner_->allocate(buffer, size);
-  }
+      : BackendWrapper(std::move(inner)), cores_(std::move(cores)) {}
 
   int prepare(const std::vector<Call>& calls) override {
     const Visit visit(cores_);
-    return inner_->prepare(calls);
+    return BackendWrapper::prepare(calls);
   }
-
-  void write(const std::string& buffer, std::size_t offset, const void* data,
-             std::size_t size) override {
-    inner_->write(buffer, offset, data, size);
-  }
-
-  void read(const std::string& buffer, std::size_t offset, void* data, std::size_t size) override {
-    inner_->read(buffer, offset, data, size);
-  }
-
-  void copy(const std::string& to, std::size_t to_offset, const std::string& from,
-            std::size_t from_offset, std::size_t size) override {
-    inner_->copy(to, to_offset, from, from_offset, size);
-  }
-
-  void zero(const std::string& buffer) override { inner_->zero(buffer); }
 
   void run(int step) override {
     const Visit visit(cores_);
-    inner_->run(step);
+    BackendWrapper::run(step);
   }
 
  private:
-  const std::shared_ptr<Backend> inner_;
   const std::vector<int> cores_;
 };
 

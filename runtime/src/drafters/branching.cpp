@@ -1,7 +1,5 @@
 #include "drafters/branching.h"
 
-#include "verifier.h"
-
 namespace ssdc {
 namespace {
 
@@ -19,7 +17,7 @@ void add(Tree& tree, int parent, Token token, bool drawn, Evidence evidence) {
 
 }  // namespace
 
-bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer, Executor& executor,
+bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer,
             const Manifest& manifest) {
   Tree& tree = draft.tree;
   const bool drawn = draft.request.rule() == Rule::rejection;
@@ -38,8 +36,7 @@ bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer, 
         tree.evidence(child).contradicted = tree[child].token != offered[0].token;
     for (int rank = 0; rank < count; ++rank)
       add(tree, node, offered[rank].token, drawn, {rank, confidences[rank]});
-    if (drawn && count > 0)
-      executor.copy_rows(drawn_from(manifest, draft.slot, node), proposer.distribution(row));
+    if (drawn && count > 0) proposer.send(proposer.distribution(row), draft.slot, node);
   }
   return true;
 }

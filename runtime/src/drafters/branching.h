@@ -8,7 +8,7 @@ namespace ssdc {
 
 // Gives each node of `frontier` the children that the policy wants. Row i of `draft.logits` must
 // be frontier[i]'s. False if they are not finite.
-bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer, Executor& executor,
+bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer,
             const Manifest& manifest);
 
 }  // namespace ssdc

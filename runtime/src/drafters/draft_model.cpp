@@ -1,14 +1,11 @@
 #include "drafters/draft_model.h"
 
-#include "verifier.h"
-
 namespace ssdc {
 
 DraftModel::DraftModel(Executor& draft_executor, const Manifest& manifest)
     : executor(draft_executor),
       decoder(executor, manifest, "draft", *manifest.draft),
       proposer(executor, manifest),
-      manifest_(manifest),
       broken_(manifest.slots) {}
 
 void DraftModel::begin(const Request& request, int slot) {
@@ -26,10 +23,6 @@ void DraftModel::fail(Draft& draft) {
   broken_[draft.slot] = decoder.cache(draft.slot).is_clean();
   draft.stats.draft_failed |= broken_[draft.slot];
   decoder.clear(draft.slot);
-}
-
-void DraftModel::send(const Executor::Rows& distribution, int slot, int node) {
-  executor.copy_rows(drawn_from(manifest_, slot, node), distribution);
 }
 
 }  // namespace ssdc

@@ -18,15 +18,12 @@ class DraftModel {
   // After logits that are not finite. They may have been left by another request, so the cache is
   // zeroed. If they came from a clean one, they are this request's own, and it gets no more drafts.
   void fail(Draft& draft);
-  // Gives the verifier the distribution that a node's children were drawn from.
-  void send(const Executor::Rows& distribution, int slot, int node);
 
   Executor& executor;
   Decoder decoder;
   Proposer proposer;
 
  private:
-  const Manifest& manifest_;
   std::vector<bool> broken_;  // by slot
 };
 

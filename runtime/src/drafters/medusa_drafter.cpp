@@ -28,7 +28,7 @@ void MedusaDrafter::grow(const Drafts& drafts, int) {
       const auto frontier = level ? draft.policy->frontier(draft.tree, level) : std::vector{0};
       if (frontier.empty()) break;
       show(root, level, static_cast<int>(frontier.size()));
-      if (branch(draft, frontier, proposer_, executor_, manifest_)) continue;
+      if (branch(draft, frontier, proposer_, manifest_)) continue;
       draft.stats.draft_failed = true;
       break;
     }

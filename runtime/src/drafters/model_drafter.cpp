@@ -39,7 +39,7 @@ void ModelDrafter::grow(const Drafts& drafts, int) {
     for (std::size_t index = 0; index < now.size(); ++index) {
       const auto& [draft, level, frontier] = now[index];
       model_.decoder.show(passes[index]);
-      if (branch(*draft, frontier, model_.proposer, model_.executor, manifest_)) {
+      if (branch(*draft, frontier, model_.proposer, manifest_)) {
         go_on(draft, level + 1);
       } else {
         model_.fail(*draft);

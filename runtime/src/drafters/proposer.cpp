@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "verifier.h"
+
 namespace ssdc {
 namespace {
 
@@ -12,6 +14,7 @@ constexpr float kLeastConfidence = 1e-20f;
 
 Proposer::Proposer(Executor& executor, const Manifest& manifest)
     : executor_(executor),
+      manifest_(manifest),
       candidates_(manifest.tree.candidates),
       vocabulary_(manifest.draft->vocabulary),
       inputs_(executor, "propose", vocabulary_,
@@ -35,6 +38,10 @@ std::optional<Candidates> Proposer::predict(const Request& request, const Tree& 
   // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
   inputs_.write(request, tree, nodes, std::nullopt);
   return run(Rule::coupled, static_cast<int>(nodes.size()));
+}
+
+void Proposer::send(const Executor::Rows& distribution, int slot, int node) {
+  executor_.copy_rows(drawn_from(manifest_, slot, node), distribution);
 }
 
 std::optional<Candidates> Proposer::run(Rule rule, int rows) {

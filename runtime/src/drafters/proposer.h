@@ -34,11 +34,14 @@ class Proposer {
                                     const std::vector<int>& nodes);
 
   Executor::Rows distribution(int row) const { return {"propose.distribution", row, vocabulary_}; }
+  // Gives the verifier the distribution that a node's children were drawn from.
+  void send(const Executor::Rows& distribution, int slot, int node);
 
  private:
   std::optional<Candidates> run(Rule rule, int rows);
 
   Executor& executor_;
+  const Manifest& manifest_;
   const int candidates_;
   const int vocabulary_;
   SamplingInputs inputs_;

@@ -54,7 +54,7 @@ bool SsdDrafter::look_up(Draft& draft) {
   for (int level = 0; level < draft.depth && !tree[node].children.empty(); ++level) {
     node = tree[node].children.front();
     draft.tree.add(level, tree[node].token, tree[node].drawn, tree[node].evidence);
-    if (tree[node].drawn) model_.send(kept(draft.slot, level, *hit), draft.slot, level);
+    if (tree[node].drawn) model_.proposer.send(kept(draft.slot, level, *hit), draft.slot, level);
   }
   return true;
 }
@@ -112,7 +112,7 @@ int SsdDrafter::complete(Drafts drafts) {
       if (offered && !offered->front().empty()) {
         const auto [token, confidence] = offered->front().front();
         draft.tree.add(tip, token, drawn, {0, confidence});
-        if (drawn) model_.send(model_.proposer.distribution(0), draft.slot, tip);
+        if (drawn) model_.proposer.send(model_.proposer.distribution(0), draft.slot, tip);
       } else {
         model_.fail(draft);
       }
