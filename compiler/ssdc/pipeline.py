@@ -25,7 +25,7 @@ from ssdc.planning.estimate import estimate
 from ssdc.planning.fit import device_limit, device_problem, export_problems, host_problems
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import Recipe, read_recipe, read_size
+from ssdc.recipe import DraftSection, Recipe, read_recipe, read_size
 from ssdc.sites import Sites, bundle_sites, recipe_sites, role_of
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.backends.placements import check_precision
@@ -151,11 +151,7 @@ def _read_order(
         role: open_source(section.model, path.parent, section.revision)
         for role, section in recipe.models.items()
     }
-    for role, section in recipe.models.items():
-        scheme = read_scheme(sources[role])
-        if scheme and not section.precision and scheme.precision in sites[role].platform.formats:
-            own = section.model_copy(update={"precision": scheme.precision})
-            recipe = recipe.model_copy(update={role: own})
+    recipe = _as_checkpoints_say(recipe, sources, sites)
     precisions = {
         role: sites[role].platform.precision(section.precision, role)
         for role, section in recipe.models.items()
@@ -163,6 +159,20 @@ def _read_order(
     _check_precisions(precisions, sites, gpus)
     bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
     return _Order(recipe, chosen, sources, sites, gpus, bundle)
+
+
+def _as_checkpoints_say(recipe: Recipe, sources: Mapping[str, Source], sites: Sites) -> Recipe:
+    """With the draft's kind, and a quantised checkpoint's precision where the recipe has none."""
+    sections = {}
+    for role, section in recipe.models.items():
+        found = {}
+        scheme = read_scheme(sources[role])
+        if scheme and not section.precision and scheme.precision in sites[role].platform.formats:
+            found["precision"] = scheme.precision
+        if isinstance(section, DraftSection):
+            found["kind"] = kind_of(sources[role], section.kind)
+        sections[role] = section.model_copy(update=found)
+    return recipe.model_copy(update=sections)
 
 
 def _check_precisions(precisions: Mapping[str, str], sites: Sites, gpus: Mapping[int, Gpu]) -> None:
@@ -173,7 +183,7 @@ def _check_precisions(precisions: Mapping[str, str], sites: Sites, gpus: Mapping
 
 def _shared_tokens(order: _Order) -> int | None:
     draft = order.recipe.draft
-    if draft and kind_of(order.sources["draft"], draft.kind) == "model":  # heads have no tokenizer
+    if draft and draft.kind == "model":  # heads have no tokenizer
         return count_shared_tokens(order.sources["target"], order.sources["draft"])
     read_vocabulary(order.sources["target"])
     return None

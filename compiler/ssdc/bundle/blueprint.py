@@ -10,7 +10,7 @@ from ssdc.graphs.caches import NoCaches
 from ssdc.graphs.decoder import Decoder, Group
 from ssdc.graphs.heads import tap_buffers
 from ssdc.graphs.limits import TreeLimits, limits_for, without_ssd
-from ssdc.heads import Head, Medusa, kind_of, read_head
+from ssdc.heads import Head, Medusa, read_head
 from ssdc.models import DEFAULT_CONTEXT, read_model
 from ssdc.models.family import Family, Model
 from ssdc.platforms import Platform
@@ -47,7 +47,10 @@ def draw_blueprint(
     sources: Mapping[str, Source],
     shared_tokens: int | None = None,
 ) -> Blueprint:
-    """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
+    """The recipe must state the kind of a draft that is heads.
+
+    `shared_tokens` counts the ids that both tokenizers know. A plan can do without it.
+    """
     sections, sites = recipe.models, recipe_sites(recipe, platform)
     platforms = {role: sites[role].platform for role in sources}
     precisions = {
@@ -113,7 +116,7 @@ def draw_blueprint(
 def _read_head(
     recipe: Recipe, sources: Mapping[str, Source], target: Family, context: int
 ) -> Head | None:
-    if not recipe.draft or (kind := kind_of(sources["draft"], recipe.draft.kind)) == "model":
+    if not recipe.draft or (kind := recipe.draft.kind or "model") == "model":
         return None
     head = read_head(kind, sources["draft"], target, context)
     if context < 3:
