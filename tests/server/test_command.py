@@ -63,5 +63,5 @@ def test_without_its_extra_only_the_server_is_missed(bundle):
     program += "; ssdc.cli.main()"
     result = subprocess.run([sys.executable, "-c", program, "serve", bundle], capture_output=True)
     assert result.returncode == 1
-    assert b"pip install 'ssdc[serve]'" in result.stderr
+    assert b'pip install ".[serve]"' in result.stderr
     assert b"Traceback" not in result.stderr

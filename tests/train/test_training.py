@@ -321,4 +321,7 @@ def test_torch_is_imported_only_to_train_and_its_absence_is_explained():
         "sys.modules['torch'] = None; ssdc.cli.main(['train', 'a.yaml', '--text', 'a.txt'])"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr == "Error: training needs PyTorch: run `pip install 'ssdc[train]'`\n"
+    assert (
+        result.stderr
+        == 'Error: training needs PyTorch: run `pip install ".[train]"` in the ssdc checkout\n'
+    )

@@ -49,7 +49,7 @@ def serve(
         from ssdc_runtime.server.listener import Server, listen, url_of
     except ModuleNotFoundError as error:
         raise click.ClickException(
-            f"the server needs {error.name}; install it with `pip install 'ssdc[serve]'`"
+            f'the server needs {error.name}: run `pip install ".[serve]"` in the ssdc checkout'
         ) from error
     settings = Settings(
         model_name=model_name or bundle.resolve().name,

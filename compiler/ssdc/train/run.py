@@ -39,7 +39,9 @@ def train(
     try:
         import torch
     except ImportError as error:
-        raise BuildError("training needs PyTorch: run `pip install 'ssdc[train]'`") from error
+        raise BuildError(
+            'training needs PyTorch: run `pip install ".[train]"` in the ssdc checkout'
+        ) from error
     document = read_recipe(path)
     try:
         prompts = list(dict.fromkeys(read_prompts(Path(text))))
