@@ -22,6 +22,8 @@ import ssdc
 from scale_checkpoints import SIZES, write_checkpoint
 from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import summarise
+from ssdc.check.probe import probe_file
+from ssdc.recipe import read_recipe
 
 GIB = 1 << 30
 RECIPE = Path(__file__).parents[1] / "recipes/llama70b-8b.yaml"
@@ -42,12 +44,14 @@ def write_recipe(folder: Path, size: str, layers: int | None) -> Path:
 
 def watch_build(recipe: Path, bundle: Path) -> dict[str, dict[str, float]]:
     """Seconds and peak anonymous memory of each stage, sampled 50 times a second."""
+    *_, last_role = read_recipe(recipe).models
+    exported = partial_folder(bundle) / probe_file(last_role)  # the export's last file
     stages = {name: {"seconds": 0.0, "peak_gib": 0.0} for name in ("export", "engines")}
     command = [sys.executable, "-m", "ssdc", "build", str(recipe), "-o", str(bundle)]
     stage, then = stages["export"], time.monotonic()
     with subprocess.Popen(command, stdout=sys.stderr) as build:
         while build.poll() is None:
-            if (partial_folder(bundle) / "tokenizer.json").exists():  # the export's last file
+            if exported.exists():
                 stage = stages["engines"]
             status = Path(f"/proc/{build.pid}/status").read_text().partition("RssAnon:")[2]
             stage["peak_gib"] = max(stage["peak_gib"], int((status or "0").split()[0]) / (1 << 20))
