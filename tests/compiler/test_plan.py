@@ -64,8 +64,30 @@ def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
         assert advice in result.stderr
     checkpoints.edit_section(recipe, "draft", precision="int4")
     assert dry_run(recipe, "--memory", short).exit_code == 0
-    assert "Choose a smaller target" in dry_run(recipe, "--memory", "1MiB").stderr
-    assert "'much' is not a size" in dry_run(recipe, "--memory", "much").stderr
+
+
+def test_heads_stay_on_one_device_when_a_plan_spreads_their_target(tmp_path):
+    result = dry_run(with_configs_only("llama8b-eagle3", tmp_path), "--memory", "7GiB")
+    assert "devices: [0, 1] for the target (" in result.stderr
+
+
+@pytest.mark.timeout(60)  # a search over billions of devices would fill the memory
+@pytest.mark.parametrize(
+    ("memory", "message"),
+    [
+        ("1B", "Choose a smaller target"),
+        ("1MiB", "Choose a smaller target"),
+        ("80", "80 needs a unit"),
+        ("81559", "81559 needs a unit"),
+        ("0GB", "'0GB' is too small"),
+        ("much", "'much' is not a size"),
+    ],
+)
+def test_an_absurd_memory_is_answered_plainly(tmp_path, target, memory, message):
+    recipe = checkpoints.write_recipe(tmp_path, target, target, "fp16", platform="tensorrt")
+    result = dry_run(recipe, "--memory", memory)
+    assert result.exit_code == 1
+    assert message in result.stderr
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cpu", "int8"), ("cuda", "int4")])

@@ -31,6 +31,7 @@ def test_the_shipped_recipes_are_valid(path):
         (TARGET + "slots: 65", "slots.*64"),
         (TARGET + "draft: {model: toy, platform: auto}", "draft.platform.*'auto'"),
         (TARGET + "memory: lots", "memory.*'lots'"),
+        (TARGET + "memory: 80", "memory.*80 needs a unit"),
         ("target: {model: toy, devices: [0, 0]}", "names a device twice"),
         ("target: {model: toy, devices: [0, 1, 2]}", "3 devices, for only 2 layers"),
         ("target: {model: toy, precision: fp8}\nplatform: jetpack6", "fp8.*jetpack6"),

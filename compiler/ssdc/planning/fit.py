@@ -12,6 +12,7 @@ from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
 from ssdc.machine import file_system, free_disk, host_memory
+from ssdc.models.family import Family
 from ssdc.planning.estimate import Plan, builder_peak, estimate
 from ssdc.sites import bundle_sites
 from ssdc.sizes import readable_size
@@ -122,12 +123,15 @@ def _changes_that_fit(plan: Plan, limit: int) -> Iterator[str]:
         context //= 2
     if recipe.draft and (size := need(draft=None, speculation=None)):
         yield f"no draft ({readable_size(size)})"
+    layers = {
+        role: part.decoder.model.dimensions.layers
+        for role, part in blueprint.models.items()
+        if part.platform.gpu and isinstance(part.decoder.model, Family)  # heads take one device
+    }
     least = -(-sum(memory.total for memory in plan.devices.values()) // limit)
-    for count in (least, least + 1, least + 2) if blueprint.platform.gpu else ():
-        spread = {
-            role: section.model_copy(update={"devices": tuple(range(count))})
-            for role, section in sections.items()
-        }
-        if size := need(**spread):
-            yield f"devices: {list(range(count))} for each model ({readable_size(size)} on each)"
+    for count in range(least, min(least + 2, *layers.values()) + 1) if layers else ():
+        devices = {"devices": tuple(range(count))}
+        if size := need(**{role: sections[role].model_copy(update=devices) for role in layers}):
+            roles = " and ".join(layers)
+            yield f"devices: {list(range(count))} for the {roles} ({readable_size(size)} on each)"
             break

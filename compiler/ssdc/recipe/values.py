@@ -27,6 +27,7 @@ _PLATFORMS = {"tensorrt": ("trt",), "rtx": ("tensorrtrtx",)}
 _WHOLE = r"\+?(\d{1,18}|\d{1,3}([,_ ]\d{3}){1,5})(\.0)?"  # but not 4.000, which may be thousands
 _MULTIPLE = r"(\d{1,9}(\.\d{1,2})?) ?([kKmM])"
 _SIZE = r"(\d{1,18}(\.\d{1,9})?) ?([kKmMgGtT][iI]?)?[bB]?"
+_LEAST_BARE_SIZE = 10**6  # below it, a unit was forgotten
 
 
 def _spelt(names: Any, synonyms: Mapping[str, tuple[str, ...]]) -> BeforeValidator:
@@ -55,11 +56,12 @@ def _tokens(value: Any) -> Any:
 
 
 def _size(value: Any) -> Any:
-    if isinstance(value, str) and (match := re.fullmatch(_SIZE, value.strip())):
-        return f"{match[1]}{match[3] or ''}B"
-    if type(value) is int or isinstance(value, pydantic.ByteSize):
-        return value
-    raise ValueError(f"{value!r} is not a size; write one such as 64GiB or 80GB")
+    match = re.fullmatch(_SIZE, str(value).strip()) if isinstance(value, str | int) else None
+    if not match:
+        raise ValueError(f"{value!r} is not a size; write one such as 64GiB or 80GB")
+    if match[0] == match[1] and float(match[1]) < _LEAST_BARE_SIZE:
+        raise ValueError(f"{match[1]} needs a unit, as in {match[1]}GiB or {match[1]}MiB")
+    return f"{match[1]}{match[3] or ''}B"
 
 
 def _devices(value: Any) -> Any:
@@ -92,7 +94,7 @@ def _number(read: Callable[[Any], Any], pattern: str, least: int, most: int) -> 
     return BeforeValidator(check, json_schema_input_type=written)
 
 
-_ANY_SIZE = Annotated[int, Field(ge=1)] | Annotated[str, Field(pattern=f"^{_SIZE}$")]
+_ANY_SIZE = Annotated[int, Field(ge=_LEAST_BARE_SIZE)] | Annotated[str, Field(pattern=f"^{_SIZE}$")]
 
 Precision = Annotated[PrecisionName, _spelt(PrecisionName, _PRECISIONS)]
 AnyPlatform = Annotated[PlatformName, _spelt(PlatformName, _PLATFORMS)]
@@ -114,4 +116,5 @@ def read_size(size: int | str) -> int:
     try:
         return int(pydantic.TypeAdapter(Size).validate_python(size))
     except pydantic.ValidationError as error:
-        raise BuildError(f"{size!r} is not a size; write one such as 64GiB or 80GB") from error
+        cause = error.errors()[0].get("ctx", {}).get("error", f"{size!r} is too small a size")
+        raise BuildError(str(cause)) from error
