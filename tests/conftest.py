@@ -1,6 +1,7 @@
 import signal
 from functools import cache
 
+import huggingface_hub.constants
 import pytest
 import torch
 import transformers
@@ -16,6 +17,14 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     torch.set_num_threads(1)  # tiny models only wait on one another's threads
     transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_kernel_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)  # which would move too
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from ssdc.recipe import Recipe
 from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime.backends.cuda import CudaDevice, Driver
 from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend
+from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, parity
 
@@ -39,13 +40,6 @@ H100 = {"version": "11.4.0.106", "name": "H100", "capability": 90}
 
 def command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _private_timing_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +124,43 @@ def test_the_draft_may_be_built_for_the_cpu_beside_a_gpu(monkeypatch, tmp_path, 
     result = Generator(bundle).generate("Hello", max_tokens=30, mode="ssd", **options)
     assert result.acceptance > 0.9
     assert trt.driver.launches > 0
+
+
+def test_the_calling_thread_stays_on_its_own_gpu(bundle, monkeypatch):
+    driver = install_gpu(monkeypatch, **H100 | {"count": 3}).driver
+    driver.contexts.append(2)
+    generator = Generator(bundle, draft_device=1)
+    generator.generate("Hello", max_tokens=9)
+    assert driver.contexts == [2]
+    del generator
+    gc.collect()
+    assert (driver.contexts, driver.streams) == ([2], {})
+
+
+def test_a_draft_moved_to_another_kind_of_gpu_is_sent_to_the_recipe(bundle, monkeypatch):
+    driver = install_gpu(monkeypatch, **H100 | {"count": 3}).driver
+    driver.others[2] = {"name": "L4", "capability": 89}
+    with pytest.raises(BundleError, match=r"H100.*L4.*GPU 2 in the recipe's `draft\.devices`"):
+        Generator(bundle, draft_device=2)
+
+
+def test_tensorrt_rtx_compiles_a_kernel_once_on_a_machine(bundle, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def compiled_by_a_process():
+        trt = install_gpu(monkeypatch)
+        Generator(bundle, backend=TensorRtBackend(trt))
+        gc.collect()
+        return sorted(trt.compiled)
+
+    graphs = sorted(read_manifest(bundle)["graphs"])
+    assert compiled_by_a_process() == graphs
+    assert compiled_by_a_process() == []
+    (saved,) = tmp_path.glob("ssdc/*")
+    saved.write_bytes(b"damaged")
+    assert compiled_by_a_process() == graphs
+    monkeypatch.setenv("XDG_CACHE_HOME", str(saved))  # where nothing can be written
+    assert compiled_by_a_process() == graphs
 
 
 def test_a_step_that_cannot_be_captured_still_runs_and_says_so(bundle, monkeypatch):
@@ -260,6 +291,7 @@ def test_the_stand_ins_keep_to_the_real_signatures():
     for kind in (
         standin.Runtime,
         standin.ICudaEngine,
+        standin.IRuntimeCache,
         standin.IRuntimeConfig,
         standin.IExecutionContext,
     ):
@@ -282,6 +314,7 @@ def test_the_stand_ins_keep_to_the_real_signatures():
 def test_the_stand_in_enforces_the_documented_rules(finished, monkeypatch, mistake, rule):
     trt = install_gpu(monkeypatch, **H100)
     device, graph = CudaDevice(), read_manifest(finished)["graphs"]["compact.draft"]
+    trt.driver.contexts.append(0)
     engine = trt.Runtime(None).deserialize_cuda_engine(
         np.memmap(finished / graph["engine"], mode="r")
     )

@@ -28,15 +28,21 @@ class StandInDriver:
 
     def __init__(self, name="Stand-in GPU", capability=89, memory=8 << 30, count=2):
         self.name, self.capability, self.memory, self.count = name, capability, memory, count
+        self.others = {}  # by ordinal: the name, capability or memory of a GPU that differs
         self.allocations = {}  # by address: its owner, a device or "pinned", and its bytes
         self.streams, self.graphs = {}, {}
         self.launches = 0
         self._thread = threading.local()
 
     @property
+    def contexts(self):
+        """This thread's stack of them, as devices."""
+        return vars(self._thread).setdefault("contexts", [])
+
+    @property
     def current(self):
-        assert hasattr(self._thread, "device"), "this thread has no current context"
-        return self._thread.device
+        assert self.contexts, "this thread has no current context"
+        return self.contexts[-1]
 
     def check_range(self, address, size, owner):
         assert any(
@@ -60,14 +66,14 @@ class StandInDriver:
         return OK, real.CUdevice(ordinal)
 
     def cuDeviceGetName(self, length, dev):
-        return OK, (self.name.encode() + b"\0").ljust(length)
+        return OK, (self._of(dev, "name").encode() + b"\0").ljust(length)
 
     def cuDeviceGetAttribute(self, attrib, dev):
-        major, minor = divmod(self.capability, 10)
+        major, minor = divmod(self._of(dev, "capability"), 10)
         return OK, {"MAJOR": major, "MINOR": minor}[attrib.name.rpartition("CAPABILITY_")[2]]
 
     def cuDeviceTotalMem(self, dev):
-        return OK, self.memory
+        return OK, self._of(dev, "memory")
 
     def cuDevicePrimaryCtxRetain(self, dev):
         return OK, real.CUcontext(int(dev) + 1)
@@ -75,9 +81,12 @@ class StandInDriver:
     def cuDevicePrimaryCtxRelease(self, dev):
         return (OK,)
 
-    def cuCtxSetCurrent(self, ctx):
-        self._thread.device = int(ctx) - 1
+    def cuCtxPushCurrent(self, ctx):
+        self.contexts.append(int(ctx) - 1)
         return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, real.CUcontext(self.contexts.pop() + 1)
 
     def cuStreamCreate(self, Flags):
         handle = max(self.streams, default=0) + 1
@@ -100,7 +109,7 @@ class StandInDriver:
         held = [
             memory for owner, memory in list(self.allocations.values()) if owner == self.current
         ]
-        if sum(map(len, held)) + bytesize > self.memory:
+        if sum(map(len, held)) + bytesize > self._of(self.current, "memory"):
             return real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
         return OK, real.CUdeviceptr(self._allocate(bytesize, self.current))
 
@@ -155,6 +164,9 @@ class StandInDriver:
 
     def cuGraphExecDestroy(self, hGraphExec):
         return self.cuGraphDestroy(hGraphExec)
+
+    def _of(self, device, trait):
+        return self.others.get(int(device), {}).get(trait, getattr(self, trait))
 
     def _keep(self, work):
         handle = max(self.graphs, default=0) + 1

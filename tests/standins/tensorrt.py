@@ -31,6 +31,7 @@ class StandInTensorRt:
         self.capturable = True
         self.after = lambda graph, addresses: None  # a test's chance to spoil a result
         self.contexts = []
+        self.compiled = []  # by TensorRT-RTX, for want of them in a runtime cache
 
     def Runtime(self, logger):
         return Runtime(self, logger)
@@ -67,17 +68,44 @@ class ICudaEngine:
 
     def create_runtime_config(self):
         assert self._library.is_rtx
-        return IRuntimeConfig()
+        return IRuntimeConfig(self._library)
 
     def create_execution_context(self, strategy):
-        strategy = strategy._strategy if isinstance(strategy, IRuntimeConfig) else strategy
+        if isinstance(config := strategy, IRuntimeConfig):
+            strategy, kernels = config._strategy, config._cache._kernels if config._cache else set()
+            self._library.compiled += {self._name} - kernels
+            kernels.add(self._name)
         assert strategy == real.ExecutionContextAllocationStrategy.USER_MANAGED
         self._library.contexts.append(IExecutionContext(self))
         return self._library.contexts[-1]
 
 
+class IRuntimeCache:
+    def __init__(self, library):
+        self._library, self._kernels = library, set()
+
+    def serialize(self):
+        return json.dumps(sorted(self._kernels)).encode()
+
+    def deserialize(self, blob):
+        assert self._library.driver.contexts, "a context must be current"
+        if is_sound := blob.startswith(b"["):
+            self._kernels = set(json.loads(blob))
+        return is_sound
+
+
 class IRuntimeConfig:
-    __slots__ = ("_strategy", "dynamic_shapes_kernel_specialization_strategy")
+    __slots__ = ("_cache", "_library", "_strategy", "dynamic_shapes_kernel_specialization_strategy")
+
+    def __init__(self, library):
+        self._library, self._cache = library, None
+
+    def create_runtime_cache(self):
+        return IRuntimeCache(self._library)
+
+    def set_runtime_cache(self, cache):
+        self._cache = cache
+        return True
 
     def set_execution_context_allocation_strategy(self, strategy):
         self._strategy = strategy

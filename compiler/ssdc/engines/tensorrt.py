@@ -1,13 +1,13 @@
 """Building one engine. TensorRT-RTX needs no GPU for it; TensorRT times kernels on the device."""
 
-import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from ssdc.errors import BuildError
 from ssdc_runtime.backends.cuda import CudaDevice, Gpu
+from ssdc_runtime.backends.kernel_cache import KernelCacheFile
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt, log_of
 
 # CUDA graphs need memory that the runtime owns, and the graphs test for NaN. Not every version
@@ -21,7 +21,8 @@ class EngineBuilder:
     def __init__(self, platform: str = "rtx", gpu: Gpu | None = None) -> None:
         self._trt = import_tensorrt(platform)
         self._log = log_of(self._trt)
-        self._gpu = gpu
+        # Groups of layers are alike, so all but the first are built from remembered timings.
+        self._timings = gpu and KernelCacheFile("timings", self._trt.__version__, gpu.name)
         self.messages: list[str] = []
         # What an engine must be loaded by, and on.
         self.identity: dict[str, Any] = {
@@ -29,9 +30,10 @@ class EngineBuilder:
             "gpu": gpu and gpu.name,
             "capability": gpu and gpu.capability,
         }
-        self._device = gpu and CudaDevice(gpu.ordinal)
+        self._on_device = CudaDevice(gpu.ordinal).current if gpu else nullcontext
         self._log.take()
-        self._builder = self._trt.Builder(self._log.logger)
+        with self._on_device():
+            self._builder = self._trt.Builder(self._log.logger)
 
     def parse(self, onnx: Path) -> tuple[Any, Any]:
         """The network, and the parser, which owns the weights and must outlive the build."""
@@ -47,19 +49,21 @@ class EngineBuilder:
 
     def build(self, folder: Path, graph: Mapping[str, Any], engine: Path) -> None:
         """Build a manifest's graph with one static profile for each shape that it runs at."""
-        if self._device:
-            self._device.activate()
+        with self._on_device():
+            self._build(folder, graph, engine)
+
+    def _build(self, folder: Path, graph: Mapping[str, Any], engine: Path) -> None:
         network, _parser = self.parse(folder / graph["onnx"])
         config = self._configure(graph)
-        timings = self._gpu and self._attach_timings(config)
+        timings = self._timings and _attach_timings(config, self._timings.read())
         plan = self._builder.build_serialized_network(network, config)
         messages = self._log.take()
         if plan is None:
             raise BuildError(f"TensorRT could not build {graph['onnx']}: {'; '.join(messages)}")
         self.messages += messages
         engine.write_bytes(plan)
-        if timings is not None:
-            self._save_timings(config.get_timing_cache())
+        if self._timings and timings is not None:
+            self._timings.write(config.get_timing_cache().serialize())
 
     def _configure(self, graph: Mapping[str, Any]) -> Any:
         config, flags = self._builder.create_builder_config(), self._trt.BuilderFlag
@@ -75,26 +79,11 @@ class EngineBuilder:
             config.add_optimization_profile(profile)
         return config
 
-    @property
-    def _timings_path(self) -> Path:
-        """Groups of layers are alike, so all but the first are built from remembered timings."""
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        name = "{tensorrt} {gpu}.timings".format(**self.identity)
-        return home / "ssdc" / name.replace(" ", "-").replace("/", "-")
 
-    def _attach_timings(self, config: Any) -> Any:
-        """The timing cache, which must outlive the build. A damaged one is started again."""
-        path = self._timings_path
-        for content in (path.read_bytes() if path.is_file() else b"", b""):
-            timings = config.create_timing_cache(content)
-            if timings is not None and config.set_timing_cache(timings, False):
-                return timings
-        return None
-
-    def _save_timings(self, timings: Any) -> None:
-        path = self._timings_path
-        with suppress(OSError):  # without them a build is only slower
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(timings.serialize())
-            draft.replace(path)
+def _attach_timings(config: Any, saved: bytes) -> Any:
+    """The timing cache, which must outlive the build. A damaged one is started again."""
+    for content in (saved, b""):
+        timings = config.create_timing_cache(content)
+        if timings is not None and config.set_timing_cache(timings, False):
+            return timings
+    return None

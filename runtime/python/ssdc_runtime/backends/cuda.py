@@ -3,8 +3,8 @@
 import ctypes
 import importlib
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,11 +69,13 @@ class CudaDevice:
         self._context = call("cuDevicePrimaryCtxRetain", device)  # the one that TensorRT uses
         self._owned = ExitStack()
         self._owned.callback(call, "cuDevicePrimaryCtxRelease", device)
-        self.activate()
-        self._stream = call("cuStreamCreate", int(call.api.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._owned.callback(call, "cuStreamDestroy", self._stream)
-        weakref.finalize(self, _release, call, self._context, self._stream, self._owned)
-        self._staging = int(call("cuMemHostAlloc", _STAGING_BYTES, 0))
+        self._owned.callback(call, "cuCtxPopCurrent")  # which `_release` pushes
+        flags = int(call.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        with self.current():
+            self._stream = call("cuStreamCreate", flags)
+            self._owned.callback(call, "cuStreamDestroy", self._stream)
+            weakref.finalize(self, _release, call, self._context, self._stream, self._owned)
+            self._staging = int(call("cuMemHostAlloc", _STAGING_BYTES, 0))
         self._owned.callback(call, "cuMemFreeHost", self._staging)
         self._staged = 0  # bytes of staging that queued copies may still be using
         self._buffers: dict[str, tuple[int, int]] = {}  # address and size
@@ -82,9 +84,14 @@ class CudaDevice:
     def stream(self) -> int:
         return int(self._stream)
 
-    def activate(self) -> None:
-        """The current GPU is a property of the thread, and any thread may call a backend."""
-        self._call("cuCtxSetCurrent", self._context)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Any thread may call a backend, and it must be left on the GPU that it was using."""
+        self._call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent")
 
     def on_release(self, release: Callable[[], object]) -> None:
         """Run `release` once the stream is idle, before what was made earlier is freed."""
@@ -92,10 +99,10 @@ class CudaDevice:
 
     def reserve(self, size: int) -> int:
         """The address of new memory, which lasts as long as this object."""
-        self.activate()
-        address = self._call("cuMemAlloc", size)
-        self._owned.callback(self._call, "cuMemFree", address)
-        return int(address)
+        with self.current():
+            address = self._call("cuMemAlloc", size)
+            self._owned.callback(self._call, "cuMemFree", address)
+            return int(address)
 
     def address(self, buffer: str) -> int:
         return self._buffers[buffer][0]
@@ -105,33 +112,33 @@ class CudaDevice:
         self.zero(buffer)
 
     def write(self, buffer: str, offset: int, data: bytes) -> None:
-        self.activate()
-        for start in range(0, len(data), _STAGING_BYTES):
-            piece = data[start : start + _STAGING_BYTES]
-            pinned, to = self._stage(len(piece)), self.address(buffer) + offset + start
-            ctypes.memmove(pinned, piece, len(piece))
-            self._call("cuMemcpyHtoDAsync", to, pinned, len(piece), self._stream)
+        with self.current():
+            for start in range(0, len(data), _STAGING_BYTES):
+                piece = data[start : start + _STAGING_BYTES]
+                pinned, to = self._stage(len(piece)), self.address(buffer) + offset + start
+                ctypes.memmove(pinned, piece, len(piece))
+                self._call("cuMemcpyHtoDAsync", to, pinned, len(piece), self._stream)
 
     def read(self, buffer: str, offset: int, size: int) -> bytes:
-        self.activate()
-        pieces = []
-        for start in range(0, size, _STAGING_BYTES):
-            length = min(_STAGING_BYTES, size - start)
-            pinned, source = self._stage(length), self.address(buffer) + offset + start
-            self._call("cuMemcpyDtoHAsync", pinned, source, length, self._stream)
-            self._wait()
-            pieces.append(ctypes.string_at(pinned, length))
-        return b"".join(pieces)
+        with self.current():
+            pieces = []
+            for start in range(0, size, _STAGING_BYTES):
+                length = min(_STAGING_BYTES, size - start)
+                pinned, source = self._stage(length), self.address(buffer) + offset + start
+                self._call("cuMemcpyDtoHAsync", pinned, source, length, self._stream)
+                self._wait()
+                pieces.append(ctypes.string_at(pinned, length))
+            return b"".join(pieces)
 
     def copy(self, to: str, to_offset: int, source: str, source_offset: int, size: int) -> None:
-        self.activate()
-        addresses = self.address(to) + to_offset, self.address(source) + source_offset
-        self._call("cuMemcpyDtoDAsync", *addresses, size, self._stream)
+        with self.current():
+            addresses = self.address(to) + to_offset, self.address(source) + source_offset
+            self._call("cuMemcpyDtoDAsync", *addresses, size, self._stream)
 
     def zero(self, buffer: str) -> None:
-        self.activate()
-        address, size = self._buffers[buffer]
-        self._call("cuMemsetD8Async", address, 0, size, self._stream)
+        with self.current():
+            address, size = self._buffers[buffer]
+            self._call("cuMemsetD8Async", address, 0, size, self._stream)
 
     def capture(self, enqueue: Callable[[], None]) -> Any:
         """A CUDA graph of the work that `enqueue` queues. The work is not executed."""
@@ -163,5 +170,5 @@ class CudaDevice:
 
 def _release(call: Driver, context: Any, stream: Any, owned: ExitStack) -> None:
     with suppress(DeviceError), owned:  # after a fault on the GPU every call fails
-        call("cuCtxSetCurrent", context)
+        call("cuCtxPushCurrent", context)
         call("cuStreamSynchronize", stream)

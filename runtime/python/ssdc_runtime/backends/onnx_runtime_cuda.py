@@ -40,17 +40,17 @@ class OnnxRuntimeCudaBackend(CudaDevice):
             self.on_release(owned.clear)
 
     def prepare(self, calls: Sequence[Call]) -> int:
-        self.activate()
-        self._steps.append([self._bind(call) for call in calls])
-        return len(self._steps) - 1
+        with self.current():
+            self._steps.append([self._bind(call) for call in calls])
+            return len(self._steps) - 1
 
     def run(self, step: int) -> None:
-        self.activate()
-        for session, binding, call in self._steps[step]:
-            # An input that a node on the CPU reads is copied when it is bound, not at each run.
-            if call.onnx in self._partly_on_cpu:
-                self._bind_ports(binding.bind_input, call.inputs)
-            session.run_with_iobinding(binding, self._queued)
+        with self.current():
+            for session, binding, call in self._steps[step]:
+                # An input that a node on the CPU reads is copied when it is bound, not at each run.
+                if call.onnx in self._partly_on_cpu:
+                    self._bind_ports(binding.bind_input, call.inputs)
+                session.run_with_iobinding(binding, self._queued)
 
     def _bind(self, call: Call) -> tuple[Any, Any, Call]:
         if call.onnx not in self._sessions:

@@ -85,9 +85,7 @@ def _gpu(
     check_precision(manifest["models"][placement.partition(".")[0]]["precision"], gpu)
     if platform == "cuda":
         return partial(OnnxRuntimeCudaBackend, library, device, driver)
-    _check_engines(
-        bundle, manifest["placements"][placement].get("engines"), library.__version__, gpu
-    )
+    _check_engines(bundle, placement, manifest["placements"][placement], library.__version__, gpu)
     return partial(TensorRtBackend, library, device, driver)
 
 
@@ -99,8 +97,11 @@ def check_precision(precision: str, gpu: Gpu) -> None:
         )
 
 
-def _check_engines(bundle: Path, built: Mapping[str, Any] | None, version: str, gpu: Gpu) -> None:
-    if built is None:
+def _check_engines(
+    bundle: Path, placement: str, entry: Mapping[str, Any], version: str, gpu: Gpu
+) -> None:
+    advice = f"run `ssdc build {shlex.quote(str(bundle))}`"
+    if (built := entry.get("engines")) is None:
         problem = "have not been built"
     elif built["tensorrt"] != version:
         problem = f"were built by TensorRT {built['tensorrt']}, and this is {version}"
@@ -109,8 +110,9 @@ def _check_engines(bundle: Path, built: Mapping[str, Any] | None, version: str, 
             f"were built for {built['gpu']} (SM {built['capability'] / 10}), and this is "
             f"{gpu.name} (SM {gpu.capability / 10})"
         )
+        if gpu.ordinal != entry["device"]:  # that command builds for the recipe's GPUs
+            role = placement.partition(".")[0]
+            advice = f"name GPU {gpu.ordinal} in the recipe's `{role}.devices`, and build it again"
     else:
         return
-    raise BundleError(
-        f"the engines of {bundle} {problem}; run `ssdc build {shlex.quote(str(bundle))}`"
-    )
+    raise BundleError(f"the engines of {bundle} {problem}; {advice}")

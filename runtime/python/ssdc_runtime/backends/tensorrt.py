@@ -10,6 +10,7 @@ import numpy as np
 
 from ssdc_runtime._core import BundleError, Call
 from ssdc_runtime.backends.cuda import CudaDevice, DeviceError, Driver
+from ssdc_runtime.backends.kernel_cache import KernelCacheFile
 from ssdc_runtime.backends.tensorrt_library import log_of
 
 
@@ -20,35 +21,58 @@ class _Step:
     graph: Any = None
 
 
+class _RtxKernels:
+    """TensorRT-RTX compiles kernels on the device. Contexts, and later processes, share them."""
+
+    def __init__(self, file: KernelCacheFile) -> None:
+        self._file = file
+        self._cache: Any = None
+
+    def attach(self, config: Any) -> None:
+        if self._cache is None:
+            self._cache = config.create_runtime_cache()
+            if saved := self._file.read():
+                self._cache.deserialize(saved)  # which refuses a damaged or a foreign one
+        config.set_runtime_cache(self._cache)
+
+    def clear(self) -> None:
+        """Saves them first."""
+        cache, self._cache = self._cache, None
+        if cache is not None and (content := cache.serialize()) is not None:
+            self._file.write(content)
+
+
 class TensorRtBackend(CudaDevice):
     """`trt` is the module `tensorrt` or `tensorrt_rtx`."""
 
     def __init__(self, trt: Any, device: int = 0, driver: Driver | None = None) -> None:
         super().__init__(device, driver)
         self._trt, self._log = trt, log_of(trt)
-        self._runtime = trt.Runtime(self._log.logger)
+        with self.current():
+            self._runtime = trt.Runtime(self._log.logger)
         self._engines: dict[Path, Any] = {}
+        self._kernels = _RtxKernels(KernelCacheFile("kernels", trt.__version__, self.gpu.name))
         self._configs: list[Any] = []
         self._steps: list[_Step] = []
         self._activations = (0, 0)  # address and size; one stream runs one context at a time
         # These are released in reverse, as TensorRT requires.
-        for owned in ([self._runtime], self._engines, self._configs, self._steps):
+        for owned in ([self._runtime], self._engines, self._kernels, self._configs, self._steps):
             self.on_release(owned.clear)
 
     def prepare(self, calls: Sequence[Call]) -> int:
-        self.activate()
-        self._steps.append(_Step({call.graph: self._bind(call) for call in calls}))
-        return len(self._steps) - 1
+        with self.current():
+            self._steps.append(_Step({call.graph: self._bind(call) for call in calls}))
+            return len(self._steps) - 1
 
     def run(self, step: int) -> None:
-        self.activate()
-        chosen = self._steps[step]
-        if chosen.graph is not None:
-            self.launch(chosen.graph)
-        elif chosen.has_run:
-            self._enqueue(chosen)
-        else:
-            self._run_and_capture(chosen)
+        with self.current():
+            chosen = self._steps[step]
+            if chosen.graph is not None:
+                self.launch(chosen.graph)
+            elif chosen.has_run:
+                self._enqueue(chosen)
+            else:
+                self._run_and_capture(chosen)
 
     def _run_and_capture(self, step: _Step) -> None:
         """Capture needs one enqueue before it. That one is the real run, as steps change caches."""
@@ -105,6 +129,7 @@ class TensorRtBackend(CudaDevice):
         config.dynamic_shapes_kernel_specialization_strategy = (
             self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
         )
+        self._kernels.attach(config)
         self._configs.append(config)  # which must outlive its context
         return engine.create_execution_context(config)
 
