@@ -21,8 +21,8 @@ from ssdc.engines.assembly import Builders, build_engines, engines_are_current, 
 from ssdc.errors import BuildError
 from ssdc.heads import kind_of
 from ssdc.machine import choose_platform, find_gpus, require_gpus
-from ssdc.planning.estimate import estimate
-from ssdc.planning.fit import device_limit, device_problem, export_problems, host_problems
+from ssdc.planning.estimate import device_name, estimate
+from ssdc.planning.fit import device_limits, device_problem, export_problems, host_problems
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import DraftSection, Recipe, read_recipe, read_size
@@ -91,7 +91,7 @@ def build(
 
     blueprint = draw_blueprint(order.recipe, order.platform, order.sources, _shared_tokens(order))
     plan = estimate(blueprint)
-    if problem := device_problem(plan, device_limit(plan, order.gpus)):
+    if problem := device_problem(plan, {} if memory else order.gpus):
         raise BuildError(problem)
     if current:
         progress.note(f"{order.bundle} is up to date, and fits")
@@ -120,11 +120,12 @@ def plan(
     """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
     order = _read_order(Path(recipe), output, platform, memory, progress or Progress())
     sizes = estimate(draw_blueprint(order.recipe, order.platform, order.sources))
-    limit = device_limit(sizes, order.gpus)
-    problem = device_problem(sizes, limit)
+    found = {} if memory else order.gpus  # `memory` asks about other devices than these
+    limits, problem = device_limits(sizes, found), device_problem(sizes, found)
     engines = bool(order.gpus) or any(site.platform.name == "rtx" for site in order.sites.values())
     return sizes.as_document() | {
-        "limit_bytes": limit,
+        "limits": {device_name(device): limit for device, limit in limits.items()},
+        "limit_bytes": min(limits.values(), default=None),
         "fits": problem is None,
         "problem": problem,
         "host_problems": list(host_problems(sizes, order.bundle, engines=engines)),
@@ -144,9 +145,6 @@ def _read_order(
     chosen = choose_platform(platform or recipe.platform, recipe, progress)
     sites = recipe_sites(recipe, chosen)
     gpus = find_gpus(sites)
-    if memory is None and recipe.memory:  # the device that a recipe was written for may be larger
-        least = min([recipe.memory, *(gpu.memory for gpu in gpus.values())])
-        recipe = recipe.model_copy(update={"memory": least})
     sources = {
         role: open_source(section.model, path.parent, section.revision)
         for role, section in recipe.models.items()
@@ -254,7 +252,7 @@ def _complete(
 
 
 def _check(folder: Path, progress: Progress) -> None:
-    report = comparisons.check(folder)
+    report = comparisons.check(folder, progress)
     if failures := [c for c in report.comparisons if not c.passed]:
         raise BuildError(
             f"the bundle computes wrong values on {report.device}:"

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import inspect
 import json
+import re
 import shutil
 
 import numpy as np
@@ -189,7 +190,7 @@ def test_the_wrong_machine_is_refused(bundle, monkeypatch, machine, error, messa
 
 def test_only_missing_or_foreign_engines_are_built_again(bundle, monkeypatch, built):
     install_gpu(monkeypatch, **H100)
-    assert "up to date\nThe check passed" in command("build", bundle).stderr
+    assert re.search(r"(?s)up to date\n.*The check passed", command("build", bundle).stderr)
     (bundle / "draft.plan").write_bytes(b"short")
     ssdc.build(bundle, check=False)
     assert built == ["draft.plan"]
@@ -230,6 +231,16 @@ def test_a_build_whose_engine_computes_wrong_values_replaces_nothing(bundle, mon
     with pytest.raises(ssdc.BuildError, match=r"wrong values on H100.*\n.*target: saved logits"):
         ssdc.build(bundle)
     assert (bundle / "manifest.json").read_bytes() == before
+
+
+def test_the_check_on_a_gpu_compares_its_sampling_graphs(bundle, monkeypatch):
+    def spoil(graph, addresses):
+        if graph == "propose.coupled":
+            ctypes.memset(addresses["propose.tokens"], 0, 4)
+
+    install_gpu(monkeypatch, **H100).after = spoil
+    wrong = [line for line in command("check", bundle).stdout.splitlines() if "WRONG" in line]
+    assert [line.split()[0] for line in wrong] == ["propose.coupled"]
 
 
 def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(

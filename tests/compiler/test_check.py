@@ -9,8 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 from ssdc.check.comparisons import compare
+from ssdc.check.sampling import compare_sampling
 from ssdc.cli import main
+from ssdc.progress import Progress
 from ssdc_runtime import Generator
+from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, parity, reference
 from toys.backends import WatchedBackend
 
@@ -112,6 +115,70 @@ def test_a_prompt_chunk_that_is_wrong_only_in_a_late_window_fails(build):
 
     backend.after = spoil
     assert any("prompt chunk, window" in name for name in failures(bundle, backend))
+
+
+@pytest.fixture(scope="module")
+def batched(build, target):
+    return build(target, checkpoints.blurred(target), slots=3, speculation=parity.TREE)
+
+
+@pytest.mark.parametrize(
+    ("tampered", "names"),
+    [
+        (None, set()),
+        ("target-2.prefix", {"slot 2, single steps"}),
+        ("target-1.sources", {"slot 1, tree"}),
+    ],
+)
+def test_every_slot_is_checked(batched, tampered, names):
+    wrong = failures(batched, WatchedBackend({tampered: lambda data: bytes(len(data))}))
+    assert all(any(name in failure for failure in wrong) for name in names)
+    assert {failure[:14] for failure in wrong if "slot" in failure} == {
+        f"target: {name[:6]}" for name in names
+    }
+    assert bool(wrong) == bool(names)
+
+
+def test_a_pass_that_is_wrong_only_with_several_busy_slots_fails(batched):
+    backend = WatchedBackend()
+
+    def spoil(calls):
+        ports = {port.buffer: port for port in calls[0].inputs}
+        if "target.places" in ports:
+            span = ports["target.positions"].shape[0]
+            if len(set(backend.array(ports["target.places"]) // span)) > 1:
+                backend.zero("target.packed")
+
+    backend.after = spoil
+    assert failures(batched, backend) == {f"target: slot {n}, with others" for n in range(3)}
+
+
+@pytest.fixture(scope="module")
+def for_a_gpu(build, target):
+    return build(target, target, "fp16", platform="cuda", speculation=parity.TREE)
+
+
+@pytest.mark.parametrize(
+    ("buffer", "graphs"),
+    [
+        (None, set()),
+        ("verify.keys", {"verify.coupled", "verify.rejection"}),
+        ("verify.uniforms", {"verify.rejection"}),
+        ("verify.draft", {"verify.rejection"}),
+        ("verify.tokens", {"verify.greedy", "verify.coupled", "verify.rejection"}),
+        ("verify.counts", {"verify.scores", "verify.scores.wide"}),
+        ("verify.chosen", {"verify.logprobs"}),
+        ("propose.keys", {"propose.coupled", "propose.rejection"}),
+        ("propose.distribution", {"propose.rejection"}),
+    ],
+)
+def test_a_sampling_graph_that_differs_from_the_cpus_fails(for_a_gpu, buffer, graphs):
+    device = WatchedBackend({buffer: lambda data: bytes(len(data))})
+    device.after = lambda calls: buffer in device.sizes and device.zero(buffer)
+    backends = {"target": device, "draft": device}
+    comparisons = list(compare_sampling(for_a_gpu, read_manifest(for_a_gpu), backends, Progress()))
+    assert len(comparisons) == 9
+    assert {c.name.split()[0] for c in comparisons if not c.passed} == graphs
 
 
 def test_a_damaged_probe_is_named(bundle, tmp_path):

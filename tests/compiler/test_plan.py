@@ -71,6 +71,28 @@ def test_heads_stay_on_one_device_when_a_plan_spreads_their_target(tmp_path):
     assert "devices: [0, 1] for the target (" in result.stderr
 
 
+def test_each_device_is_held_to_its_own_memory(tmp_path, monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    from standins.machine import install_gpu
+
+    driver = install_gpu(monkeypatch, "11.4.0", memory=46 << 30).driver
+    driver.others[1] = {"memory": 16 << 30}
+    recipe = with_configs_only("llama70b-1b-ssd", tmp_path)
+    result = dry_run(recipe)
+    assert result.exit_code == 0
+    assert re.search(r"Device 0 .* of 44.70 GiB\nDevice 1 .* of 16.00 GiB", result.stdout)
+
+
+def test_a_draft_on_the_cpu_counts_for_neither_the_gpu_nor_the_builder(tmp_path):
+    recipe = with_configs_only("rtx-llama8b-1b", tmp_path)
+    beside = ssdc.plan(recipe)["host_peak_bytes"]
+    write_config(tmp_path / "larger", "3b")
+    checkpoints.edit_section(recipe, "draft", model="larger", platform="cpu", precision="fp32")
+    plan = ssdc.plan(recipe)
+    assert plan["devices"]["cpu"] > plan["limits"]["0"]
+    assert (plan["fits"], plan["host_peak_bytes"]) == (True, pytest.approx(beside, rel=0.01))
+
+
 @pytest.mark.timeout(60)  # a search over billions of devices would fill the memory
 @pytest.mark.parametrize(
     ("memory", "message"),

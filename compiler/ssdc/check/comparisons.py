@@ -4,7 +4,7 @@ import os
 import random
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc.check.probe import probe_file
+from ssdc.check.report import Comparison, Report
+from ssdc.check.sampling import compare_sampling
 from ssdc.heads.eagle3 import UNSCORED
-from ssdc.machine import require_gpus
+from ssdc.machine import find_gpus, require_gpus
+from ssdc.progress import Progress
 from ssdc.sites import bundle_sites
-from ssdc_runtime import BundleError, DeviceError, Generator, NumericError
+from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result
+from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import platform_of, read_manifest
 
 Logits = NDArray[np.float32]
@@ -32,31 +36,19 @@ _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "wide filter": {"temperature": 1.0, "top_k": 1000, "min_p": 1.0},
 }
 _UNFILTERED: dict[str, Any] = {"top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "seed": 0}
+_LEAST_SLOTS_CONTEXT = 8  # for a prompt of its own in each slot, and an answer
 
 
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    error: float
-    margin: float
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.margin  # which NaN is not
-
-
-@dataclass(frozen=True)
-class Report:
-    device: str  # what ran, in words
-    comparisons: list[Comparison]
-
-    @property
-    def passed(self) -> bool:
-        return all(comparison.passed for comparison in self.comparisons)
-
-
-def check(bundle: str | os.PathLike[str]) -> Report:
-    return compare(Path(bundle), *open_generator(Path(bundle)))
+def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> Report:
+    folder, progress = Path(bundle), progress or Progress()
+    manifest, sampling = read_manifest(folder), []
+    if find_gpus(bundle_sites(manifest)):  # first, since beside the models a Jetson has no room
+        backends = open_backends(folder, manifest, None, {})
+        sampling = list(compare_sampling(folder, manifest, backends, progress))
+        del backends
+    generator, device = open_generator(folder)
+    progress.note(f"Checking on {device}")
+    return Report(device, compare(folder, generator, device).comparisons + sampling)
 
 
 def open_generator(bundle: Path) -> tuple[Generator, str]:
@@ -125,17 +117,19 @@ class _Subject:
             "saved logits", self._steps(self._tokens[:head], self._tokens[head:]), self._saved
         )
         sizes = [step["sizes"] for step in self._manifest["steps"] if step["name"] == self._role]
+        widths = {min(s["rows"], s.get("span", s["rows"])) for s in sizes if "rows" in s}
         filled = 0
         for window in sorted({size.get("window", 0) for size in sizes}):
             place = f", window {window}" if window else ""
             yield self._result(f"prompt chunk{place}", *self._chunks(filled))
             # A prompt that ends past the window before this one.
             prompt = self._text(min(filled + len(self._tokens), self._generator.context - 1))
-            widths = {min(s["rows"], s.get("span", s["rows"])) for s in sizes if "rows" in s}
             for rows in sorted(widths - {1}):
                 yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
         if self._role == "target":
+            if self._generator.slots > 1 and self._generator.context >= _LEAST_SLOTS_CONTEXT:
+                yield from self._slots(max(widths))
             yield from (self._sampling(name, options) for name, options in _SAMPLING.items())
 
     def _chunks(self, filled: int) -> tuple[Logits, Logits]:
@@ -167,6 +161,47 @@ class _Subject:
             followed.append(tokens[-1])
             ours = np.concatenate([ours, self._logits(prompt + followed)])
         return ours, self._steps(prompt, followed)
+
+    def _slots(self, widest: int) -> Iterator[Comparison]:
+        """Requests side by side. Afterwards, each one's prompt leads to the slot that it had."""
+        first, second, *rest = self._text(min(len(self._tokens), self._generator.context // 2))
+        vocabulary = self._saved.shape[1]
+        prompts = [
+            [first, (second + 1 + slot) % vocabulary, *rest]
+            for slot in range(self._generator.slots)
+        ]
+        alone = [self._steps(prompt[:-2], prompt[-2:]) for prompt in prompts]  # in the first slot
+        try:
+            batches = [self._together(prompts, mode) for mode in ("plain", "sd")]
+        except (NumericError, BundleError):
+            yield Comparison("target: slots together", np.nan, self._margin)
+            return
+        for slot, prompt in enumerate(prompts):
+            ours = self._steps(prompt[:-2], prompt[-2:])
+            yield self._result(f"slot {slot}, single steps", ours, alone[slot])
+            yield self._result(f"slot {slot}, tree of {widest}", *self._tree(prompt, widest))
+            error = np.max([self._logprobs_error(prompt, batch[slot]) for batch in batches])
+            yield Comparison(f"target: slot {slot}, with others", float(error), 4 * self._margin)
+
+    def _together(self, prompts: list[list[int]], mode: str) -> list[Result]:
+        # A stream runs two rounds ahead of its reader, so it takes more for all to meet.
+        length = 3 * (self._manifest["tree"]["depth"] + 1) if mode == "sd" else 6
+        options: dict[str, Any] = {**_UNFILTERED, "temperature": 0.0, "mode": mode, "logprobs": 5}
+        streams = [self._generator.stream(p, max_tokens=length, **options) for p in prompts]
+        for _ in zip_longest(*streams):
+            pass
+        return [stream.result() for stream in streams]
+
+    def _logprobs_error(self, prompt: list[int], result: Result) -> float:
+        """Of an answer's likeliest tokens against single steps, as a share of a row's spread."""
+        errors = []
+        rows = self._steps(prompt, result.tokens[:-1])
+        for row, scored in zip(rows, result.logprobs or (), strict=True):
+            tokens, logprobs = map(np.array, zip(*scored.top, strict=True))
+            with np.errstate(invalid="ignore"):
+                expected = row[tokens] - np.logaddexp.reduce(row, dtype=np.float64)
+                errors.append(np.abs(logprobs - expected).max() / (row.std() + 1e-30))
+        return float(np.max(errors))
 
     def _sampling(self, name: str, options: dict[str, Any]) -> Comparison:
         """How far below the best logit the chosen tokens are. A near-tie may go either way."""

@@ -87,7 +87,7 @@ def _show_plan(plan: dict[str, Any], as_json: bool) -> None:
 
 
 def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
-    limit = f" of {readable_size(plan['limit_bytes'])}" if plan["limit_bytes"] else ""
+    limits = {name: f" of {readable_size(limit)}" for name, limit in plan["limits"].items()}
     return [
         ("Platform", plan["platform"]),
         *(
@@ -96,7 +96,10 @@ def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
         ),
         ("Context", f"{plan['context']} tokens"),
         *((part.title(), readable_size(size)) for part, size in plan["memory"].items()),
-        *((f"Device {n}", readable_size(size) + limit) for n, size in plan["devices"].items()),
+        *(
+            (f"Device {n}", readable_size(size) + limits.get(n, ""))
+            for n, size in plan["devices"].items()
+        ),
         ("Download", readable_size(plan["download_bytes"])),
         ("Disk", readable_size(plan["disk_bytes"])),
         ("Build host", f"about {readable_size(plan['host_peak_bytes'])} at its peak"),

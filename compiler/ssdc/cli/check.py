@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from ssdc.check.comparisons import compare, open_generator
+from ssdc.check import comparisons as checking
 from ssdc.check.reference import compare_with_transformers
-from ssdc.cli.terminal import json_option, print_json
+from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 
 
 @click.command()
@@ -17,21 +17,20 @@ from ssdc.cli.terminal import json_option, print_json
 @json_option
 def check(bundle: Path, reference: bool, as_json: bool) -> None:
     """Test that BUNDLE computes the right values here. Exits with 1 if it does not."""
-    generator, device = open_generator(bundle)
-    click.echo(f"Checking on {device}", err=True)
-    report = compare(bundle, generator, device)
-    agreements = compare_with_transformers(bundle, generator) if reference else {}
+    report, agreements = checking.check(bundle, TerminalProgress()), {}
+    if reference:
+        agreements = compare_with_transformers(bundle, checking.open_generator(bundle)[0])
     if as_json:
         comparisons = [
             asdict(c) | {"passed": c.passed, "error": c.error if math.isfinite(c.error) else None}
             for c in report.comparisons
         ]
-        document = {"passed": report.passed, "device": device, "comparisons": comparisons}
+        document = {"passed": report.passed, "device": report.device, "comparisons": comparisons}
         print_json(document | {"reference": {role: asdict(a) for role, a in agreements.items()}})
     else:
         for c in report.comparisons:
             verdict = "ok" if c.passed else "WRONG"
-            click.echo(f"{c.name:<36}off by {c.error:.5f}, margin {c.margin:<6.3g}{verdict}")
+            click.echo(f"{c.name:<40}off by {c.error:.5f}, margin {c.margin:<6.3g}{verdict}")
         for role, a in agreements.items():
             click.echo(
                 f"{role} against transformers: KL {a.kl:.5f}, top-1 agreement {a.top1:.1%} "

@@ -20,7 +20,7 @@ _BUILDER_BYTES = 600 << 20
 _BUILDER_FACTOR = 2.7  # times the weights of the largest engine
 _SHAPE_BYTES = 3 << 20  # what each shape adds to an engine,
 _LAYER_SHAPE_BYTES = 400 << 10  # and adds again for each layer
-_HOST = -1  # stands for the CPU among a bundle's GPUs
+HOST = -1  # stands for the CPU among a bundle's GPUs
 _LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 
 
@@ -51,10 +51,6 @@ class Plan:
     engine_peak_bytes: int
 
     @property
-    def fullest(self) -> int:
-        return max(memory.total for memory in self.devices.values())
-
-    @property
     def activation_bytes(self) -> int:
         return sum(memory.activations for memory in self.devices.values())
 
@@ -78,10 +74,7 @@ class Plan:
             },
             "memory": memory,
             "device_bytes": sum(memory.values()),
-            "devices": {
-                "cpu" if device == _HOST else str(device): part.total
-                for device, part in self.devices.items()
-            },
+            "devices": {device_name(device): part.total for device, part in self.devices.items()},
             "disk_bytes": self.onnx_bytes + self.engine_bytes,
             "download_bytes": self.download_bytes,
             "host_peak_bytes": max(self.export_peak_bytes, self.engine_peak_bytes),
@@ -95,7 +88,7 @@ def estimate(blueprint: Blueprint) -> Plan:
         for role, part in blueprint.models.items()
     }
     program = draw_program(blueprint, weights, Progress())
-    sizes = [sketch.graph_bytes + sketch.weight_bytes for sketch in program.sketches.values()]
+    sizes = {name: s.graph_bytes + s.weight_bytes for name, s in program.sketches.items()}
     engines = [name for name in program.graphs if _has_engine(blueprint, program, name)]
     return Plan(
         blueprint=blueprint,
@@ -103,15 +96,19 @@ def estimate(blueprint: Blueprint) -> Plan:
             device: _memory(blueprint, program, device)
             for device in sorted({_device(blueprint, name) for name in blueprint.sites})
         },
-        onnx_bytes=sum(sizes),
+        onnx_bytes=sum(sizes.values()),
         engine_bytes=sum(_loaded_bytes(blueprint, program, name) for name in engines),
         download_bytes=sum(
             part.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, part in blueprint.models.items()
         ),
         export_peak_bytes=_EXPORT_BYTES + max(map(_export_bytes, blueprint.models.values())),
-        engine_peak_bytes=builder_peak(max(sizes)) if engines else 0,
+        engine_peak_bytes=builder_peak(max(sizes[name] for name in engines)) if engines else 0,
     )
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == HOST else str(device)
 
 
 def builder_peak(graph_bytes: int) -> int:
@@ -132,7 +129,7 @@ def _loaded_bytes(blueprint: Blueprint, program: Program, name: str) -> int:
 def _device(blueprint: Blueprint, placement: str) -> int:
     if blueprint.sites[placement].platform.gpu:
         return blueprint.sites[placement].device
-    return _HOST if any(site.platform.gpu for site in blueprint.sites.values()) else 0
+    return HOST if any(site.platform.gpu for site in blueprint.sites.values()) else 0
 
 
 def _has_engine(blueprint: Blueprint, program: Program, graph: str) -> bool:

@@ -13,7 +13,7 @@ from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
 from ssdc.machine import file_system, free_disk, host_memory
 from ssdc.models.family import Family
-from ssdc.planning.estimate import Plan, builder_peak, estimate
+from ssdc.planning.estimate import HOST, Plan, builder_peak, estimate
 from ssdc.sites import bundle_sites
 from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
@@ -22,24 +22,37 @@ _SMALLER = ("int8", "int4")
 _SHORTEST_CONTEXT = 256
 
 
-def device_limit(plan: Plan, gpus: Mapping[int, Gpu]) -> int | None:
-    """The memory of each device: as the recipe says, or else as found here, if they are here."""
-    if plan.blueprint.recipe.memory:
-        return plan.blueprint.recipe.memory
-    if plan.blueprint.platform.gpu:
-        return min((gpu.memory for gpu in gpus.values()), default=None)
-    return host_memory()
+def device_limits(plan: Plan, gpus: Mapping[int, Gpu]) -> dict[int, int]:
+    """The memory of each device where that is known: the recipe's, unless less is found here."""
+    stated = plan.blueprint.recipe.memory
+    smallest = min((gpu.memory for gpu in gpus.values()), default=None)
+
+    def limit(device: int) -> int | None:
+        if not plan.blueprint.platform.gpu and len(plan.devices) == 1:
+            return stated or host_memory()
+        if device == HOST:  # without the GPUs, this is not the machine that will run it
+            return host_memory() if gpus else None
+        found = gpus[device].memory if device in gpus else smallest  # for one that advice adds
+        return min(filter(None, (stated, found)), default=None)
+
+    return {device: size for device in plan.devices if (size := limit(device))}
 
 
-def device_problem(plan: Plan, limit: int | None) -> str | None:
-    if limit is None or plan.fullest <= limit:
+def device_problem(plan: Plan, gpus: Mapping[int, Gpu]) -> str | None:
+    if not (shortage := _shortage(plan, gpus)):
         return None
-    changes = [f"\n  {change}" for change in _changes_that_fit(plan, limit)]
-    return (
-        f"the bundle needs {readable_size(plan.fullest)} on a device that has "
-        f"{readable_size(limit)}. "
-        + (f"Each of these would fit:{''.join(changes)}" if changes else "Choose a smaller target")
+    size, limit = map(readable_size, shortage)
+    changes = [f"\n  {change}" for change in _changes_that_fit(plan, gpus)]
+    return f"the bundle needs {size} on a device that has {limit}. " + (
+        f"Each of these would fit:{''.join(changes)}" if changes else "Choose a smaller target"
     )
+
+
+def _shortage(plan: Plan, gpus: Mapping[int, Gpu]) -> tuple[int, int] | None:
+    """What the device that is shortest of memory needs, and what it has."""
+    pairs = [(plan.devices[n].total, limit) for n, limit in device_limits(plan, gpus).items()]
+    short = [(size, limit) for size, limit in pairs if size > limit]
+    return max(short, key=lambda pair: pair[0] - pair[1], default=None)
 
 
 def host_problems(plan: Plan, output: Path, *, engines: bool) -> Iterator[str]:
@@ -59,12 +72,17 @@ def export_problems(
 ) -> Iterator[str]:
     """Why an exported bundle cannot get its engines here, or would not fit these GPUs."""
     sizes = {name: onnx_bytes(manifest, name) for name in manifest["graphs"]}
-    yield from _host_problems(builder_peak(max(sizes.values())), 2 * sum(sizes.values()), bundle)
+    sites = bundle_sites(manifest)
+    engines = [
+        sizes[name]
+        for name, graph in manifest["graphs"].items()
+        if sites[graph["placement"]].platform.engines
+    ]
+    disk = sum(sizes.values()) + sum(engines)
+    yield from _host_problems(builder_peak(max(engines)), disk, bundle)
     held = [(manifest["graphs"][name], size) for name, size in sizes.items()]
     held += [(buffer, buffer_bytes(buffer)) for buffer in manifest["buffers"].values()]
-    devices = {
-        name: s.device if s.platform.gpu else None for name, s in bundle_sites(manifest).items()
-    }
+    devices = {name: site.device if site.platform.gpu else None for name, site in sites.items()}
     for gpu in gpus.values():
         needed = sum(size for entry, size in held if devices[entry["placement"]] == gpu.ordinal)
         if needed > gpu.memory:
@@ -92,19 +110,20 @@ def _disk_problem(folder: Path, size: int) -> Iterator[str]:
         yield f"{folder} needs {readable_size(size)} of disk, and has {readable_size(free)} free"
 
 
-def _changes_that_fit(plan: Plan, limit: int) -> Iterator[str]:
-    blueprint = plan.blueprint
+def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
+    blueprint, limits = plan.blueprint, device_limits(plan, gpus)
     recipe, sections = blueprint.recipe, blueprint.recipe.models
 
     def need(**changes: Any) -> int | None:
-        """What the changed recipe needs, if it fits."""
+        """What the changed recipe needs of its fullest device, if it fits."""
         changed = recipe.model_copy(update=changes)
         sources = {role: blueprint.models[role].source for role in changed.models}
         try:
-            size = estimate(draw_blueprint(changed, blueprint.platform, sources)).fullest
+            other = estimate(draw_blueprint(changed, blueprint.platform, sources))
         except BuildError:  # a precision that the platform or the model's sizes rule out
             return None
-        return size if size <= limit else None
+        sizes = [other.devices[device].total for device in device_limits(other, gpus)]
+        return None if _shortage(other, gpus) else max(sizes, default=None)
 
     for precision in _SMALLER:
         changed = {
@@ -116,7 +135,8 @@ def _changes_that_fit(plan: Plan, limit: int) -> Iterator[str]:
             yield f"precision: {precision} for the {' and '.join(changed)} ({readable_size(size)})"
             break
     context = 1 << (blueprint.context - 1).bit_length() - 1
-    while context >= _SHORTEST_CONTEXT and max(m.weights for m in plan.devices.values()) < limit:
+    weights_fit = all(plan.devices[device].weights < limit for device, limit in limits.items())
+    while context >= _SHORTEST_CONTEXT and weights_fit:
         if size := need(context=context):
             yield f"context: {context} ({readable_size(size)})"
             break
@@ -128,8 +148,10 @@ def _changes_that_fit(plan: Plan, limit: int) -> Iterator[str]:
         for role, part in blueprint.models.items()
         if part.platform.gpu and isinstance(part.decoder.model, Family)  # heads take one device
     }
-    least = -(-sum(memory.total for memory in plan.devices.values()) // limit)
-    for count in range(least, min(least + 2, *layers.values()) + 1) if layers else ():
+    if not layers or not (cards := limits.keys() - {HOST}):
+        return
+    least = -(-sum(plan.devices[n].total for n in cards) // max(limits[n] for n in cards))
+    for count in range(least, min(least + 2, *layers.values()) + 1):
         devices = {"devices": tuple(range(count))}
         if size := need(**{role: sections[role].model_copy(update=devices) for role in layers}):
             roles = " and ".join(layers)

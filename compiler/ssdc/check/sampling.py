@@ -1,0 +1,143 @@
+"""A GPU's `verify` and `propose` graphs against the CPU's, at every shape, on made-up inputs.
+
+A fault in their noise or their distributions gives fluent text that is not the target's, which no
+comparison of logits can see. Randomness is among their inputs, so the two devices should agree.
+"""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ssdc.bundle.calls import call_of
+from ssdc.bundle.program import buffer_bytes
+from ssdc.check.report import Comparison
+from ssdc.graphs.noise import KEY_WORDS
+from ssdc.graphs.scores import Status
+from ssdc.progress import Progress
+from ssdc_runtime import BundleError
+from ssdc_runtime._core import Binding, Call, DType
+from ssdc_runtime.backends import Backend
+from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from ssdc_runtime.bundle import platform_of
+
+Arrays = dict[str, NDArray[Any]]
+
+_LEAST_ROWS = 16  # of an output, at each shape
+_MARGIN = 0.25  # the share of those that may differ, since a near-tie can go either way
+_TOLERANCE = 0.05  # how much of a row of probabilities may lie elsewhere
+_LOGARITHMS = ("verify.scores", "verify.logprobs")
+_SETTINGS = [0.8, 1, 50, 0.95, math.log(1e-4), 1.2, 0.3, 0.2]  # all of `scores.Settings`, turned on
+
+
+def compare_sampling(
+    bundle: Path, manifest: Mapping[str, Any], backends: Mapping[str, Backend], progress: Progress
+) -> Iterator[Comparison]:
+    """`backends` must be new. Only these graphs are loaded on them."""
+    graphs = [
+        (name, graph)
+        for name, graph in manifest["graphs"].items()
+        if name.startswith(("verify.", "propose."))
+        and platform_of(manifest, graph["placement"]) != "cpu"
+    ]
+    allocated: dict[int, set[str]] = defaultdict(set)  # placements may share a backend
+    for name, graph in progress.track(graphs, "Checking the sampling"):
+        cpu, device = OnnxRuntimeBackend(), backends[graph["placement"]]
+        buffers = {port["buffer"] for port in (graph["inputs"] | graph["outputs"]).values()}
+        for backend, needed in ((cpu, buffers), (device, buffers - allocated[id(device)])):
+            for buffer in needed:
+                backend.allocate(buffer, buffer_bytes(manifest["buffers"][buffer]))
+        allocated[id(device)] |= buffers
+        calls = [call_of(bundle, manifest, name, sizes) for sizes in graph["profiles"]]
+        try:
+            references = [cpu.prepare([call]) for call in calls]
+        except BundleError as error:  # its ONNX Runtime is older than the graph's opset
+            warnings.warn(f"{name} is not compared with the CPU: {error}", stacklevel=1)
+            continue
+        errors = [
+            _share_that_differs(call, [(device, device.prepare([call])), (cpu, reference)])
+            for call, reference in zip(calls, references, strict=True)
+        ]
+        yield Comparison(f"{name} against the CPU", max(errors), _MARGIN)
+
+
+def _share_that_differs(call: Call, sides: list[tuple[Backend, int]]) -> float:
+    """Of the rows of the worst output. An output of ids counts by its worst column."""
+    chance = np.random.default_rng(call.profile)
+    rows = min(math.prod(port.shape[:-1]) for port in call.outputs)
+    differences: dict[str, list[NDArray[np.bool_]]] = {port.buffer: [] for port in call.outputs}
+    for _ in range(math.ceil(_LEAST_ROWS / rows)):
+        inputs = _make_up(call, chance)
+        ours, expected = (_run(backend, step, call, inputs) for backend, step in sides)
+        for buffer, seen in differences.items():
+            seen.append(_differs(buffer, ours[buffer], expected[buffer]))
+    return max(float(np.concatenate(seen).mean(axis=0).max()) for seen in differences.values())
+
+
+def _run(backend: Backend, step: int, call: Call, inputs: Arrays) -> Arrays:
+    for buffer, values in inputs.items():
+        backend.write(buffer, 0, values.tobytes())
+    backend.run(step)
+    return {
+        port.buffer: np.frombuffer(
+            backend.read(port.buffer, 0, 4 * math.prod(port.shape)), _type_of(port)
+        ).reshape(-1, port.shape[-1])
+        for port in call.outputs
+    }
+
+
+def _differs(buffer: str, ours: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    if ours.dtype == np.int32:
+        return np.asarray(ours != expected)
+    with np.errstate(all="ignore"):
+        if buffer in _LOGARITHMS:
+            ours, expected = np.exp(ours), np.exp(expected)
+        distance = np.abs(ours - expected).sum(axis=1, keepdims=True)
+        return np.asarray(~(distance <= _TOLERANCE * expected.sum(axis=1, keepdims=True)))
+
+
+def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
+    """A full tree. A few tokens share each row's probability, and its children are among them."""
+    ports = {port.buffer.partition(".")[2]: port for port in call.inputs}
+    rows, vocabulary = (ports.get("logits") or ports["scores"]).shape
+    branching = ports["children"].shape[1] if "children" in ports else 1
+    likely = chance.integers(vocabulary, size=(rows, branching + 3))
+    logits = chance.standard_normal((rows, vocabulary), np.float32)
+    children = 1 + np.arange(rows * branching).reshape(rows, branching)
+    children[children >= rows] = 0
+    leads = np.pad(1.5 * (children > 0), [(0, 0), (0, 3)])  # so that most rows accept a child
+    logits[np.arange(rows)[:, None], likely] += math.log(vocabulary) + leads
+
+    def draft() -> NDArray[Any]:
+        weights = np.exp(logits + chance.standard_normal(logits.shape, np.float32))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    known = {
+        "logits": logits,
+        "scores": logits,
+        "status": Status.OK,
+        "settings": _SETTINGS,
+        "damping": [2, math.log(0.5)],
+        "keys": chance.integers(2**31, size=(rows, KEY_WORDS)),
+        "counts": chance.integers(6, size=vocabulary),
+        "drafted": likely[:, :1],
+        "chosen": likely[:, :1],
+        "children": children,
+        "tokens": likely[:, :branching],
+        "drawn": chance.integers(2, size=children.shape),
+        "uniforms": chance.random(children.shape),
+        "draft": draft() if "draft" in ports else 0,
+    }
+    return {
+        port.buffer: np.broadcast_to(np.asarray(known[name], _type_of(port)), port.shape)
+        for name, port in ports.items()
+    }
+
+
+def _type_of(port: Binding) -> type[np.generic]:
+    return np.int32 if port.dtype == DType.int32 else np.float32
