@@ -35,7 +35,8 @@ def build(folder, target, precision, platform="cpu"):
 
 
 @pytest.mark.parametrize(
-    ("platform", "precision", "tolerance"), [("cpu", "fp32", 1e-3), ("rtx", "fp16", 0.25)]
+    ("platform", "precision", "tolerance"),
+    [("cpu", "fp32", 1e-3), pytest.param("rtx", "fp16", 0.25, marks=pytest.mark.slow)],
 )
 def test_135m_logits_match_at_every_node(tmp_path, platform, precision, tolerance):
     generator = parity.on_the_cpu(build(tmp_path, SMALL, precision, platform))
@@ -44,6 +45,7 @@ def test_135m_logits_match_at_every_node(tmp_path, platform, precision, toleranc
     assert reference.mean_kl(theirs, ours) < 1e-3
 
 
+@pytest.mark.slow
 def test_360m_with_135m_equals_the_target_alone(tmp_path):
     generator, model = Generator(build(tmp_path, MEDIUM, "fp32")), load(MEDIUM)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MEDIUM)
