@@ -1,0 +1,10 @@
+# Llama 3.3 70B with Llama 3.1 8B as its draft, on one 80 GB card. Both models are gated.
+target:
+  model: meta-llama/Llama-3.3-70B-Instruct
+  precision: int4
+draft:
+  model: meta-llama/Llama-3.1-8B-Instruct
+  precision: int4
+context: 4096
+platform: tensorrt
+memory: 80GB
