@@ -4,6 +4,9 @@
 #include <nanobind/stl/pair.h>
 
 #include "device_name.h"
+#include "kernels/dispatch.h"
+#include "kernels/onnx/registry.h"
+#include "kernels/thread_pool.h"
 #include "manifest.h"
 #include "python_backend.h"
 #include "request.h"
@@ -28,8 +31,9 @@ void bind_backend_types(nb::module_& module) {
       .def_ro("shape", &Binding::shape);
   nb::class_<Call>(module, "Call")
       .def(nb::init<std::string, std::filesystem::path, std::filesystem::path, int,
-                    std::vector<Binding>, std::vector<Binding>>(),
-           "graph"_a, "onnx"_a, "engine"_a, "profile"_a, "inputs"_a, "outputs"_a)
+                    std::vector<Binding>, std::vector<Binding>, std::string, bool>(),
+           "graph"_a, "onnx"_a, "engine"_a, "profile"_a, "inputs"_a, "outputs"_a, "built_by"_a = "",
+           "own_kernels"_a = false)
       .def_ro("graph", &Call::graph)
       .def_ro("onnx", &Call::onnx)
       .def_prop_ro("engine",
@@ -38,7 +42,25 @@ void bind_backend_types(nb::module_& module) {
                    })
       .def_ro("profile", &Call::profile)
       .def_ro("inputs", &Call::inputs)
-      .def_ro("outputs", &Call::outputs);
+      .def_ro("outputs", &Call::outputs)
+      .def_ro("own_kernels", &Call::own_kernels);
+}
+
+void bind_kernels(nb::module_& module) {
+  using kernels::ThreadPool;
+  nb::class_<ThreadPool>(module, "ThreadPool")
+      .def(nb::init<int>(), "threads"_a)
+      .def_prop_ro("size", &ThreadPool::size)
+      .def("__enter__", &ThreadPool::enter, nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "__exit__", [](ThreadPool& pool, const nb::args&) { pool.leave(); },
+          nb::sig("def __exit__(self, *args: object) -> None"));
+  module.def("chosen_cpu_path", [] { return kernels::chosen_path().name; });
+  module.def("usable_cpu_paths", [] {
+    std::vector<std::string> names;
+    for (const kernels::Path* path : kernels::usable_paths()) names.push_back(path->name);
+    return names;
+  });
 }
 
 void bind_values(nb::module_& module) {
@@ -156,6 +178,11 @@ void bind_loop(nb::module_& module) {
 }  // namespace
 }  // namespace ssdc
 
+// ONNX Runtime looks for this when it is given this module's file as a library of operators.
+extern "C" NB_EXPORT void* RegisterCustomOps(void* options, const void* api_base) {
+  return ssdc::kernels::register_operators(options, api_base);
+}
+
 NB_MODULE(_core, module) {
   using namespace ssdc;
   // An application may well exit with a generator still alive.
@@ -167,6 +194,7 @@ NB_MODULE(_core, module) {
       "check_bundle", [](const std::filesystem::path& bundle) { read_manifest(bundle); },
       nb::arg("bundle"));
   bind_backend_types(module);
+  bind_kernels(module);
   bind_values(module);
   module.def("check_options", &check_options, nb::arg("options"));
   module.def("read_draft_device", &read_draft_device, nb::arg("text"), nb::arg("platform"));

@@ -25,3 +25,5 @@ target_sources(ssdc_runtime PRIVATE
   ssd/fan_out.cpp
   ssd/ssd_drafter.cpp
   verifier.cpp)
+
+add_subdirectory(kernels)

@@ -62,7 +62,7 @@ int Loop::shared_with(int slot, const Request& request) const {
 }
 
 void Loop::begin(Job& job) {
-  // A reused prefix was computed at other widths, where low precisions round differently.
+  // A reused prefix was computed at other widths, where a GPU's kernels round differently.
   target_.cache(job.slot).begin(/*reuse=*/!job.request.options.deterministic);
   for (Drafter* drafter : drafters_for(job.request)) drafter->begin(job.request, job.slot);
   const Mode mode = job.request.options.mode;

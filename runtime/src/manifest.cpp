@@ -178,7 +178,8 @@ class Reader {
            {name.text(), file(graph["onnx"]), graph.has("engine") ? file(graph["engine"]) : "",
             find_profile(graph["profiles"], sizes), read_bindings(graph["inputs"], sizes),
             read_bindings(graph["outputs"], sizes),
-            built_by_.count(placement) ? built_by_.at(placement) : ""}});
+            built_by_.count(placement) ? built_by_.at(placement) : "",
+            graph.has("kernels") && graph["kernels"].flag()}});
     }
     if (step.calls.empty()) field["graphs"].fail("must name a graph");
     return step;

@@ -8,7 +8,7 @@
 
 namespace ssdc {
 
-inline constexpr int kFormat = 1;
+inline constexpr int kFormat = 2;
 
 struct TreeLimits {
   int depth;

@@ -14,11 +14,13 @@ function(ssdc_test_program name)
 endfunction()
 
 ssdc_test_program(ssdc-tests
-  main.cpp test_c_api.cpp test_executor.cpp test_manifest.cpp test_session.cpp test_threads.cpp)
+  main.cpp test_c_api.cpp test_executor.cpp test_kernels.cpp test_manifest.cpp
+  test_onnx_interface.cpp test_session.cpp test_threads.cpp)
+target_include_directories(ssdc-tests SYSTEM PRIVATE ${SSDC_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(ssdc-tests PRIVATE doctest::doctest)
 
 # The part that is worth a build with ThreadSanitizer.
-ssdc_test_program(ssdc-thread-tests main.cpp test_threads.cpp)
+ssdc_test_program(ssdc-thread-tests main.cpp test_kernels.cpp test_threads.cpp)
 target_link_libraries(ssdc-thread-tests PRIVATE doctest::doctest)
 set_target_properties(ssdc-thread-tests PROPERTIES EXCLUDE_FROM_ALL ON)
 

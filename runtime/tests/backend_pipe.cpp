@@ -26,7 +26,8 @@ void from_json(const json& fields, Call& call) {
           fields[3],
           fields[4],
           fields[5],
-          "the test"};
+          "the test",
+          fields[6]};
 }
 
 }  // namespace ssdc

@@ -28,8 +28,9 @@ def test_the_threads_are_clean_under_thread_sanitizer(environment):
     assert "Status: SUCCESS" in printed
 
 
-def test_an_application_cross_compiles_the_core_as_a_subdirectory():
-    folder, printed = native.build_library(
+@pytest.fixture(scope="module")
+def for_arm():
+    return native.build_library(
         "aarch64",
         native.CHECKOUT / "tests/embedding/application",
         SSDC_SOURCE=native.CHECKOUT / "runtime",
@@ -39,5 +40,17 @@ def test_an_application_cross_compiles_the_core_as_a_subdirectory():
         CMAKE_CUDA_ARCHITECTURES=87,
         **{f"SSDC_WITH_{sdk}": "OFF" for sdk in ("ONNXRUNTIME", "CUDA", "TENSORRT")},
     )
+
+
+def test_an_application_cross_compiles_the_core_as_a_subdirectory(for_arm):
+    folder, printed = for_arm
     assert "ssdc has no ONNX Runtime backend" in printed
     assert "AArch64" in native.run("readelf", "--file-header", folder / "application")
+
+
+# An Orin's cores are Cortex-A78, of which the A76 is the nearest that qemu has.
+@pytest.mark.parametrize(("core", "path"), [("cortex-a76", "dotprod"), ("cortex-a57", "portable")])
+def test_the_kernels_pass_on_emulated_arm_cores(for_arm, core, path):
+    printed = native.run("qemu-aarch64", "-cpu", core, for_arm[0] / "kernel-tests")
+    assert f"path: {path}" in printed
+    assert "Status: SUCCESS" in printed

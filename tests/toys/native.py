@@ -139,4 +139,5 @@ def _fields(call):
         [[port.tensor, port.buffer, port.dtype.name, port.shape] for port in ports]
         for ports in (call.inputs, call.outputs)
     )
-    return [call.graph, str(call.onnx), str(call.engine or ""), call.profile, inputs, outputs]
+    files = str(call.onnx), str(call.engine or "")
+    return [call.graph, *files, call.profile, inputs, outputs, call.own_kernels]

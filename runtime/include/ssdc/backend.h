@@ -32,6 +32,9 @@ struct Call {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::string built_by{};  // for messages: the TensorRT and GPU that made the engine, if known
+  // Whether the graph was written for ssdc's CPU kernels. It defines each of them as an ONNX
+  // function too, so a backend may ignore this.
+  bool own_kernels = false;
 };
 
 // Operations take effect in the order of the calls, and only `read` has to wait for the device.

@@ -40,7 +40,12 @@ void check(const Hardware& hardware) {
                                 ", and must be 0 or more");
 }
 
-std::shared_ptr<Backend> open_on_cores(const std::vector<int>& cores, int threads) {
+// Unless there is a `pool` to share, the backend gets threads of its own, on `cores` if any.
+std::shared_ptr<Backend> open_cpu([[maybe_unused]] std::shared_ptr<kernels::ThreadPool> pool,
+                                  const std::vector<int>& cores, int threads) {
+#ifdef SSDC_HAS_ONNXRUNTIME
+  if (pool) return open_onnx_cpu_on(std::move(pool));
+#endif
   if (cores.empty()) return open_backend("cpu", {threads});
   const int most = static_cast<int>(cores.size());
   return pinned(open_backend("cpu", {threads ? std::min(threads, most) : most}), cores);
@@ -60,8 +65,8 @@ std::vector<int> other_cores(const std::vector<int>& cores) {
   return others;
 }
 
-// Placements on one GPU share a backend, unless the draft is given a device. On a CPU a second
-// backend costs nothing, so there the draft always has its own.
+// Placements on one GPU share a backend, unless the draft is given a device. On a CPU the draft
+// always has its own, but shares the target's threads unless it is given a device.
 BackendFactory native_backends(const Manifest& manifest, const Hardware& hardware) {
   check(hardware);
   const auto place = [placements = manifest.placements,
@@ -72,6 +77,7 @@ BackendFactory native_backends(const Manifest& manifest, const Hardware& hardwar
   if (!hardware.draft_device.empty())
     own = read_draft_device(hardware.draft_device, manifest.draft ? place("draft").platform : "");
   const std::vector<int> draft_cores = own ? own->cores : std::vector<int>{};
+  const auto pool = own ? nullptr : std::make_shared<kernels::ThreadPool>(hardware.threads);
 
   return [=, target_cores = other_cores(draft_cores),
           opened = std::map<std::tuple<std::string, int, bool>, std::shared_ptr<Backend>>()](
@@ -81,7 +87,7 @@ BackendFactory native_backends(const Manifest& manifest, const Hardware& hardwar
     if (platform == "cpu") {
       auto& backend = opened[{platform, 0, is_draft}];
       if (!backend)
-        backend = open_on_cores(is_draft ? draft_cores : target_cores, hardware.threads);
+        backend = open_cpu(pool, is_draft ? draft_cores : target_cores, hardware.threads);
       return backend;
     }
     const int device = is_draft && own ? own->gpu.value_or(named) : hardware.device.value_or(named);

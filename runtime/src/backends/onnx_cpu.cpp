@@ -2,31 +2,25 @@
 #include <cstdlib>
 #include <cstring>
 
-#ifdef __linux__
-#include <sched.h>
-#include <unistd.h>
-#endif
-
 #include "backends/native.h"
 #include "backends/onnx_steps.h"
+#include "kernels/dispatch.h"
+#include "kernels/onnx/registry.h"
 
 namespace ssdc {
 namespace {
 
-// 0 lets ONNX Runtime take every physical core, which is too many for a confined process.
-int default_threads() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0 &&
-      CPU_COUNT(&allowed) < sysconf(_SC_NPROCESSORS_ONLN))
-    return CPU_COUNT(&allowed);
-#endif
-  return 0;
-}
-
 class OnnxCpuBackend final : public Backend {
  public:
-  explicit OnnxCpuBackend(int threads) : steps_("Cpu", 0, threads ? threads : default_threads()) {}
+  explicit OnnxCpuBackend(std::shared_ptr<kernels::ThreadPool> pool)
+      : pool_(std::move(pool)), steps_("Cpu", 0, pool_->size()) {
+    kernels::chosen_path();  // which throws if SSDC_CPU is wrong
+    OrtSessionOptions* options = steps_.session_options();
+    const Ort::Status status(
+        static_cast<OrtStatus*>(kernels::register_operators(options, OrtGetApiBase())));
+    if (!status.IsOK())
+      throw DeviceError("ONNX Runtime refuses ssdc's kernels: " + status.GetErrorMessage());
+  }
 
   void allocate(const std::string& buffer, std::size_t size) override {
     constexpr std::size_t kAlignment = 64;
@@ -63,7 +57,10 @@ class OnnxCpuBackend final : public Backend {
     std::memset(address(buffer), 0, buffers_.at(buffer).size);
   }
 
-  void run(int step) override { steps_.run(step); }
+  void run(int step) override {
+    const kernels::ThreadPool::Turn turn(*pool_);
+    steps_.run(step);
+  }
 
  private:
   using Memory = std::unique_ptr<void, void (*)(void*)>;
@@ -76,6 +73,7 @@ class OnnxCpuBackend final : public Backend {
 
   std::byte* address(const std::string& buffer) const { return buffers_.at(buffer).data; }
 
+  const std::shared_ptr<kernels::ThreadPool> pool_;
   std::map<std::string, Buffer> buffers_;
   OnnxSteps steps_;
 };
@@ -83,7 +81,11 @@ class OnnxCpuBackend final : public Backend {
 }  // namespace
 
 std::shared_ptr<Backend> open_onnx_cpu(const Hardware& hardware) {
-  return std::make_shared<OnnxCpuBackend>(hardware.threads);
+  return open_onnx_cpu_on(std::make_shared<kernels::ThreadPool>(hardware.threads));
+}
+
+std::shared_ptr<Backend> open_onnx_cpu_on(std::shared_ptr<kernels::ThreadPool> pool) {
+  return std::make_shared<OnnxCpuBackend>(std::move(pool));
 }
 
 }  // namespace ssdc

@@ -32,14 +32,14 @@ Ort::Env open_environment() {
 }  // namespace
 
 OnnxSteps::OnnxSteps(const char* memory, int device, int threads)
-    : environment_(open_environment()),
+    : threads_(threads),
+      environment_(open_environment()),
       memory_(memory, OrtDeviceAllocator, device, OrtMemTypeDefault) {
   // Errors reach the caller as exceptions, so they need no printing.
   session_options_.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   run_options_.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-  // A shared pool would belong to the whole process, whose first user fixes its size. So each
-  // graph has its own threads, which must not go on spinning while the next needs the cores.
-  session_options_.SetIntraOpNumThreads(threads);
+  // ONNX Runtime's threads are a graph's own, and must not go on spinning while the next graph
+  // needs the cores.
   session_options_.AddConfigEntry("session.force_spinning_stop", "1");
 }
 
@@ -48,7 +48,7 @@ int OnnxSteps::prepare(const std::vector<Call>& calls, const Locate& locate) {
   for (const Call& call : calls) {
     try {
       step.push_back(
-          {call.graph, &load(call.onnx), bind(call.inputs, locate), bind(call.outputs, locate)});
+          {call.graph, &load(call), bind(call.inputs, locate), bind(call.outputs, locate)});
     } catch (const Ort::Exception& error) {
       const bool is_old = error.GetOrtErrorCode() == ORT_NOT_IMPLEMENTED;
       throw BundleError("ONNX Runtime " + Ort::GetVersionString() + " cannot load " +
@@ -71,8 +71,12 @@ void OnnxSteps::run(int step) {
   }
 }
 
-Ort::Session& OnnxSteps::load(const std::filesystem::path& onnx) {
-  return sessions_.try_emplace(onnx, environment_, onnx.c_str(), session_options_).first->second;
+Ort::Session& OnnxSteps::load(const Call& call) {
+  // Our kernels bring their threads, and the graphs that only move rows need none.
+  const bool is_stock = !call.own_kernels && call.graph.rfind("compact.", 0) != 0;
+  session_options_.SetIntraOpNumThreads(is_stock ? threads_ : 1);
+  return sessions_.try_emplace(call.onnx, environment_, call.onnx.c_str(), session_options_)
+      .first->second;
 }
 
 OnnxSteps::Ports OnnxSteps::bind(const std::vector<Binding>& bindings, const Locate& locate) {

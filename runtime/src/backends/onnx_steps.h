@@ -14,7 +14,8 @@ class OnnxSteps {
  public:
   using Locate = std::function<void*(const std::string& buffer)>;
 
-  // `memory` is ONNX Runtime's name for where the buffers are: "Cpu" or "Cuda".
+  // `memory` is ONNX Runtime's name for where the buffers are: "Cpu" or "Cuda". `threads` is for
+  // the graphs that compute with its own operators.
   OnnxSteps(const char* memory, int device, int threads);
 
   // For a provider to add to, before the first `prepare`.
@@ -39,9 +40,10 @@ class OnnxSteps {
     Ports outputs;
   };
 
-  Ort::Session& load(const std::filesystem::path& onnx);
+  Ort::Session& load(const Call& call);
   Ports bind(const std::vector<Binding>& bindings, const Locate& locate);
 
+  const int threads_;
   Ort::Env environment_;
   Ort::MemoryInfo memory_;
   Ort::SessionOptions session_options_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "stopwatch.h"
 
@@ -10,7 +11,8 @@ namespace ssdc {
 namespace {
 
 constexpr double kMostRepeats = 5;
-constexpr double kBudgetSeconds = 2;  // for timing every shape more than once
+constexpr double kBudgetSeconds = 1;  // for timing more than the fewest shapes, or each again
+constexpr std::size_t kFewestTimed = 5;
 // The share of a surprise that each part takes up.
 constexpr double kLevelGain = 0.2, kShapeGain = 0.1;
 
@@ -33,12 +35,26 @@ Costs Costs::measure(Timeable& model, int most) {
     model.rehearse(std::min(width, most));
     return std::max(watch.lap(), 1e-9);
   };
+  std::vector<int> all, timed;
+  for (const auto& entry : costs.shape_) all.push_back(entry.first);
   // A first run also pays for page faults, or on a GPU for a capture, so it sets no budget.
   time(most);
-  const double sweep = time(most) * static_cast<double>(costs.shape_.size());
-  const int repeats = static_cast<int>(std::clamp(kBudgetSeconds / sweep, 1.0, kMostRepeats));
-  for (int repeat = 0; repeat < repeats; ++repeat)
-    for (auto& [width, least] : costs.shape_) least = std::min(least, time(width));
+  const double affordable = kBudgetSeconds / (costs.shape_[all.back()] = time(most));
+  const auto count = std::min(all.size(), std::max(kFewestTimed, std::size_t(affordable)));
+  for (std::size_t index = 0; index < count; ++index)
+    timed.push_back(all[count == 1 ? 0 : index * (all.size() - 1) / (count - 1)]);
+  const double repeats = std::clamp(affordable / static_cast<double>(count), 1.0, kMostRepeats);
+  for (int repeat = 0; repeat < static_cast<int>(repeats); ++repeat)
+    for (const int width : timed)
+      if (repeat > 0 || width != all.back())
+        costs.shape_[width] = std::min(costs.shape_[width], time(width));
+
+  for (const int width : all) {
+    const auto above = std::lower_bound(timed.begin(), timed.end(), width);
+    if (*above == width) continue;
+    const double low = costs.shape_[above[-1]], high = costs.shape_[*above];
+    costs.shape_[width] = low + (high - low) * (width - above[-1]) / (*above - above[-1]);
+  }
   return costs;
 }
 

@@ -1,6 +1,5 @@
 """ONNX Runtime on a CPU. Buffers are bound once, so a step copies and allocates none of them."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,15 +7,18 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from ssdc_runtime._core import BundleError, Call, DType
+from ssdc_runtime import _core
+from ssdc_runtime._core import BundleError, Call, DType, ThreadPool
 
 _ONNX_TYPES = {DType.fp32: 1, DType.int32: 6, DType.fp16: 10, DType.bf16: 16}
 _ALIGNMENT = 64
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads or _default_threads()
+    def __init__(self, threads: int | None = None, *, pool: ThreadPool | None = None) -> None:
+        """Backends that are given one `pool` share its threads, and their graphs take turns."""
+        _core.chosen_cpu_path()  # which raises if SSDC_CPU is wrong
+        self._pool = pool or ThreadPool(threads or 0)
         self._buffers: dict[str, NDArray[np.uint8]] = {}
         self._sessions: dict[Path, onnxruntime.InferenceSession] = {}
         self._steps: list[list[tuple[onnxruntime.InferenceSession, onnxruntime.IOBinding]]] = []
@@ -44,13 +46,14 @@ class OnnxRuntimeBackend:
         self._buffers[buffer].fill(0)
 
     def run(self, step: int) -> None:
-        for session, binding in self._steps[step]:
-            session.run_with_iobinding(binding)
+        with self._pool:
+            for session, binding in self._steps[step]:
+                session.run_with_iobinding(binding)
 
     def _bind(self, call: Call) -> tuple[onnxruntime.InferenceSession, onnxruntime.IOBinding]:
         try:
             if call.onnx not in self._sessions:
-                self._sessions[call.onnx] = self._load(call.onnx)
+                self._sessions[call.onnx] = self._load(call)
             session = self._sessions[call.onnx]
             binding = session.io_binding()
             for bind, ports in (
@@ -64,19 +67,16 @@ class OnnxRuntimeBackend:
             raise BundleError(f"ONNX Runtime cannot load {call.onnx}: {error}") from error
         return session, binding
 
-    def _load(self, path: Path) -> onnxruntime.InferenceSession:
+    def _load(self, call: Call) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
+        options.register_custom_ops_library(_core.__file__)
+        # Only stock operators need threads of ONNX Runtime's, and those that move rows do not.
+        is_stock = not call.own_kernels and not call.graph.startswith("compact.")
+        options.intra_op_num_threads = self._pool.size if is_stock else 1
         options.log_severity_level = 3
         # A GPU's int4 graphs are checked here, and by default their activations would be rounded.
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-        # Each graph has its own threads. They spin between its operators, but must not go on
+        # Such threads are the graph's own. They spin between its operators, but must not go on
         # spinning while the next graph needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def _default_threads() -> int:
-    """0 lets ONNX Runtime take every physical core, which is too many for a confined process."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return 0 if allowed == os.cpu_count() else allowed
+        return onnxruntime.InferenceSession(call.onnx, options, providers=["CPUExecutionProvider"])

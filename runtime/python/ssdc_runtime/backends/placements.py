@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ssdc_runtime._core import BundleError, read_draft_device
+from ssdc_runtime._core import BundleError, ThreadPool, read_draft_device
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.cuda import DeviceError, Driver, Gpu
 from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, import_onnx_runtime
@@ -26,8 +26,8 @@ def open_backends(
 ) -> dict[str, Backend]:
     """Placements on one GPU share a backend, unless the draft is given a device.
 
-    On a CPU a second backend costs nothing, so there the draft always has its own. What was built
-    for a GPU never gets the CPU.
+    On a CPU the draft always has its own, but shares the target's threads unless it is given a
+    device. What was built for a GPU never gets the CPU.
     """
     placements = manifest["placements"]
     if unknown := moved.keys() - placements.keys():
@@ -39,6 +39,7 @@ def open_backends(
 
     backends: dict[str, Backend] = {}
     opened: dict[tuple[str, int, bool], Backend] = {}
+    shared = None if own else ThreadPool(threads or 0)
     for name, entry in placements.items():
         platform, is_draft = platform_of(manifest, name), name.startswith("draft")
         device = moved.get(name, entry["device"])
@@ -46,7 +47,8 @@ def open_backends(
             device = own.gpu
         if platform == "cpu":
             key = (platform, 0, is_draft)
-            opened[key] = opened.get(key) or _open_cpu(threads, own.cores if own else [], is_draft)
+            cores = own.cores if own else []
+            opened[key] = opened.get(key) or _open_cpu(threads, shared, cores, is_draft)
         else:
             key = (platform, device, is_draft and bool(own))
             open_gpu = _gpu(bundle, manifest, name, device)
@@ -55,13 +57,15 @@ def open_backends(
     return backends
 
 
-def _open_cpu(threads: int | None, draft_cores: Sequence[int], is_draft: bool) -> Backend:
+def _open_cpu(
+    threads: int | None, pool: ThreadPool | None, draft_cores: Sequence[int], is_draft: bool
+) -> Backend:
     from ssdc_runtime.backends.cores import PinnedBackend, other_cores
     from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
     others = other_cores(draft_cores) if draft_cores else ()
     cores = draft_cores if is_draft else others
-    return PinnedBackend(cores, threads) if cores else OnnxRuntimeBackend(threads)
+    return PinnedBackend(cores, threads) if cores else OnnxRuntimeBackend(threads, pool=pool)
 
 
 def _gpu(

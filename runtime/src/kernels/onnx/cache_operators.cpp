@@ -1,0 +1,122 @@
+#include <algorithm>
+
+#include "kernels/attention.h"
+#include "kernels/onnx/operators.h"
+#include "kernels/scratch.h"
+#include "kernels/thread_pool.h"
+
+namespace ssdc::kernels {
+namespace {
+
+// The inputs of TreeAttention: these, and then the others for each slot.
+enum Shared { kQkv, kMembers, kPlaces, kCosines, kSines, kShared };
+enum Own { kKeys, kValues, kPositions, kStart, kPrefix, kPaths, kOwn };
+
+int within(int index, int end, const char* problem) {
+  require(index >= 0 && index < end, problem);
+  return index;
+}
+
+void run_attention(const Path& path, AttentionLayer layer, const Run& run) {
+  const Array shape = run.input(kShared + kKeys, ort::fp32, {1, kAny, kAny, kAny});
+  const Array cosines = run.input(kCosines, ort::fp32, {kAny, kAny});
+  layer.key_heads = shape[1], layer.capacity = shape[2], layer.size = shape[3];
+  layer.cosines = cosines.values(), layer.pairs = cosines[1];
+  layer.sines = run.input(kSines, ort::fp32, {cosines[0], cosines[1]}).values();
+  require(shape.size() > 0 && layer.heads % layer.key_heads == 0 && 2 * layer.pairs <= layer.size,
+          "the heads do not fit the cache");
+  const std::int64_t width = std::int64_t{layer.heads} * layer.size;
+  const Array qkv = run.input(kQkv, ort::fp32, {kAny, width + 2 * shape.shape[1] * layer.size});
+  const Array members = run.input(kMembers, ort::int32, {kAny, kAny});
+  const Array places = run.input(kPlaces, ort::int32, {kAny});
+  const int span = members[1];
+  require(run.inputs() == kShared + kOwn * static_cast<std::size_t>(members[0]),
+          "the inputs do not fit the number of slots");
+  float* results = run.output(0, {places[0], width});
+
+  // Only the tokens that have a place are computed, so an idle slot costs nothing.
+  std::vector<std::vector<int>> placed(members[0]);
+  const auto place_of = [&](int token) { return places.values<int>()[token]; };
+  for (int token = 0; token < places[0]; ++token)
+    placed[within(place_of(token), members[0] * span, "a place is out of range") / span].push_back(
+        token);
+
+  std::vector<AttendingSlot> slots;
+  for (int slot = 0; slot < members[0]; ++slot) {
+    const auto own = [&](Own input, ort::Type type, Dimensions dimensions) {
+      return run.input(kShared + kOwn * slot + input, type, dimensions);
+    };
+    const auto cache = [&](Own input) {
+      return run.update(1 + 2 * slot + input,
+                        own(input, ort::fp32, {1, shape[1], shape[2], shape[3]}));
+    };
+    float *keys = cache(kKeys), *values = cache(kValues);
+    if (placed[slot].empty()) continue;
+    const int* positions = own(kPositions, ort::int32, {span}).values<int>();
+    const int start = *own(kStart, ort::int32, {1}).values<int>();
+    const int* prefixes = own(kPrefix, ort::int32, {span, 1}).values<int>();
+    const Array paths = own(kPaths, ort::int32, {span, kAny});
+    require(paths[1] > 0, "a path is empty");
+    within(start, layer.capacity - span + 1, "the tokens do not fit the cache");
+    auto& tokens = slots.emplace_back(AttendingSlot{keys, values, paths[1], {}}).tokens;
+    for (const int token : placed[slot]) {
+      const int index = place_of(token) % span;
+      const int member = members.values<int>()[place_of(token)];
+      const int* rows = paths.values<int>() + static_cast<std::size_t>(index) * paths[1];
+      for (int back = 0; back < paths[1]; ++back)
+        within(rows[back], layer.capacity, "a path leaves the cache");
+      tokens.push_back(
+          {qkv.values() + within(member, qkv[0], "a member is out of range") * qkv.shape[1],
+           results + token * width, within(positions[index], cosines[0], "a position is too far"),
+           start + index, within(prefixes[index], layer.capacity + 1, "a prefix leaves the cache"),
+           rows});
+    }
+  }
+  attend(path, layer, slots);
+}
+
+void run_move(const Run& run) {
+  const Array sources = run.input(0, ort::int32, {kAny});
+  const int destination = *run.input(1, ort::int32, {1}).values<int>();
+  const Array shape = run.input(2, ort::fp32, {1, kAny, kAny, kAny});
+  const int capacity = shape[2];
+  const std::size_t size = shape[3];
+  within(destination, capacity - sources[0] + 1, "the rows do not fit the cache");
+  std::vector<std::pair<int, int>> moves;
+  for (int index = 0; index < sources[0]; ++index) {
+    const int* source = sources.values<int>() + index;
+    if (index == 0 || source[0] != source[-1])
+      moves.emplace_back(within(*source, capacity, "a row leaves the cache"), destination + index);
+  }
+  std::vector<float*> caches;
+  for (std::size_t index = 2; index < run.inputs(); ++index)
+    caches.push_back(
+        run.update(index - 2, run.input(index, ort::fp32, {1, shape[1], shape[2], shape[3]})));
+
+  const auto rows = static_cast<double>(caches.size() * shape[1] * moves.size());
+  parallel_for(static_cast<int>(caches.size()), 50 * rows, [&](int cache) {
+    thread_local Scratch<float> scratch;
+    float* held = scratch(moves.size() * size);
+    for (int head = 0; head < shape[1]; ++head) {
+      float* first = caches[cache] + head * size * capacity;
+      for (std::size_t index = 0; index < moves.size(); ++index)
+        std::copy_n(first + moves[index].first * size, size, held + index * size);
+      for (std::size_t index = 0; index < moves.size(); ++index)
+        std::copy_n(held + index * size, size, first + moves[index].second * size);
+    }
+  });
+}
+
+}  // namespace
+
+Kernel tree_attention(const Node& node) {
+  AttentionLayer layer{};
+  layer.heads = node.integer("heads", 1);
+  layer.first = node.integer("first", 0);
+  layer.sliding = node.integer("sliding", 1);
+  return [layer, &path = node.path](const Run& run) { run_attention(path, layer, run); };
+}
+
+Kernel move_rows(const Node&) { return run_move; }
+
+}  // namespace ssdc::kernels

@@ -1,0 +1,67 @@
+#include "kernels/onnx/operators.h"
+#include "kernels/product.h"
+
+namespace ssdc::kernels {
+namespace {
+
+constexpr int kMostInputs = 1 << 17;  // past it, a sum could overflow 32 bits
+
+// `read_scales` fills in what the storage has besides its weights.
+template <class ReadScales>
+Kernel product(const Node& node, Storage storage, ort::Type type, int step_inputs,
+               ReadScales read_scales) {
+  const int outputs = node.integer("outputs", 1), panels = (outputs + kPanel - 1) / kPanel;
+  const int turn = storage == Storage::fp32 ? 1 : node.integer("turn", 1);
+  require((turn & (turn - 1)) == 0, "turn is not a power of two");
+  return [=, &path = node.path](const Run& run) {
+    const Array x = run.input(0, ort::fp32, {kAny, kAny});
+    require(x[1] > 0 && x[1] % turn == 0, "the inputs do not divide into turns");
+    require(storage != Storage::int8 || x[1] <= kMostInputs, "a matrix has over 131072 inputs");
+    const int inputs = padded_inputs(x[1]);
+    const Array weights =
+        run.input(1, type, {panels, inputs / step_inputs, kPanel, type == ort::fp32 ? 1 : 4});
+    Matrix matrix{storage, outputs, x[1], weights.values<std::byte>()};
+    matrix.turn = turn;
+    read_scales(run, panels, matrix);
+    float* results = run.output(0, {x[0], outputs});
+    if (x[0] > 0) multiply(path, matrix, x.values(), x[0], results);
+  };
+}
+
+void read_row_scales(const Run& run, int panels, Matrix& matrix) {
+  matrix.scales = run.input(2, ort::fp32, {panels * kPanel}).data;
+  matrix.sums = run.input(3, ort::int32, {panels * kPanel}).values<std::int32_t>();
+}
+
+void read_block_scales(const Run& run, int panels, Matrix& matrix) {
+  const Array scales = run.input(2, ort::any, {panels, kAny, kPanel});
+  require(scales.type == ort::fp32 || scales.type == ort::bf16, "scales must be fp32 or bf16");
+  matrix.scales = scales.data;
+  matrix.bf16_scales = scales.type == ort::bf16;
+  matrix.block = scales[1] * 16 == matrix.inputs ? 16 : 32;
+  require(scales.shape[1] * matrix.block == matrix.inputs, "a block must have 16 or 32 inputs");
+  const Array zeros = run.input(3, ort::int8, {kAny, kAny, kAny});
+  if (zeros.size() == 1 && *zeros.values<std::int8_t>() == 0) return;
+  require(zeros.shape == scales.shape, "zeros must be a single 0, or have the scales' shape");
+  matrix.zeros = zeros.values<std::int8_t>();
+}
+
+}  // namespace
+
+Kernel float_product(const Node& node) {
+  return product(node, Storage::fp32, ort::fp32, 1, [](const Run&, int, Matrix&) {});
+}
+
+Kernel int8_product(const Node& node) {
+  return product(node, Storage::int8, ort::int8, 4, read_row_scales);
+}
+
+Kernel int8_block_product(const Node& node) {
+  return product(node, Storage::int8_blocks, ort::int8, 4, read_block_scales);
+}
+
+Kernel int4_block_product(const Node& node) {
+  return product(node, Storage::int4_blocks, ort::uint8, 8, read_block_scales);
+}
+
+}  // namespace ssdc::kernels

@@ -1,0 +1,91 @@
+// A path is the kernels' inner loops, compiled for one instruction set.
+//
+// A token's result must not depend on what else is in its pass. So every floating-point sum has
+// one order, whatever the number of tokens, threads or vector lanes. Nothing is fused, except in
+// the fp32 product, and so all else gives the same bits on every path too.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ssdc::kernels {
+
+// A matrix is stored in panels of this many outputs. A panel is a run of steps, each of which has 4
+// bytes for every output: 1 input in fp32, 4 in int8, or 8 in int4 (the first 4 in the low bits).
+inline constexpr int kPanel = 32;
+inline constexpr int kStepBytes = 4 * kPanel;
+// The activations of a tile's tokens are interleaved, in chunks of this many bytes.
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kMostTileTokens = 14;
+
+enum class Storage {
+  fp32,
+  int8,         // a scale for each output. No two neighbouring levels add up to more than 128
+  int8_blocks,  // a scale and a zero for each block of inputs
+  int4_blocks,  // likewise, and unsigned
+};
+inline constexpr int kStorages = 4;
+
+// Of a token's rounded activations, or of one block of them.
+struct Rounding {
+  float step;
+  std::int32_t negated_sum;  // of the levels; only blocks have it
+};
+
+// A few tokens times one panel.
+struct Tile {
+  const std::byte* weights;
+  const void* scales;            // [blocks, kPanel]
+  bool bf16_scales;              // or else fp32
+  const std::int8_t* zeros;      // [blocks, kPanel]; null if all are in the middle of the range
+  const std::int32_t* sums;      // for `int8`: each output's levels, added up
+  int inputs;                    // a multiple of 16
+  int block;                     // inputs that share a scale
+  const std::byte* activations;  // [chunks, tokens, kChunkBytes]
+  const Rounding* roundings;     // [blocks, tokens]
+  float* results;
+  std::size_t stride;    // between the results of two tokens
+  std::uintptr_t ahead;  // an address to prefetch from,
+  int pace;              // and the bytes to prefetch for each that is read, in 1/256
+};
+
+struct Product {
+  int most_tokens;
+  int strips;  // the parts of a panel's outputs that a tile takes one after another
+  void (*tiles[kMostTileTokens])(const Tile&);  // by tokens, less one
+};
+
+enum class Activation { silu, gelu };
+
+struct Path {
+  const char* name;
+
+  Product products[kStorages];
+  // Multiplies each run of `size` values by a Hadamard matrix of 1 and -1. `count` is a multiple of
+  // 16 and of `size`.
+  void (*turn)(float* values, int count, int size);
+  // One of a tile's `tokens` to int8. The two outputs start at that token's first entries.
+  void (*round)(const float* values, int count, int block, Storage storage, int tokens,
+                std::byte* activations, Rounding* roundings);
+
+  void (*rms_norm)(const float* values, const float* gains, int count, float epsilon, float* out);
+  void (*gate)(Activation activation, const float* gates, const float* values, int count,
+               float* out);
+
+  // scores[query * stride + row], for `rows` keys and up to 15 more of no meaning. `scratch` holds
+  // 16 keys. The rows of `values` are prefetched meanwhile.
+  void (*score)(const float* queries, int count, const float* keys, const float* values, int rows,
+                int size, float* scores, std::size_t stride, float* scratch);
+  // Each becomes exp(value - the largest). Returns their sum. Up to 15 more are overwritten.
+  float (*exponentiate)(float* values, int count);
+  // Adds shares[query * stride + row] * values[row] to each query's `size` sums, row after row.
+  void (*mix)(const float* shares, std::size_t stride, int count, const float* values, int rows,
+              int size, float* sums);
+
+  // (value - the largest) / temperature. It may work in place.
+  void (*temper)(const float* values, int count, float temperature, float* out);
+  // Adds `noise` times the Gumbel noise of the compiler's graphs/noise.py.
+  void (*perturb)(const float* values, int count, const std::int32_t* key, float noise, float* out);
+};
+
+}  // namespace ssdc::kernels

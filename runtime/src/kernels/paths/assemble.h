@@ -1,0 +1,33 @@
+// Makes a path from the instructions of one set. tiles.h lists those that the products need. `Isa`
+// also gives its number of vector registers, and `square`, of the low 32 bits of each 64.
+#pragma once
+
+#include "kernels/paths/attention.h"
+#include "kernels/paths/rounding.h"
+#include "kernels/paths/rows.h"
+#include "kernels/paths/tiles.h"
+
+namespace ssdc::kernels {
+namespace {
+
+template <class Isa>
+constexpr Path assemble(const char* name) {
+  using Tokens = std::make_integer_sequence<int, Isa::kTokens>;
+  using BlockTokens = std::make_integer_sequence<int, Isa::kBlockTokens>;
+  return {name,
+          {product<Isa, Storage::fp32>(Tokens{}), product<Isa, Storage::int8>(Tokens{}),
+           product<Isa, Storage::int8_blocks>(BlockTokens{}),
+           product<Isa, Storage::int4_blocks>(BlockTokens{})},
+          turn,
+          round<Isa>,
+          rms_norm,
+          gate,
+          score,
+          exponentiate,
+          mix<Isa>,
+          temper,
+          perturb<Isa>};
+}
+
+}  // namespace
+}  // namespace ssdc::kernels

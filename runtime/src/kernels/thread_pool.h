@@ -1,0 +1,57 @@
+// The threads that the kernels share.
+#pragma once
+
+#include <memory>
+
+namespace ssdc::kernels {
+
+// A graph runs between `enter` and `leave`, and its kernels then share their work with the pool.
+// Graphs take turns with it. Its threads start when they are first needed, with the caller's
+// affinity. They spin briefly after a task, since the next is usually microseconds away, and then
+// sleep. The child of a `fork` gets threads of its own.
+class ThreadPool {
+ public:
+  // `threads` counts the caller. 0 is one for each physical core that the process may use.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int size() const { return size_; }
+  void enter();
+  void leave();
+
+  class Turn {
+   public:
+    explicit Turn(ThreadPool& pool) : pool_(pool) { pool_.enter(); }
+    Turn(const Turn&) = delete;
+    ~Turn() { pool_.leave(); }
+
+   private:
+    ThreadPool& pool_;
+  };
+
+  class Team;
+
+ private:
+  void forget_parents_threads();
+
+  const int size_;
+  std::unique_ptr<Team> team_;
+};
+
+// Of the pool that the calling thread has entered, or 1.
+int available_threads();
+
+using Task = void (*)(const void* context, int index);
+void run_tasks(int count, double nanoseconds, Task task, const void* context);
+
+// Calls `task(index)` once for each index below `count`. Each thread starts on a run of consecutive
+// indices. `nanoseconds` is a rough time for them all, and little work is not shared.
+template <class Function>
+void parallel_for(int count, double nanoseconds, const Function& task) {
+  const Task call = [](const void* context, int index) {
+    (*static_cast<const Function*>(context))(index);
+  };
+  run_tasks(count, nanoseconds, call, &task);
+}
+
+}  // namespace ssdc::kernels
