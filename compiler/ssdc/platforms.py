@@ -8,6 +8,8 @@ from onnx_ir import DataType
 
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
+from ssdc.graphs.sampler import STANDARD, Sampler
+from ssdc.kernels.sampling import KernelSampler
 from ssdc.lowering import keepers
 from ssdc.lowering.cpu import CpuLowering
 from ssdc.lowering.format import Format
@@ -24,6 +26,7 @@ class Platform:
     formats: Mapping[str, Format]  # by precision; the first is the default
     chunk: int  # prompt tokens in one pass
     tree: TreeLimits  # the room that an adaptive policy gets
+    sampler: Sampler = STANDARD
     gpu: bool = False
     engines: bool = False  # whether graphs become TensorRT engines
     window: int | None = None  # the shortest, if attention does not follow the filled rows itself
@@ -69,7 +72,7 @@ _CUDA = _STANDARD | {
 _GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
 PLATFORMS = {
-    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE),
+    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, sampler=KernelSampler()),
     "cuda": _GPU,
     "rtx": replace(_TENSORRT, name="rtx", formats=_RTX),
     "tensorrt": _TENSORRT,

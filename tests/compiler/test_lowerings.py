@@ -69,7 +69,7 @@ def test_int8_weights_cannot_saturate_a_pair_of_products(build, target):
     for weight in weights:
         for side in (np.maximum, np.minimum):  # activations are unsigned, so signs never cancel
             same_sign = side(weight.astype(int), 0)
-            assert 255 * np.abs(same_sign[0::2] + same_sign[1::2]).max() < 2**15
+            assert 255 * np.abs(same_sign[..., 0::2] + same_sign[..., 1::2]).max() < 2**15
         assert np.abs(weight).max() > 100
 
 

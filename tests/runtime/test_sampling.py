@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
+from ssdc.graphs.sampler import STANDARD
+from ssdc.platforms import PLATFORMS
 from ssdc_runtime import Generator
 from toys import checkpoints, reference
 from toys.backends import WatchedBackend
@@ -123,14 +126,17 @@ def test_children_judged_as_point_masses_are_exact(toy_bundle, p_value):
 
 @both_rules
 @pytest.mark.parametrize("options", [{"top_p": 0.8}, {"top_k": 400}])
-def test_filters_wider_than_the_quick_graph(build, options, verify):
+@pytest.mark.parametrize("sampler", ["a GPU's", "the CPU's"])
+def test_filters_wider_than_the_quick_graph(build, options, verify, sampler, monkeypatch):
+    if sampler == "a GPU's":
+        monkeypatch.setitem(PLATFORMS, "cpu", replace(PLATFORMS["cpu"], sampler=STANDARD))
     target = checkpoints.random_model(vocab_size=1024, initializer_range=0.06)
     backend = WatchedBackend()
     generator = Generator(build(target, target, speculation={"depth": 2}), backend=backend)
     tokens = generator.generate(
         PROMPT, max_tokens=150, temperature=1, seed=0, verify=verify, **options
     ).tokens
-    assert "verify.scores.wide" in backend.ran
+    assert ("verify.scores.wide" in backend.ran) == (sampler == "a GPU's")
     rows = reference.logits(target, PROMPT + tokens)[len(PROMPT) - 1 : -1]
     assert all(
         reference.process(row, PROMPT, [], options)[t] > 0

@@ -29,4 +29,5 @@ def call_of(bundle: Path, manifest: Mapping[str, Any], name: str, sizes: Mapping
         graph["profiles"].index(sizes),
         bindings(graph["inputs"]),
         bindings(graph["outputs"]),
+        own_kernels=graph.get("kernels", False),
     )

@@ -103,13 +103,15 @@ def _add_verify(program: Program, blueprint: Blueprint) -> None:
     variants: dict[str, Callable[..., None]] = {
         "greedy": verify.write_greedy,
         "scores": partial(verify.write_scores, wide=False),
-        "scores.wide": partial(verify.write_scores, wide=True),
         "coupled": verify.write_coupled,
         "rejection": verify.write_rejection,
         "logprobs": verify.write_logprobs,
     }
+    sampler = part.platform.sampler
+    if sampler.is_narrow:
+        variants["scores.wide"] = partial(verify.write_scores, wide=True)
     for variant, write in variants.items():
-        sized = partial(write, vocabulary=vocabulary, tree=tree)
+        sized = partial(write, vocabulary=vocabulary, tree=tree, sampler=sampler)
         program.add_graph(f"verify.{variant}", placement, sized, part.platform.opset)
 
     shapes = [{"rows": rows} for rows in tree_rows(blueprint, "target")]
@@ -117,7 +119,8 @@ def _add_verify(program: Program, blueprint: Blueprint) -> None:
         program.add_steps(name, [name], shapes)
     for rule in ("verify.coupled", "verify.rejection"):
         program.add_steps(rule, ["verify.scores", rule], shapes)
-        program.add_steps(f"{rule}.wide", ["verify.scores.wide", rule], shapes)
+        if sampler.is_narrow:
+            program.add_steps(f"{rule}.wide", ["verify.scores.wide", rule], shapes)
     if (slots := part.decoder.slots) > 1:  # each slot's `verify.draft`, until it is judged
         shape = [slots * tree.rows("target"), vocabulary]
         program.add_buffer("verify.drafts", placement, "fp32", shape)
@@ -132,7 +135,7 @@ def _add_propose(program: Program, blueprint: Blueprint) -> None:
         "propose.coupled": propose.write_coupled,
         "propose.rejection": propose.write_rejection,
     }.items():
-        sized = partial(write, vocabulary=vocabulary, tree=tree)
+        sized = partial(write, vocabulary=vocabulary, tree=tree, sampler=part.platform.sampler)
         program.add_graph(name, placement, sized, part.platform.opset)
         program.add_steps(name, [name], shapes)
     if tree.chain:  # what SSD drew each guess's chain from, in case that guess is right

@@ -12,14 +12,16 @@ from ssdc.bundle.workshop import Pieces
 from ssdc.checkpoint.text import TextSettings
 from ssdc.heads import Head, Medusa
 from ssdc.models.family import Model
-from ssdc_runtime.bundle import FORMAT, MANIFEST
+from ssdc_runtime.bundle import MANIFEST
 
 
 def describe_bundle(
     blueprint: Blueprint, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
+    # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
+    needs_kernels = any("kernels" in graph for graph in program.graphs.values())
     return {
-        "format": FORMAT,
+        "format": 2 if needs_kernels else 1,
         "built": {
             "ssdc": version("ssdc"),
             "fingerprint": fingerprint,

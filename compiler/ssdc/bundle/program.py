@@ -62,6 +62,7 @@ class Program:
             "inputs": _describe(graph.inputs),
             "outputs": _describe(graph.outputs),
             "profiles": [],
+            **({"kernels": True} if graph.functions else {}),
         }
 
     def add_steps(self, name: str, graphs: Sequence[str], shapes: Iterable[dict[str, int]]) -> None:

@@ -73,5 +73,11 @@ def _windows(window: int, capacity: int) -> list[int]:
 
 def _cpu_widths(most: int) -> list[int]:
     """On a CPU a shape costs nothing to build and padding costs time, so there are many."""
-    widths = [*range(1, 16), *range(16, 64, 8), *range(64, 256, 32), *range(256, most, 128)]
+    widths = [
+        *range(1, 16),
+        *range(16, 32, 2),
+        *range(32, 64, 8),
+        *range(64, 256, 32),
+        *range(256, most, 128),
+    ]
     return [*(width for width in widths if width < most), most]

@@ -19,7 +19,7 @@ from ssdc.graphs.builder import FLOAT, Graph, Shape, Tensor
 from ssdc.graphs.decoder import Decoder
 from ssdc.heads import Head, Medusa
 from ssdc.lowering.quantisers import Quantiser
-from ssdc.models.family import Family, Weights
+from ssdc.models.family import Family, Operations, Weights
 from ssdc.models.rope import Rope
 from ssdc.progress import Progress
 
@@ -121,8 +121,8 @@ class _EagerGraph(Graph):
         ]
 
 
-class _Arithmetic:
-    """Implements `Operations`, for one sequence that starts at position 0."""
+class _Arithmetic(Operations):
+    """For one sequence that starts at position 0."""
 
     def __init__(self, decoder: Decoder, quantiser: Quantiser | None) -> None:
         self._size, self._dtype = decoder.model.dimensions, decoder.format.dtype

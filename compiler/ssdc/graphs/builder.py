@@ -45,13 +45,11 @@ class Graph:
         self.outputs: dict[str, Port] = {}
         self.weight_bytes = 0
         self.shared: dict[Hashable, Tensor] = {}  # weights that a lowering may use again
+        self.functions: dict[str, ir.Function] = {}  # that define operators of our own
         self.is_sketch = folder is None
         self._folder = folder
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)
         self._constants: dict[tuple[DataType, tuple[int, ...], bytes], Tensor] = {}
-
-    def require_opset(self, opset: int) -> None:
-        self.opset = self._graph.opset_imports[""] = max(self.opset, opset)
 
     def input(self, buffer: str, dtype: DataType, shape: Shape) -> Tensor:
         value = ir.Value(name=buffer, type=ir.TensorType(dtype), shape=ir.Shape(shape))
@@ -119,7 +117,12 @@ class Graph:
 
     def serialise(self) -> bytes:
         version = 11 if self.opset > 22 else 10
-        model = ir.Model(self._graph, ir_version=version, producer_name="ssdc")
+        model = ir.Model(
+            self._graph,
+            ir_version=version,
+            producer_name="ssdc",
+            functions=list(self.functions.values()),
+        )
         return bytes(ir.to_proto(model).SerializeToString())
 
     def _initializer(self, tensor: ir.TensorProtocol) -> Tensor:
@@ -187,8 +190,11 @@ class Tensor:
             return self
         return self.graph.node("Cast", [self], [dtype], to=int(dtype))[0]
 
-    def reshape(self, *shape: int) -> Tensor:
-        return self.apply("Reshape", self.graph.constant(shape))
+    def reshape(self, *shape: Tensor | int) -> Tensor:
+        fixed = [size for size in shape if isinstance(size, int)]
+        if len(fixed) == len(shape):
+            return self.apply("Reshape", self.graph.constant(fixed))
+        return self.apply("Reshape", concatenate([*map(self._as_size, shape)]))
 
     def unsqueeze(self, *axes: int) -> Tensor:
         return self.apply("Unsqueeze", self.graph.constant(axes))
@@ -201,10 +207,14 @@ class Tensor:
         return self.graph.node("Shape", [self], [INT64])[0].slice(axis, axis + 1)
 
     def slice(self, start: Tensor | int, stop: Tensor | int, axis: int = -1) -> Tensor:
-        bounds = (start, stop, axis)
-        return self.apply(
-            "Slice", *(n if isinstance(n, Tensor) else self.graph.constant([n]) for n in bounds)
-        )
+        return self.apply("Slice", *map(self._as_size, (start, stop, axis)))
+
+    def count(self) -> Tensor:
+        """A size, to the whole numbers below it."""
+        return self.like(0).apply("Range", self.reshape(), 1)
+
+    def _as_size(self, size: Tensor | int) -> Tensor:
+        return size if isinstance(size, Tensor) else self.graph.constant([size])
 
     def column(self, index: int) -> Tensor:
         """[..., n] to [..., 1]."""

@@ -120,4 +120,5 @@ def _read_pass(graph: Graph, decoder: Decoder, caches: Caches, hide_first: bool)
         paths=paths,
         rows=rows,
         window=window,
+        first=int(hide_first),
     )

@@ -38,7 +38,7 @@ class TreeLimits:
 
 # Depth is for prompt lookup, whose long runs cost nothing to draft. Width is nearly free on a GPU.
 CPU_TREE = TreeLimits(
-    depth=15, nodes=15, branching=3, frontier=4, adaptive=True, chain=4, guesses=24
+    depth=15, nodes=31, branching=4, frontier=8, adaptive=True, chain=4, guesses=24
 )
 GPU_TREE = TreeLimits(
     depth=15, nodes=63, branching=4, frontier=8, adaptive=True, chain=4, guesses=32

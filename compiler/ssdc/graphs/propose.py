@@ -9,55 +9,65 @@ from math import nan
 from ssdc.graphs import scores as processing
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
 from ssdc.graphs.limits import TreeLimits
-from ssdc.graphs.noise import KEY_WORDS, gumbel
+from ssdc.graphs.noise import KEY_WORDS
+from ssdc.graphs.sampler import STANDARD, Sampler
 
 _LEAST_SCORE = -80.0  # below it a probability is next to nothing, and noise is lost in rounding
 
 
-def write_greedy(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_greedy(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     logits = graph.input("draft.logits", FLOAT, ["rows", vocabulary])
-    confidence, tokens = logits.apply("Softmax").top(tree.candidates)
+    confidence, tokens = sampler.top(logits.apply("Softmax"), tree.candidates)
     _write_candidates(logits, tokens, confidence, tree)
 
 
-def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_coupled(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """Rank tokens under the very noise that the target will use."""
-    logits, scores, noise = _read(graph, vocabulary, tree)
-    confidence, tokens = (scores + noise).apply("Softmax").top(tree.candidates)
-    _write_candidates(logits, tokens, confidence, tree)
+    rows, scores = _read(graph, vocabulary, tree, sampler)
+    shares = _perturb(scores, rows, sampler).apply("Softmax")
+    confidence, tokens = sampler.top(shares, tree.candidates)
+    _write_candidates(rows.logits, tokens, confidence, tree)
 
 
-def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_rejection(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """Draw without replacement, which is what ranking under Gumbel noise does."""
-    logits, scores, noise = _read(graph, vocabulary, tree)
-    scores = _damp(scores, tree)
+    rows, scores = _read(graph, vocabulary, tree, sampler)
+    scores = _damp(scores, tree, sampler)
     distribution = scores.apply("Softmax")
-    _, tokens = (scores + noise).top(tree.candidates)
+    _, tokens = sampler.top(_perturb(scores, rows, sampler), tree.candidates)
     # Whether a draw joins the tree must not depend on the token drawn, so the k-th draw gets the
     # k-th largest probability as its confidence, not its own.
-    confidence, _ = distribution.top(tree.candidates)
-    _write_candidates(logits, tokens, confidence, tree)
+    confidence, _ = sampler.top(distribution, tree.candidates)
+    _write_candidates(rows.logits, tokens, confidence, tree)
     graph.output("propose.distribution", distribution, ["rows", vocabulary])
 
 
-def _damp(scores: Tensor, tree: TreeLimits) -> Tensor:
+def _damp(scores: Tensor, tree: TreeLimits, sampler: Sampler) -> Tensor:
     """Saguaro sampling: scale the likeliest probabilities, unless that would leave no mass."""
     count, log_factor = scores.graph.input("propose.damping", FLOAT, [1, 2]).split([1, 1])
-    best, _ = scores.top(tree.candidates)
+    best, _ = sampler.top(scores, tree.candidates)
     cutoff = best.take((count - 1).cast(INT32).reshape(1), axis=1)
     damped = where(scores >= cutoff, scores + log_factor, scores)
     return where(damped.reduce("Max") > _LEAST_SCORE, damped, scores)
 
 
-def _read(graph: Graph, vocabulary: int, tree: TreeLimits) -> tuple[Tensor, Tensor, Tensor]:
-    """The logits, their scores, and the noise."""
-    logits = graph.input("draft.logits", FLOAT, ["rows", vocabulary])
-    keys = graph.input("propose.keys", INT32, ["rows", KEY_WORDS])
-    settings = processing.read_settings(graph, "propose")
-    scores = processing.penalised_scores(logits, "propose", settings, vocabulary, tree.draft_depth)
+def _read(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler
+) -> tuple[processing.Rows, Tensor]:
+    rows = processing.read_rows(graph, "draft", "propose", vocabulary, tree.draft_depth)
     # A draft may draw from any distribution, so a filter too wide for this graph can be left out.
-    scores, _ = processing.filter_narrow(scores, settings, vocabulary)
-    return logits, scores, gumbel(keys, vocabulary) * settings.noise
+    return rows, sampler.scores(rows, wide=False)[0]
+
+
+def _perturb(scores: Tensor, rows: processing.Rows, sampler: Sampler) -> Tensor:
+    keys = scores.graph.input("propose.keys", INT32, ["rows", KEY_WORDS])
+    return sampler.perturb(scores, keys, processing.noise_setting(rows.settings), rows.vocabulary)
 
 
 def _write_candidates(logits: Tensor, tokens: Tensor, confidence: Tensor, tree: TreeLimits) -> None:

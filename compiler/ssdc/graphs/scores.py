@@ -37,9 +37,39 @@ class Settings:
     frequency_penalty: Tensor
 
 
-def read_settings(graph: Graph, scope: str) -> Settings:
-    count = len(fields(Settings))
-    return Settings(*graph.input(f"{scope}.settings", FLOAT, [1, count]).split([1] * count))
+@dataclass(frozen=True)
+class Rows:
+    """Logits, and what their processing depends on."""
+
+    logits: Tensor
+    settings: Tensor
+    counts: Tensor  # for each token: twice its count in the output, plus 1 if it is in the prompt
+    drafted: Tensor  # [rows, depth]: the drafted tokens from the root down to each node, then -1
+    vocabulary: int
+    depth: int
+
+
+def read_rows(graph: Graph, role: str, scope: str, vocabulary: int, depth: int) -> Rows:
+    return Rows(
+        graph.input(f"{role}.logits", FLOAT, ["rows", vocabulary]),
+        read_settings(graph, scope),
+        graph.input(f"{scope}.counts", INT32, [vocabulary]),
+        graph.input(f"{scope}.drafted", INT32, ["rows", depth]),
+        vocabulary,
+        depth,
+    )
+
+
+def read_settings(graph: Graph, scope: str) -> Tensor:
+    return graph.input(f"{scope}.settings", FLOAT, [1, len(fields(Settings))])
+
+
+def split_settings(settings: Tensor) -> Settings:
+    return Settings(*settings.split([1] * len(fields(Settings))))
+
+
+def noise_setting(settings: Tensor) -> Tensor:
+    return settings.column([field.name for field in fields(Settings)].index("noise"))
 
 
 def finite_status(logits: Tensor) -> Tensor:
@@ -48,20 +78,13 @@ def finite_status(logits: Tensor) -> Tensor:
     return where(finite, logits.graph.constant(Status.OK, INT32), Status.NOT_FINITE)
 
 
-def penalised_scores(
-    logits: Tensor, scope: str, settings: Settings, vocabulary: int, depth: int
-) -> Tensor:
+def penalised_scores(rows: Rows, settings: Settings) -> Tensor:
     """Apply penalties and temperature. Each row's penalties see that node's own path."""
-    graph = logits.graph
-    # For each token: twice its count in the output, plus 1 if it is in the prompt.
-    counts = graph.input(f"{scope}.counts", INT32, [vocabulary])
-    # The drafted tokens from the root down to each node, then -1.
-    drafted = graph.input(f"{scope}.drafted", INT32, ["rows", depth])
-
+    logits, counts, drafted = rows.logits, rows.counts, rows.drafted
     # Few tokens differ from row to row, so those are worked out apart and put in afterwards.
     columns = drafted.apply("Max", 0)
     repeats = columns.unsqueeze(2).equals(drafted.unsqueeze(1)).cast(INT32).reduce("Sum")
-    own_counts = counts.take(columns) + repeats.reshape(-1, depth) * 2
+    own_counts = counts.take(columns) + repeats.reshape(-1, rows.depth) * 2
     own = _penalise(logits.pick(columns), own_counts, settings)
     penalised = _penalise(logits, counts.unsqueeze(0), settings).put(columns, own)
     return (penalised - penalised.reduce("Max")) / settings.temperature

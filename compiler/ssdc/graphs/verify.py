@@ -9,41 +9,46 @@ import numpy as np
 from ssdc.graphs import scores as processing
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate, where
 from ssdc.graphs.limits import TreeLimits
-from ssdc.graphs.noise import KEY_WORDS, gumbel
+from ssdc.graphs.noise import KEY_WORDS
+from ssdc.graphs.sampler import STANDARD, Sampler
 
 _TINY = 1e-30  # keeps an emptied distribution from dividing by zero
 _MOST_LOGPROBS = 20  # kMostLogprobs in ssdc.h
 
 
-def write_greedy(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_greedy(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """Greedy with no penalties needs no logit processing."""
     logits = graph.input("target.logits", FLOAT, ["rows", vocabulary])
-    _match(logits.argmax(), processing.finite_status(logits), tree)
+    _match(sampler.argmax(logits), processing.finite_status(logits), tree)
 
 
-def write_scores(graph: Graph, vocabulary: int, tree: TreeLimits, *, wide: bool) -> None:
+def write_scores(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD, *, wide: bool
+) -> None:
     """Logit processing, which runs before either rule of sampling."""
-    logits = graph.input("target.logits", FLOAT, ["rows", vocabulary])
-    settings = processing.read_settings(graph, "verify")
-    scores = processing.penalised_scores(logits, "verify", settings, vocabulary, tree.depth)
-    status = processing.finite_status(logits)
-    if wide:
-        scores = processing.filter_wide(scores, settings, vocabulary)
-    else:
-        scores, too_wide = processing.filter_narrow(scores, settings, vocabulary)
+    rows = processing.read_rows(graph, "target", "verify", vocabulary, tree.depth)
+    scores, too_wide = sampler.scores(rows, wide=wide)
+    status = processing.finite_status(rows.logits)
+    if too_wide:
         status = status.apply("Max", too_wide.cast(INT32) * processing.Status.TOO_WIDE)
     graph.output("verify.scores", scores, ["rows", vocabulary])
     graph.output("verify.status", status, ["rows", 1])
 
 
-def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_coupled(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """Each row draws its token by itself, and a child that guessed it is accepted."""
     scores, status, keys = _processed(graph, vocabulary)
-    noise = gumbel(keys, vocabulary) * processing.read_settings(graph, "verify").noise
-    _match((scores + noise).argmax(), status, tree)
+    noise = processing.noise_setting(processing.read_settings(graph, "verify"))
+    _match(sampler.argmax(sampler.perturb(scores, keys, noise, vocabulary)), status, tree)
 
 
-def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_rejection(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """Multi-candidate rejection sampling. A row's children are tried in the order drawn."""
     scores, status, keys = _processed(graph, vocabulary)
     children, tokens = _children(graph, tree)
@@ -73,16 +78,18 @@ def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
     path = _walk(children, concatenate([flag.cast(INT32) for flag in accepted]), tree)
     # The last row accepted no child, so its residual is what every one of its trials left.
     last = path[-1]
-    token = (target.take(last).apply("Log") + gumbel(keys.take(last), vocabulary)).argmax()
-    _write_result(path, token, status, tree)
+    noisy = sampler.perturb(target.take(last).apply("Log"), keys.take(last), None, vocabulary)
+    _write_result(path, sampler.argmax(noisy), status, tree)
 
 
-def write_logprobs(graph: Graph, vocabulary: int, tree: TreeLimits) -> None:
+def write_logprobs(
+    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
+) -> None:
     """For each row, of the token that was chosen after it and then of the likeliest."""
     logprobs = graph.input("target.logits", FLOAT, ["rows", vocabulary]).apply("LogSoftmax")
     chosen = graph.input("verify.chosen", INT32, ["rows", 1])
     count = min(_MOST_LOGPROBS, vocabulary)
-    best, tokens = logprobs.top(count)
+    best, tokens = sampler.top(logprobs, count)
     graph.output("verify.ranked", concatenate([chosen, tokens]), ["rows", 1 + count])
     graph.output("verify.logprobs", concatenate([logprobs.pick(chosen), best]), ["rows", 1 + count])
 

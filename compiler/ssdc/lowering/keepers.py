@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from onnx_ir import DataType
@@ -11,6 +10,7 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT32, Tensor
+from ssdc.kernels.products import block_product
 from ssdc.lowering.products import Matrix, by_blocks, by_n_bits, by_rows
 from ssdc.lowering.quantisers import FP16_MAX, LEAST_SCALE
 
@@ -61,5 +61,5 @@ ROW_FP8 = Keeper(DataType.FLOAT8E4M3FN, by_rows)
 CUDA_INT4 = Keeper(DataType.INT4, by_n_bits, (128, 64, 32, 16))
 CUDA_INT8 = replace(CUDA_INT4, storage=DataType.INT8)
 # Arithmetic is in int8, and activations get a scale for each block, so a short one is better.
-CPU_INT4 = Keeper(DataType.INT4, partial(by_n_bits, accuracy_level=4), (32, 16))
+CPU_INT4 = Keeper(DataType.INT4, block_product, (32, 16))
 CPU_INT8 = replace(CPU_INT4, storage=DataType.INT8)

@@ -17,7 +17,7 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import Tensor
 
-MICROSOFT = "com.microsoft"
+_MICROSOFT = "com.microsoft"
 
 
 @dataclass
@@ -86,7 +86,7 @@ def by_blocks(x: Tensor, matrix: Matrix) -> Tensor:
     return _less_zeros(x.apply("MatMul", expanded), x, matrix)
 
 
-def by_n_bits(x: Tensor, matrix: Matrix, **attributes: Any) -> Tensor:
+def by_n_bits(x: Tensor, matrix: Matrix) -> Tensor:
     """ONNX Runtime's `MatMulNBits`, which never expands the whole matrix."""
     graph, name, (outputs, inputs) = x.graph, matrix.name, matrix.shape
     bits, blocks = matrix.storage.bitwidth, inputs // matrix.block
@@ -110,8 +110,8 @@ def by_n_bits(x: Tensor, matrix: Matrix, **attributes: Any) -> Tensor:
         operands.append(
             graph.weight(f"{name}.zero", DataType.UINT8, packed, unsigned(matrix.zeros))
         )
-    attributes |= {"K": inputs, "N": outputs, "bits": bits, "block_size": matrix.block}
-    return graph.node("MatMulNBits", operands, [x.dtype], MICROSOFT, **attributes)[0]
+    attributes = {"K": inputs, "N": outputs, "bits": bits, "block_size": matrix.block}
+    return graph.node("MatMulNBits", operands, [x.dtype], _MICROSOFT, **attributes)[0]
 
 
 def _less_zeros(product: Tensor, x: Tensor, matrix: Matrix) -> Tensor:

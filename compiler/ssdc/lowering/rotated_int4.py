@@ -1,4 +1,4 @@
-"""ONNX Runtime on a CPU, with int4 weights.
+"""Our own CPU kernels, with int4 weights.
 
 Three things make it more accurate than plain rounding, and none needs sample text. An input whose
 weights are large is scaled down in the weights and up in the activations, so that it does not set
@@ -15,12 +15,14 @@ from onnx_ir import DataType
 from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Tensor
-from ssdc.lowering.products import Matrix, by_n_bits
+from ssdc.kernels.products import block_product
+from ssdc.lowering.products import Matrix
 from ssdc.lowering.quantisers import Quantiser
-from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, hadamard
+from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, turn
 
 _ROTATION = 64
 _BLOCK = 32  # weights that share a scale
+_SCALES = DataType.BFLOAT16
 _LOWEST, _HIGHEST = -8, 7
 _PEAKS = (7.6, 8.3, 9.0)  # where a block's largest value is tried; past 8 it is clipped
 _BLOCKS_IN_CACHE = 2048
@@ -35,19 +37,15 @@ class RotatedInt4Lowering(RotatedInt8Lowering):
             return super().restored(weight, quantiser, dtype)
         balance = _balance([weight])
         parts = [part.levels * part.scales.repeat(_BLOCK, 1) for part in _round([weight], balance)]
-        turned: NDArray[np.float32] = np.concatenate(parts).reshape(-1, _ROTATION)
-        return (turned @ hadamard(_ROTATION)).reshape(weight.shape) * balance
+        return turn(np.concatenate(parts), _ROTATION) * balance
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         if _stays_int8(weights[0]):
             return super().multiply(x, weights)
         balance = _balance(weights)
         x = x * self.graph.weight(f"{weights[0].name}.balance", FLOAT, balance.shape, [balance])
-        return by_n_bits(
-            self.rotate(x, hadamard(_ROTATION), len(balance)),
-            Matrix(weights, DataType.INT4, _BLOCK, _round(weights, balance)),
-            accuracy_level=4,  # int8 arithmetic
-        )
+        matrix = Matrix(weights, DataType.INT4, _BLOCK, _round(weights, balance))
+        return block_product(x, matrix, _ROTATION, _SCALES)
 
 
 def _stays_int8(weight: Weight) -> bool:
@@ -55,12 +53,13 @@ def _stays_int8(weight: Weight) -> bool:
 
 
 def _round(weights: Sequence[Weight], balance: NDArray[np.float32]) -> Iterator[Levels]:
-    rotation, step = hadamard(_ROTATION), max(1, _BLOCKS_IN_CACHE * _BLOCK // len(balance))
+    step = max(1, _BLOCKS_IN_CACHE * _BLOCK // len(balance))
     for rows in row_blocks(weights):
-        turned = ((rows / balance).reshape(-1, _ROTATION) @ rotation).reshape(rows.shape)
+        turned = turn(rows / balance, _ROTATION)
         for start in range(0, len(rows), step):
             part = turned[start : start + step]
             levels, scales = round_blocks(part.reshape(-1, _BLOCK))
+            scales = scales.astype(_SCALES.numpy()).astype(np.float32)
             yield Levels(levels.astype(np.int8).reshape(part.shape), scales.reshape(len(part), -1))
 
 

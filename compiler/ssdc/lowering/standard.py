@@ -12,14 +12,16 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
 from ssdc.graphs.caches import Caches
+from ssdc.graphs.slots import Packing
 from ssdc.lowering.keepers import Keeper
 from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.tree_pass import Pass
+from ssdc.models.family import Operations
 from ssdc.models.rope import Rope
 
 
-class StandardLowering:
-    """Implements `Operations`. Weights and activations have the type of the caches."""
+class StandardLowering(Operations):
+    """Weights and activations have the type of the caches."""
 
     opset = OPSET
     cache_layout = Caches
@@ -57,7 +59,7 @@ class StandardLowering:
         if len({(weight.grid, weight.spared) for weight in weights}) > 1:  # they cannot be stacked
             product = concatenate([self.linear(x, [weight]) for weight in weights])
         elif weights[0].spared:
-            product = self._multiply_unrounded(x, weights)
+            product = self.multiply_unrounded(x, weights)
         elif self.keeper and all(map(self.keeper.block, weights)):
             product = self.keeper.multiply(x, weights)
         else:
@@ -67,9 +69,9 @@ class StandardLowering:
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         if self.quantiser:
             return self.quantiser.multiply(x, weights)
-        return self._multiply_unrounded(x, weights)
+        return self.multiply_unrounded(x, weights)
 
-    def _multiply_unrounded(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
+    def multiply_unrounded(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         # Gemm takes the checkpoint's own layout, so rows stream to disk with no transposition.
         return x.apply("Gemm", self.stored(weights), transB=1)
 
@@ -99,6 +101,22 @@ class StandardLowering:
         attended = self._attend(query, updated[0], updated[1], self.mask(sliding, self._folded))
         attended = attended.reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
+
+    def packed_attention(
+        self,
+        slots: Sequence["StandardLowering"],
+        packing: Packing,
+        layer: int,
+        qkv: Tensor,
+        rope: Rope,
+        sliding: int | None,
+    ) -> Tensor:
+        """For several slots, of which this is the first."""
+        attended = [
+            slot.attention(layer, qkv.take(members), rope, sliding)
+            for slot, members in zip(slots, packing.each, strict=True)
+        ]
+        return concatenate(attended, axis=0).take(packing.places)
 
     def _attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         head_dim = self.caches.dimensions.head_dim

@@ -15,11 +15,13 @@ class Pass:
     paths: Tensor  # [width, depth + 1], its own row, its parent's, and so on; the last repeats
     rows: Tensor  # [1, window], counting from 0
     window: Tensor | None  # [1], the leading cache rows that attention reads; None is all
+    first: int = 0  # no prefix includes the rows before this one; `rows` hides them
 
-    def mask(self, sliding: int | None = None) -> Tensor:
+    def mask(self, sliding: Tensor | int | None = None) -> Tensor:
         """[width, window], true where a token may look: at no more than `sliding` positions."""
         settled, paths = self.rows < self.prefix, self.paths
         if sliding:  # in a tree, rows are not positions, but entry i of a path is i positions back
-            settled = settled & (self.rows > self.positions.unsqueeze(1) - sliding)
+            back = sliding.cast(INT32) if isinstance(sliding, Tensor) else sliding
+            settled = settled & (self.rows > self.positions.unsqueeze(1) - back)
             paths = paths.slice(0, sliding)
         return settled.cast(INT32).put(paths, (paths >= 0).cast(INT32)) > 0

@@ -2,15 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.models.rope import Rope
 
 Weights = Mapping[str, Weight]
+Activation = Literal["silu", "gelu"]
+
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "silu": lambda x: x * x.apply("Sigmoid"),
+    "gelu": lambda x: x.apply("Gelu", approximate="tanh"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,11 @@ class Operations(Protocol):
         """x times each [outputs, inputs] weight, with the results side by side."""
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor: ...
+
+    def gate(self, x: Tensor, size: int, activation: Activation) -> Tensor:
+        """The activation of the first `size` features, times the other `size`."""
+        gates, values = x.split([size, size])
+        return ACTIVATIONS[activation](gates) * values
 
     def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         """Rotate queries and keys, write keys and values to the layer's cache, and attend.

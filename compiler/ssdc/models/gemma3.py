@@ -17,6 +17,7 @@ _STREAM = 1 / 64
 
 class Gemma3(Llama):
     stream = _STREAM
+    activation = "gelu"
     norms = (*Llama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
     head_norms = ("self_attn.q_norm", "self_attn.k_norm")
     required: ClassVar[dict[str, tuple[Any, ...]]] = {
@@ -49,9 +50,6 @@ class Gemma3(Llama):
         hidden = hidden + self.layer_norm(layer, x, "post_attention_layernorm")
         x = self.feed_forward(layer, self.layer_norm(layer, hidden, "pre_feedforward_layernorm"))
         return hidden + self.layer_norm(layer, x, "post_feedforward_layernorm")
-
-    def activate(self, x: Tensor) -> Tensor:
-        return x.apply("Gelu", approximate="tanh")
 
     def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
         """Gains are stored less one."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.graphs.builder import Tensor, concatenate
-from ssdc.models.family import Dimensions, Family, Layer, Operations, Weights
+from ssdc.models.family import Activation, Dimensions, Family, Layer, Operations, Weights
 from ssdc.models.rope import Rope, read_rope, stretched_positions
 
 
@@ -16,6 +16,7 @@ class Llama(Family):
     gate_up: tuple[str, ...] = ("mlp.gate_proj", "mlp.up_proj")
     norms: tuple[str, ...] = ("input_layernorm", "post_attention_layernorm")
     head_norms: tuple[str, ...] = ()  # of each query head and each key head
+    activation: Activation = "silu"
     required: ClassVar[dict[str, tuple[Any, ...]]] = {"hidden_act": ("silu", "swish")}
 
     def __init__(self, config: Any, context: int) -> None:
@@ -107,11 +108,9 @@ class Llama(Family):
         return layer.project(attended, "self_attn.o_proj")
 
     def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
-        gate, up = layer.project(x, *self.gate_up).split([self.config.intermediate_size] * 2)
-        return layer.project(self.activate(gate) * up, "mlp.down_proj")
-
-    def activate(self, x: Tensor) -> Tensor:
-        return x * x.apply("Sigmoid")
+        both = layer.project(x, *self.gate_up)
+        gated = layer.ops.gate(both, self.config.intermediate_size, self.activation)
+        return layer.project(gated, "mlp.down_proj")
 
     def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
         return ops.rms_norm(x, gain, self.config.rms_norm_eps)

@@ -102,7 +102,7 @@ def estimate(blueprint: Blueprint) -> Plan:
             part.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, part in blueprint.models.items()
         ),
-        export_peak_bytes=_EXPORT_BYTES + max(map(_export_bytes, blueprint.models.values())),
+        export_peak_bytes=_EXPORT_BYTES,
         engine_peak_bytes=builder_peak(max(sizes[name] for name in engines)) if engines else 0,
     )
 
@@ -168,9 +168,3 @@ def _activation_bytes(blueprint: Blueprint, part: ModelBlueprint) -> int:
     decoder, rows = part.decoder, blueprint.tree.nodes + 1
     scores = decoder.model.dimensions.heads * max(blueprint.chunk, rows) * decoder.caches.capacity
     return 4 * max(2 * scores, _LIVE_LOGITS * rows * decoder.outputs)
-
-
-def _export_bytes(part: ModelBlueprint) -> int:
-    """A GPU's weights stream to disk. A CPU's integer layouts hold one matrix at a time."""
-    size, form = part.decoder.model.dimensions, part.decoder.format
-    return size.vocabulary * size.hidden if form.dtype.itemsize == 4 else 0

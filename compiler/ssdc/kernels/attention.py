@@ -1,0 +1,90 @@
+"""Tree attention for all slots at once, and the moving of accepted rows."""
+
+from collections.abc import Sequence
+
+from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate, where
+from ssdc.graphs.functions import call
+from ssdc.lowering.tree_pass import Pass
+
+_OWN_INPUTS = 6  # of each slot
+
+
+def tree_attention(
+    qkv: Tensor,
+    packing: tuple[Tensor, Tensor],
+    tables: Sequence[Tensor],
+    slots: Sequence[tuple[Sequence[Tensor], Pass]],
+    heads: int,
+    sliding: int,
+) -> list[Tensor]:
+    """The attended values, and then each slot's updated keys and values.
+
+    `packing` is the `members` and `places` of graphs/slots.py. Only a member that has a place is
+    written to its cache.
+    """
+    own = [x for cache, p in slots for x in (*cache, p.positions, p.start, p.prefix, p.paths)]
+    sizes = {"heads": heads, "first": slots[0][1].first, "sliding": sliding}
+    return call("TreeAttention", _define_attention, qkv, *packing, *tables, *own, **sizes)
+
+
+def move_rows(sources: Tensor, destination: Tensor, caches: Sequence[Tensor]) -> list[Tensor]:
+    """The caches, with the rows `sources` copied to a run. One that repeats the last is padding."""
+    return call("MoveRows", _define_move, sources, destination, *caches)
+
+
+def _define_attention(
+    qkv: Tensor,
+    members: Tensor,
+    places: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *own: Tensor,
+    heads: Tensor,
+    first: Tensor,
+    sliding: Tensor,
+) -> list[Tensor]:
+    graph, span, heads = qkv.graph, members.size(1), heads.reshape(1)
+    kv_heads, capacity, size = (own[0].size(axis) for axis in (1, 2, 3))
+    placed = (members * 0).reshape(-1).apply("ScatterElements", places, places * 0 + 1)
+    placed = placed.reshape(-1, span) > 0
+    rows = capacity.count().cast(INT32).unsqueeze(0)
+    rows = where(rows >= first.cast(INT32), rows, capacity.cast(INT32))  # which no prefix reaches
+
+    results, updated = [], []
+    for slot, index in enumerate(range(0, len(own), _OWN_INPUTS)):
+        keys, values, positions, start, prefix, paths = own[index : index + _OWN_INPUTS]
+        x = qkv.take(members.take(graph.constant(slot))).reshape(1, span, -1, size)
+        x, rotating = x.transpose(0, 2, 1, 3), heads + kv_heads
+        rotated = _rotated(x.slice(0, rotating, axis=1), cos.take(positions), sin.take(positions))
+        is_real = placed.take(graph.constant(slot))
+        keys = _written(keys, rotated.slice(heads, rotating, axis=1), start, is_real)
+        values = _written(values, x.slice(rotating, rotating + kv_heads, axis=1), start, is_real)
+        updated += [keys, values]
+
+        queries = rotated.slice(0, heads, axis=1).reshape(1, kv_heads, -1, span, size)
+        scores = queries.apply("MatMul", keys.transpose(0, 1, 3, 2).unsqueeze(2))
+        visible = Pass(positions, start, prefix, paths, rows, None).mask(sliding.reshape(1))
+        shares = where(visible, scores / size.cast(FLOAT).apply("Sqrt"), -1e30).apply("Softmax")
+        attended = shares.apply("MatMul", values.unsqueeze(2)).reshape(-1, span, size)
+        results.append(attended.transpose(1, 0, 2).reshape(span, -1))
+    return [concatenate(results, axis=0).take(places), *updated]
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    pairs = cos.size(1)
+    low, high, rest = x.slice(0, pairs), x.slice(pairs, pairs * 2), x.slice(pairs * 2, x.size(3))
+    return concatenate([low * cos - high * sin, high * cos + low * sin, rest])
+
+
+def _define_move(sources: Tensor, destination: Tensor, *caches: Tensor) -> list[Tensor]:
+    before = concatenate([sources.graph.constant([-1], INT32), sources.slice(0, -1)])
+    is_real = sources.equals(before).apply("Not")
+    return [_written(x, x.take(sources, axis=2), destination, is_real) for x in caches]
+
+
+def _written(cache: Tensor, new: Tensor, start: Tensor, is_real: Tensor) -> Tensor:
+    """The cache, with those of the `new` rows that are real in the run that begins at `start`."""
+    rows = new.size(2).count().cast(INT32) + start
+    new = where(is_real.unsqueeze(1), new, cache.take(rows, axis=2))
+    shape = concatenate([new.size(axis) for axis in range(4)])
+    return cache.apply("ScatterElements", rows.unsqueeze(1).apply("Expand", shape), new, axis=2)

@@ -1,0 +1,118 @@
+"""The products: in fp32, in int8 with a scale for each output, and with scales by block.
+
+The integer ones first turn the activations by a Hadamard matrix of size `turn`, if the weights
+were turned, and then round them to int8: by token, or by block where the weights have blocks.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx_ir import DataType
+
+from ssdc.checkpoint.weights import Weight, row_blocks
+from ssdc.graphs.builder import FLOAT, INT32, INT64, Tensor, concatenate, where
+from ssdc.graphs.functions import call
+from ssdc.kernels.panels import PANEL, by_input, count_panels, in_panels, store_matrix
+from ssdc.lowering.products import Matrix
+
+LARGEST_TURN = 1024
+_LARGEST_LEVEL = 127
+_LEAST_PEAK = 1e-30
+
+
+def float_product(x: Tensor, weights: Sequence[Weight]) -> Tensor:
+    shape = sum(weight.shape[0] for weight in weights), weights[0].shape[1]
+    stored = store_matrix(x.graph, weights[0].name, FLOAT, shape, row_blocks(weights))
+    return call("FloatProduct", _define_float, x, stored, outputs=shape[0])[0]
+
+
+def int8_product(x: Tensor, matrix: Matrix, turn: int) -> Tensor:
+    """No two neighbouring levels may add up to more than 128, or AVX2 would saturate."""
+    graph, name, outputs = x.graph, matrix.name, matrix.shape[0]
+    sums: list[NDArray[np.int32]] = []
+
+    def levels() -> Iterator[NDArray[Any]]:
+        for part in matrix.level_bytes():
+            sums.append(part.view(np.int8).sum(axis=1, keepdims=True, dtype=np.int32))
+            yield part
+
+    padded = [count_panels(outputs) * PANEL]
+    operands = [
+        store_matrix(graph, name, DataType.INT8, matrix.shape, levels()),
+        graph.weight(f"{name}.scale", FLOAT, padded, _panels_of_scales(matrix, turn, FLOAT)),
+        graph.weight(f"{name}.sum", INT32, padded, in_panels(sums)),
+    ]
+    return call("Int8Product", _define_int8, x, *operands, outputs=outputs, turn=turn)[0]
+
+
+def block_product(x: Tensor, matrix: Matrix, turn: int = 1, scales: DataType = FLOAT) -> Tensor:
+    """Blocks have 16 or 32 inputs, and their scales are stored in fp32 or bf16."""
+    graph, name, (outputs, inputs) = x.graph, matrix.name, matrix.shape
+    shape = (count_panels(outputs), inputs // matrix.block, PANEL)
+    operands = [
+        store_matrix(graph, name, matrix.storage, matrix.shape, matrix.level_bytes()),
+        graph.weight(f"{name}.scale", scales, shape, _panels_of_scales(matrix, turn, scales)),
+        graph.constant([[[0]]], DataType.INT8)
+        if matrix.symmetric
+        else graph.weight(f"{name}.zero", DataType.INT8, shape, in_panels(matrix.zeros)),
+    ]
+    operator = f"Int{matrix.storage.bitwidth}BlockProduct"
+    return call(operator, _define_blocks, x, *operands, outputs=outputs, turn=turn)[0]
+
+
+def _panels_of_scales(matrix: Matrix, turn: int, dtype: DataType) -> Iterator[NDArray[Any]]:
+    """The activations' turn is by 1 and -1, so the scales take the factor that normalises it."""
+    return in_panels((part / math.sqrt(turn)).astype(dtype.numpy()) for part in matrix.scales)
+
+
+def _define_float(x: Tensor, weights: Tensor, outputs: Tensor) -> Tensor:
+    matrix = by_input(weights).slice(0, x.size(1), axis=0)
+    return x.apply("MatMul", matrix).slice(0, outputs.reshape(1))
+
+
+def _define_int8(
+    x: Tensor, weights: Tensor, scales: Tensor, sums: Tensor, outputs: Tensor, turn: Tensor
+) -> Tensor:
+    levels, steps = _rounded(_turned(x, turn))
+    operands = [(levels + 128).cast(DataType.UINT8), by_input(weights).slice(0, x.size(1), axis=0)]
+    (totals,) = x.graph.node("MatMulInteger", operands, [INT32])
+    return ((totals - sums * 128).cast(FLOAT) * steps * scales).slice(0, outputs.reshape(1))
+
+
+def _define_blocks(
+    x: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor, outputs: Tensor, turn: Tensor
+) -> Tensor:
+    def by_block(values: Tensor) -> Tensor:
+        """[panels, blocks, 32] to [blocks, 1, outputs]."""
+        (floats,) = x.graph.node("Cast", [values], [FLOAT], to=int(FLOAT))
+        return floats.transpose(1, 0, 2).reshape(0, 1, -1)
+
+    matrix, blocks = weights.cast(FLOAT), scales.size(1)
+    if weights.dtype == DataType.UINT8:
+        high = (matrix / 16).apply("Floor")
+        matrix = concatenate([matrix - high * 16, high]) - 8
+    matrix = by_input(matrix).reshape(blocks, x.size(1) / blocks, -1) - by_block(zeros)
+    levels, steps = _rounded(_turned(x, turn).reshape(0, blocks, -1).transpose(1, 0, 2))
+    totals = levels.apply("MatMul", matrix) * by_block(scales) * steps
+    return totals.reduce("Sum", axis=0).reshape(x.size(), -1).slice(0, outputs.reshape(1))
+
+
+def _turned(x: Tensor, turn: Tensor) -> Tensor:
+    """Butterflies, in the kernels' order, so that the two round alike."""
+    columns = x.size(1).count()
+    for stage in range(LARGEST_TURN.bit_length() - 1):
+        distance = x.graph.constant(2**stage, INT64)
+        signs = -(columns / distance % 2) * 2 + 1
+        applies = distance < turn
+        partners = x.take(columns + signs * where(applies, distance, 0), axis=1)
+        x = where(applies, partners + x * signs.cast(FLOAT), x)
+    return x
+
+
+def _rounded(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The levels of each row, and the size of its step."""
+    peak = x.apply("Abs").reduce("Max").apply("Max", _LEAST_PEAK)
+    return (x * (x.like(_LARGEST_LEVEL) / peak)).apply("Round"), peak / _LARGEST_LEVEL
