@@ -1,185 +1,195 @@
-"""Measure ssdc beside llama.cpp, onnxruntime-genai and transformers, on SmolLM2 1.7B + 135M.
+"""Measure ssdc beside llama.cpp, onnxruntime-genai and OpenVINO GenAI, on SmolLM2 1.7B + 135M.
 
 It needs the `benchmark` extra, CMake, about 20 GiB of memory, and a machine that is doing nothing
-else. Each stage keeps its results in the work folder, so one can be run again by itself.
+else. Each stage of each table keeps its results in the work folder, so one can be run again by
+itself; `accuracy` and `settings` also for one engine. The stage `transformers` adds a row for that
+in fp32, and runs only when it is named.
 """
 
+import hashlib
 import json
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
-from matplotlib.figure import Figure
 
 from accuracy import mean_kl
+from peers.baseline import Baseline
 from peers.genai import GenAi
-from peers.llama_server import LlamaCpp
-from peers.ours import Ours
-from peers.peer import PLAIN, Generate, Peer, Timing
-from peers.pytorch import Transformers
-from ssdc.bench.measure import encode_prompts, in_turn
+from peers.llama_server import LlamaCpp, LlamaCppK
+from peers.openvino_pipeline import OpenVino
+from peers.ours import GREEDY, Ours
+from peers.peer import CONTEXT, Peer
+from peers.pytorch import Transformers, encode
+from peers.reference import read_examples, read_logits
+from peers.report import draw, print_progress, print_speeds
+from peers.timing import Prompts, best_setting, every, measure_progress, measure_speed
 from ssdc.bench.prompts import BUILT_IN, read_prompts
-from ssdc.progress import Progress
 
-STAGES = ("accuracy", "settings", "speed")
-_TUNING_TOKENS = 40
-_SLOW_STRIDE = 6  # transformers runs every sixth prompt
-
-
-def measure_accuracy(
-    ours: Ours, peers: Sequence[Peer], reference: Peer, prompts: list[list[int]], limit: int
-) -> dict[str, float]:
-    generator = ours.generator()
-    examples = [(p, generator.generate(p, max_tokens=limit).tokens) for p in prompts]
-    expected = list(reference.logits(examples))
-    return {reference.name: 0.0} | {
-        peer.name: mean_kl(expected, peer.logits(examples)) for peer in (ours, *peers)
-    }
+ENGINES: dict[str, Callable[[Path, int, int], Peer]] = {
+    "ssdc": Ours,
+    "llama.cpp": LlamaCpp,
+    "llama.cpp-k": LlamaCppK,
+    "onnxruntime-genai": GenAi,
+    "openvino": OpenVino,
+}
+STAGES = ("accuracy", "settings", "speed", "baseline", "transformers")
+_ACCURACY_STRIDE = 2
 
 
-def best_setting(peer: Peer, prompts: list[list[int]]) -> str:
-    if len(peer.speculative_settings) == 1:
-        return peer.speculative_settings[0]
-    with ExitStack() as stack:
-        engines = {name: stack.enter_context(peer.open(name)) for name in peer.speculative_settings}
-        timings = interleave(engines, prompts, _TUNING_TOKENS)
-    speeds = {name: decode_speed(runs) for name, runs in timings.items()}
-    print(peer.name, speeds, file=sys.stderr)
-    return max(speeds, key=speeds.__getitem__)
+@dataclass
+class Table:
+    """Its methods that are named in STAGES measure, and return what is to be kept."""
+
+    ours: Ours
+    engines: list[Peer]  # those chosen, which may include ours
+    earlier: Baseline | None
+    prompts: Prompts
+    limit: int
+    stride: int
+    plain_stride: int
+
+    def accuracy(self) -> dict[str, float]:
+        writer, reference = Ours(self.ours.work, self.ours.threads, 8), self._reference()
+        prompts = every(_ACCURACY_STRIDE, self.prompts)
+        examples = read_examples(self._folder(), writer, prompts, self.limit)
+        expected = read_logits(self._folder(), reference, examples)
+        found = {e.name: mean_kl(expected, e.logits(examples)) for e in _prepared(*self.engines)}
+        return {**self.read("accuracy"), reference.name: 0.0, **found}
+
+    def settings(self) -> dict[str, str]:
+        found = {e.name: best_setting(e, self._few()) for e in _prepared(*self.engines)}
+        return {**self.read("settings"), **found}
+
+    def speed(self) -> list[dict[str, Any]]:
+        known = self.read("settings")
+        settings = {
+            engine: known.get(engine.name) or best_setting(engine, self._few())
+            for engine in _prepared(self.ours, *self.engines)
+        }
+        prompts = every(self.stride, self.prompts)
+        return measure_speed(settings, prompts, every(self.plain_stride, prompts), self.limit)
+
+    def baseline(self) -> dict[str, dict[str, float]]:
+        assert self.earlier
+        _prepared(self.ours, self.earlier)
+        prompts = every(self.stride, self.prompts)
+        return measure_progress(self.ours, self.earlier, prompts, self.limit)
+
+    def transformers(self) -> list[dict[str, Any]]:
+        """Apart from the rest, because it is slow and memory does not hold them all."""
+        ours, slow = _prepared(self.ours, self._reference())
+        settings = {ours: GREEDY, slow: best_setting(slow, self._few())}
+        return measure_speed(settings, self._few(), self._few(), self.limit)[1:]
+
+    def run(self, stage: str) -> None:
+        results = getattr(self, stage)()
+        print(stage, results, file=sys.stderr)
+        self._path(stage).write_text(json.dumps(results, indent=1))
+
+    def read(self, stage: str) -> Any:
+        path = self._path(stage)
+        return json.loads(path.read_text()) if path.exists() else {}
+
+    def _path(self, stage: str) -> Path:
+        return self._folder() / f"{self.ours.bits}-bit-{stage}.json"
+
+    def _folder(self) -> Path:
+        """Results on other prompts or lengths must not mix with these."""
+        digest = hashlib.sha256(json.dumps([self.prompts, self.limit]).encode()).hexdigest()
+        folder = self.ours.work / f"results-{digest[:8]}"
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def _reference(self) -> Transformers:
+        return Transformers(self.ours.work, self.ours.threads)
+
+    def _few(self) -> Prompts:
+        return self.prompts[1::6] or self.prompts
 
 
-def measure_speed(
-    ours: Peer,
-    peers: Sequence[Peer],
-    settings: Mapping[str, str],
-    prompts: list[list[int]],
-    limit: int,
-) -> list[dict[str, Any]]:
-    """A row for each peer, with ratios to our own plain decoding in the same run."""
-    with ExitStack() as stack:
-        engines = {f"{ours.name}|{PLAIN}": stack.enter_context(ours.open(PLAIN))}
-        for peer in peers:
-            for setting in (PLAIN, settings[peer.name]):
-                engines[f"{peer.name}|{setting}"] = stack.enter_context(peer.open(setting))
-        timings = interleave(engines, prompts, limit)
-    baseline = decode_speed(timings[f"{ours.name}|{PLAIN}"])
-    rows = []
-    for peer in peers:
-        plain, fast = (timings[f"{peer.name}|{name}"] for name in (PLAIN, settings[peer.name]))
-        rows.append(
-            {
-                "engine": peer.name,
-                "setting": settings[peer.name],
-                "prompt": sum(t.prompt_tokens for t in plain)
-                / sum(t.prompt_seconds for t in plain),
-                "plain": decode_speed(plain),
-                "speculative": decode_speed(fast),
-                "baseline": baseline,
-            }
-        )
-    return rows
+def _prepared(*engines: Peer) -> list[Peer]:
+    distinct = list(dict.fromkeys(engines))
+    for engine in distinct:
+        engine.prepare()
+    return distinct
 
 
-def interleave(
-    engines: Mapping[str, Generate], prompts: list[list[int]], limit: int
-) -> dict[str, list[Timing]]:
-    names = list(engines)
-    timings: dict[str, list[Timing]] = {name: [] for name in names}
-    for generate in engines.values():
-        generate(prompts[0][-8:], 4)  # to warm up
-    for index, prompt in enumerate(prompts):
-        print(f"Prompt {index + 1} of {len(prompts)}", file=sys.stderr)
-        for name in in_turn(names, index):
-            timings[name].append(engines[name](prompt, limit))
-    return timings
-
-
-def decode_speed(runs: Sequence[Timing]) -> float:
-    return sum(run.decoded_tokens for run in runs) / sum(run.decode_seconds for run in runs)
-
-
-def print_table(results: Mapping[str, Any]) -> None:
-    print("| Engine | KL | Prompt | Plain | Speculative | Its best setting |")
-    print("|---|--:|--:|--:|--:|---|")
-    for row in results["speed"]:
-        speeds = (
-            f"{row[m]:.1f} ({row[m] / row['baseline']:.2f}x)" for m in ("plain", "speculative")
-        )
-        cells = (
-            row["engine"],
-            f"{results['accuracy'][row['engine']]:.4f}",
-            f"{row['prompt']:.0f}",
-            *speeds,
-            row["setting"],
-        )
-        print("|", " | ".join(cells), "|")
-
-
-def draw(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
-    axes = figure.subplots()
-    for offset, mode, colour in ((-0.2, "plain", "silver"), (0.2, "speculative", "steelblue")):
-        places = [index + offset for index in range(len(rows))]
-        bars = axes.barh(
-            places, [row[mode] / row["baseline"] for row in rows], 0.38, label=mode, color=colour
-        )
-        axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.set_yticks(range(len(rows)), [row["engine"] for row in rows])
-    axes.invert_yaxis()
-    axes.margins(x=0.1)
-    axes.set_xlabel("Decoding speed, relative to plain ssdc")
-    axes.legend(loc="lower right")
-    figure.savefig(path, dpi=110)
+def _count(*names: str, default: int, help: str | None = None) -> Callable[[Any], Any]:
+    return click.option(
+        *names, type=click.IntRange(1), default=default, show_default=True, help=help
+    )
 
 
 @click.command(help=__doc__)
 @click.option("--prompts", "prompt_file", type=click.Path(exists=True, path_type=Path))
-@click.option("--max-tokens", "limit", default=64, show_default=True)
-@click.option("--threads", default=2, show_default=True)
+@click.option("--bits", type=click.Choice([8, 4]), default=8, help="Of the target's weights.")
+@click.option(
+    "--peer",
+    "names",
+    type=click.Choice(list(ENGINES)),
+    multiple=True,
+    help="Only these; ssdc is timed in any case. llama.cpp-k is Q4_K_M.",
+)
+@click.option(
+    "--baseline",
+    "python",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="PYTHON",
+    help="An interpreter that has an earlier ssdc, to measure too.",
+)
+@_count("--every", "stride", default=1, help="Time every nth prompt.")
+@_count("--plain-every", "plain_stride", default=3, help="Of those, every nth in plain decoding.")
+@_count("--max-tokens", "limit", default=64)
+@_count("--threads", default=2)
 @click.option(
     "--work", type=click.Path(path_type=Path), default="artifacts/benchmarks", show_default=True
 )
-@click.option("--stage", "stages", type=click.Choice(STAGES), multiple=True, default=STAGES)
+@click.option("--stage", "stages", type=click.Choice(STAGES), multiple=True)
 @click.option("--plot", type=click.Path(path_type=Path))
 def main(
     prompt_file: Path | None,
+    bits: int,
+    names: Sequence[str],
+    python: Path | None,
+    stride: int,
+    plain_stride: int,
     limit: int,
     threads: int,
     work: Path,
     stages: Sequence[str],
     plot: Path | None,
 ) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-    ours, slow = Ours(work.resolve(), threads), Transformers(work.resolve(), threads)
-    quick = [LlamaCpp(work.resolve(), threads), GenAi(work.resolve(), threads)]
-    for peer in (ours, *quick, slow):
-        peer.prepare()
-    prompts = encode_prompts(
-        ours.generator(), read_prompts(prompt_file) if prompt_file else BUILT_IN, Progress()
-    )
-    few = prompts[1::_SLOW_STRIDE] or prompts
+    if "baseline" in stages and not python:
+        raise click.UsageError("the stage baseline needs --baseline")
+    if "llama.cpp-k" in names and bits != 4:
+        raise click.UsageError("llama.cpp-k needs --bits 4")
+    names = names or [name for name in ENGINES if bits == 4 or name != "llama.cpp-k"]
+    stages = stages or ("accuracy", "settings", "speed", *(["baseline"] if python else []))
+    texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
+    prompts = [tokens for tokens in encode(texts) if len(tokens) + limit < CONTEXT]
+    if not prompts:
+        raise click.UsageError(f"no prompt leaves room for {limit} tokens in {CONTEXT}")
+    print(f"{len(prompts)} of {len(texts)} prompts fit the context", file=sys.stderr)
 
-    store = work / "results.json"
-    results = json.loads(store.read_text()) if store.exists() else {}
+    work.mkdir(parents=True, exist_ok=True)
+    order = (work.resolve(), threads, bits)
+    ours, earlier = Ours(*order), Baseline(*order, python) if python else None
+    engines = [ours if name == "ssdc" else ENGINES[name](*order) for name in dict.fromkeys(names)]
+    engines += [earlier] if earlier else []
+    table = Table(ours, engines, earlier, prompts, limit, stride, plain_stride)
     for stage in (stage for stage in STAGES if stage in stages):
-        if stage == "accuracy":
-            results[stage] = measure_accuracy(ours, quick, slow, prompts, limit)
-        elif stage == "settings":
-            results[stage] = {peer.name: best_setting(peer, few) for peer in (ours, *quick, slow)}
-        else:  # in two runs, because memory does not hold them all
-            results[stage] = measure_speed(
-                ours, [ours, *quick], results["settings"], prompts, limit
-            )
-            results[stage] += measure_speed(ours, [slow], results["settings"], few, limit)
-        print(stage, results[stage], file=sys.stderr)
-        store.write_text(json.dumps(results, indent=1))
-    if results.keys() >= set(STAGES):
-        print_table(results)
+        table.run(stage)
+
+    if rows := [*table.read("speed"), *table.read("transformers")]:
+        print_speeds(rows, table.read("accuracy"))
         if plot:
-            draw(results["speed"], plot)
+            draw(rows, plot)
+    if measures := table.read("baseline"):
+        print_progress(measures)
 
 
 if __name__ == "__main__":

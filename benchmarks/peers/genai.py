@@ -1,4 +1,4 @@
-"""onnxruntime-genai in int8, from its own model builder."""
+"""onnxruntime-genai in int8 or int4, from its own model builder."""
 
 import json
 import sys
@@ -19,40 +19,37 @@ _SETTINGS = {
     "draft 4": {"max_draft_tokens": 4},
     "n-grams": {"max_draft_tokens": 4, "ngram_size": 3},
 }
-# Its default is 32. The larger block is faster, and its KL is still under 0.01.
+# Its default is 32. The larger block is faster, and in int8 its KL is still under 0.01.
 _BLOCK = 128
 
 
 class GenAi(Peer):
-    name = "onnxruntime-genai int8"
     speculative_settings = tuple(_SETTINGS)
+
+    @property
+    def name(self) -> str:
+        return f"onnxruntime-genai int{self.bits}"
 
     @property
     def _folder(self) -> Path:
         return self.work / "genai"
 
+    @property
+    def _models(self) -> dict[str, str]:
+        return {"target": f"target-int{self.bits}", "draft": "draft-int8"}
+
     def prepare(self) -> None:
-        for role, name, block in (("target", TARGET, _BLOCK), ("draft", DRAFT, 64)):
-            if not (self._folder / role / "genai_config.json").exists():
+        for role, name, bits, block in (
+            ("target", TARGET, self.bits, _BLOCK),
+            ("draft", DRAFT, 8, 64),
+        ):
+            output = self._folder / self._models[role]
+            if not (output / "genai_config.json").exists():
                 run_logged(
                     self.work,
-                    *(
-                        sys.executable,
-                        "-m",
-                        "onnxruntime_genai.models.builder",
-                        "-p",
-                        "int8",
-                        "-e",
-                        "cpu",
-                    ),
-                    *(
-                        "-i",
-                        checkpoint(name),
-                        "-o",
-                        self._folder / role,
-                        "-c",
-                        self._folder / "cache",
-                    ),
+                    *(sys.executable, "-m", "onnxruntime_genai.models.builder"),
+                    *("-p", f"int{bits}", "-e", "cpu", "-i", checkpoint(name), "-o", output),
+                    *("-c", self._folder / "cache"),
                     *("--extra_options", f"block_size={block}", "accuracy_level=4"),
                 )
 
@@ -82,10 +79,10 @@ class GenAi(Peer):
 
     def _load(self, *, with_draft: bool) -> Any:
         configs = {}
-        for role in ("target", "draft"):
-            configs[role] = json.loads((self._folder / role / "genai_config.json").read_text())
+        for role, model in self._models.items():
+            configs[role] = json.loads((self._folder / model / "genai_config.json").read_text())
             decoder = configs[role]["model"]["decoder"]
-            decoder["filename"] = f"{role}/{decoder['filename']}"
+            decoder["filename"] = f"{model}/{decoder['filename']}"
             # As in ssdc: idle threads of one model must not spin while the other runs.
             decoder["session_options"] |= {
                 "intra_op_num_threads": self.threads,

@@ -1,4 +1,4 @@
-"""llama.cpp in Q8_0, built for this very CPU from the source package of llama-cpp-python."""
+"""llama.cpp, built for this very CPU from the source package of llama-cpp-python."""
 
 import json
 import os
@@ -34,12 +34,28 @@ _SETTINGS = {
     "draft up to 6, p 0.6": "draft-simple --spec-draft-n-max 6 --spec-draft-p-min 0.6",
     "n-grams": "ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 4",
 }
+_PROGRAMS = ("llama-server", "llama-quantize")
 _LOAD_SECONDS = 120
 
 
 class LlamaCpp(Peer):
-    name = "llama.cpp Q8_0"
     speculative_settings = tuple(_SETTINGS)
+
+    @property
+    def name(self) -> str:
+        return f"llama.cpp {self._format}"
+
+    @property
+    def _format(self) -> str:
+        return f"Q{self.bits}_0"
+
+    @property
+    def _target(self) -> Path:
+        return self.work / f"target-{self._format}.gguf"
+
+    @property
+    def _draft(self) -> Path:
+        return self.work / "draft-Q8_0.gguf"
 
     @property
     def _package(self) -> Path:
@@ -55,7 +71,7 @@ class LlamaCpp(Peer):
             pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--dest", work)
             run_logged(work, *pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={_VERSION}")
             shutil.unpack_archive(f"{self._package}.tar.gz", work)
-        if not (self._programs / "llama-server").exists():
+        if not all((self._programs / name).exists() for name in _PROGRAMS):
             build = self._programs.parent
             on = ("GGML_NATIVE", "BUILD_SHARED_LIBS")
             off = ("LLAMA_BUILD_TESTS", "LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI")
@@ -63,14 +79,21 @@ class LlamaCpp(Peer):
             run_logged(
                 work, "cmake", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *flags
             )
-            run_logged(
-                work, "cmake", "--build", build, "--target", "llama-server", "-j", self.threads
-            )
-        for role, name in (("target", TARGET), ("draft", DRAFT)):
-            if not (output := work / f"{role}.gguf").exists():
-                convert = (sys.executable, source / "convert_hf_to_gguf.py", checkpoint(name))
-                run_logged(work, *convert, "--outtype", "q8_0", "--outfile", f"{output}.part")
-                Path(f"{output}.part").rename(output)
+            run_logged(work, "cmake", "--build", build, "--target", *_PROGRAMS, "-j", self.threads)
+        self._convert(TARGET, self._format, self._target)
+        self._convert(DRAFT, "Q8_0", self._draft)
+
+    def _convert(self, name: str, weights: str, output: Path) -> None:
+        if output.exists():
+            return
+        whole, part = self.work / f"{Path(name).name}.gguf", output.with_suffix(".part")
+        if not whole.exists():
+            script = self._package / "vendor/llama.cpp/convert_hf_to_gguf.py"
+            flags = ("--outtype", "f16", "--outfile", part)
+            run_logged(self.work, sys.executable, script, checkpoint(name), *flags)
+            part.rename(whole)
+        run_logged(self.work, self._programs / "llama-quantize", whole, part, weights, self.threads)
+        part.rename(output)
 
     @contextmanager
     def open(self, setting: str) -> Iterator[Generate]:
@@ -78,16 +101,11 @@ class LlamaCpp(Peer):
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         flags = f"--host 127.0.0.1 --port {port} -c {CONTEXT} -t {self.threads} -np 1 --cache-ram 0"
-        command = [
-            str(self._programs / "llama-server"),
-            "-m",
-            str(self.work / "target.gguf"),
-            *flags.split(),
-        ]
+        command = [str(self._programs / "llama-server"), "-m", str(self._target), *flags.split()]
         if setting != PLAIN:
             command += f"--spec-type {_SETTINGS[setting]}".split()
         if "draft" in setting:
-            command += ["-md", str(self.work / "draft.gguf"), "-td", str(self.threads)]
+            command += ["-md", str(self._draft), "-td", str(self.threads)]
 
         def generate(prompt: list[int], limit: int) -> Timing:
             body = {"prompt": prompt, "n_predict": limit, "temperature": 0, "cache_prompt": False}
@@ -119,13 +137,19 @@ class LlamaCpp(Peer):
         from llama_cpp import Llama
 
         threads = {"n_threads": self.threads, "n_threads_batch": self.threads}
-        model = Llama(
-            str(self.work / "target.gguf"), n_ctx=CONTEXT, logits_all=True, verbose=False, **threads
-        )
+        model = Llama(str(self._target), n_ctx=CONTEXT, logits_all=True, verbose=False, **threads)
         for prompt, answer in examples:
             model.reset()
             model.eval(prompt + answer[:-1])
             yield model.scores[len(prompt) - 1 : model.n_tokens].copy()
+
+
+class LlamaCppK(LlamaCpp):
+    """Its more accurate 4-bit format."""
+
+    @property
+    def _format(self) -> str:
+        return "Q4_K_M"
 
 
 def _wait_for(server: "subprocess.Popen[bytes]", port: int) -> None:

@@ -31,12 +31,17 @@ Example = tuple[list[int], list[int]]  # a prompt and an answer
 
 
 class Peer(ABC):
-    name: str
     speculative_settings: Sequence[str]
 
-    def __init__(self, work: Path, threads: int) -> None:
+    def __init__(self, work: Path, threads: int, bits: int) -> None:
         self.work = work
         self.threads = threads
+        self.bits = bits  # of the target's weights; the draft always has 8
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Of its row, with its precision."""
 
     @abstractmethod
     def prepare(self) -> None:

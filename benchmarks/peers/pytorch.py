@@ -16,13 +16,16 @@ from peers.peer import DRAFT, TARGET, Example, Generate, Peer, Timing, checkpoin
 
 
 class Transformers(Peer):
-    name = "transformers fp32"
     speculative_settings = ("draft", "n-grams")
 
     def __init__(self, work: Path, threads: int) -> None:
-        super().__init__(work, threads)
+        super().__init__(work, threads, 32)
         self._loaded: WeakValueDictionary[str, Any] = WeakValueDictionary()
         torch.set_num_threads(threads)
+
+    @property
+    def name(self) -> str:
+        return "transformers fp32"
 
     def prepare(self) -> None:
         for name in (TARGET, DRAFT):
@@ -66,6 +69,13 @@ class Transformers(Peer):
             model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         self._loaded[name] = model
         return model
+
+
+def encode(texts: Sequence[str]) -> list[list[int]]:
+    """Each as a user's turn in the target's chat template."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TARGET)
+    chats = [[{"role": "user", "content": text}] for text in texts]
+    return list(tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False))
 
 
 class _Clock:
