@@ -20,6 +20,12 @@ namespace {
 
 using Values = std::vector<float>;
 
+#ifdef __FP_FAST_FMAF
+constexpr float kFusedTolerance = 0;
+#else
+constexpr float kFusedTolerance = 1e-4f;  // the portable path rounds each product by itself
+#endif
+
 struct Chance {
   std::mt19937 engine;
 
@@ -71,8 +77,9 @@ TEST_CASE("products agree, and a token's does not depend on the others") {
     Matrix matrix{static_cast<Storage>(seed % kStorages), chance.from(1, 130), 0, nullptr};
     const bool is_float = matrix.storage == Storage::fp32,
                by_rows = matrix.storage == Storage::int8;
-    matrix.block = is_float || by_rows ? 0 : 16 << chance.from(0, 1);
-    matrix.turn = is_float ? 1 : 1 << chance.from(0, 7);
+    const bool is_int4 = matrix.storage == Storage::int4;
+    matrix.block = is_float || by_rows ? 0 : is_int4 ? kInt4Block : 16 << chance.from(0, 1);
+    matrix.turn = by_rows || is_int4 ? 1 << chance.from(0, 7) : 1;
     matrix.inputs = std::max({matrix.turn, matrix.block, 3}) * chance.from(1, 9);
     if (matrix.inputs % matrix.turn) matrix.inputs *= matrix.turn;
     const std::size_t outputs = (matrix.outputs + kPanel - 1) / kPanel * kPanel;
@@ -86,9 +93,12 @@ TEST_CASE("products agree, and a token's does not depend on the others") {
       sums[index / (inputs * kPanel) * kPanel + index / 4 % kPanel] += levels[index];
     matrix.weights = is_float ? reinterpret_cast<const std::byte*>(floats.data())
                               : reinterpret_cast<const std::byte*>(levels.data());
-    matrix.scales = scales.data();
+    std::vector<std::uint16_t> halves(scales.size());
+    for (std::uint16_t& half : halves)
+      half = static_cast<std::uint16_t>(chance.from(0x3E00, 0x4000));
+    matrix.scales = is_int4 ? static_cast<const void*>(halves.data()) : scales.data();
     if (by_rows) matrix.sums = sums.data();
-    if (matrix.block && seed % 3) matrix.zeros = zeros.data();
+    if (matrix.block && !is_int4 && seed % 3) matrix.zeros = zeros.data();
 
     const int tokens = chance.from(1, 31);
     const Values x = chance.normal(tokens * matrix.inputs);
@@ -100,7 +110,7 @@ TEST_CASE("products agree, and a token's does not depend on the others") {
       CHECK(same_bits(together, apart));
       return together;
     };
-    check_paths(compute, is_float ? 1e-5f : 0);
+    check_paths(compute, is_float ? kFusedTolerance : 0);
   }
 }
 
@@ -125,19 +135,22 @@ TEST_CASE("attention agrees") {
                                pairs,
                                0,
                                seed % 2 ? kCapacity : 19};
-    check_paths([&](const Path& path) {
-      Values keys = cache, values = cache, results(tokens * heads * size);
-      std::vector<std::array<int, kPath>> paths(tokens);  // a binary tree's, as far as they go
-      AttendingSlot slot{keys.data(), values.data(), kPath, {}};
-      for (int token = 0; token < tokens; ++token) {
-        paths[token] = {held + token, held + token / 2, held + token / 4};
-        slot.tokens.push_back({&qkv[token * width], &results[token * heads * size],
-                               held + std::min(token, 2), held + token, held, paths[token].data()});
-      }
-      attend(path, layer, {slot});
-      results.insert(results.end(), keys.begin(), keys.end());
-      return results;
-    });
+    check_paths(
+        [&](const Path& path) {
+          Values keys = cache, values = cache, results(tokens * heads * size);
+          std::vector<std::array<int, kPath>> paths(tokens);  // a binary tree's, as far as they go
+          AttendingSlot slot{keys.data(), values.data(), kPath, {}};
+          for (int token = 0; token < tokens; ++token) {
+            paths[token] = {held + token, held + token / 2, held + token / 4};
+            slot.tokens.push_back({&qkv[token * width], &results[token * heads * size],
+                                   held + std::min(token, 2), held + token, held,
+                                   paths[token].data()});
+          }
+          attend(path, layer, {slot});
+          results.insert(results.end(), keys.begin(), keys.end());
+          return results;
+        },
+        kFusedTolerance);
   }
 }
 

@@ -24,8 +24,11 @@ class Trial:
         self.feeds[name] = values.astype(dtype.numpy())
         return self.graph.input(name, dtype, values.shape)
 
-    def run(self, results, ranks=None, alike=True):
-        """The body's outputs, and each path's. If `alike`, all paths must give the same bits."""
+    def run(self, results, ranks=None, fuses=False):
+        """The body's outputs, and each path's.
+
+        All paths must give the same bits, but the portable one need not if the kernel `fuses`.
+        """
         results = [results] if isinstance(results, Tensor) else results
         for index, (result, rank) in enumerate(zip(results, ranks or itertools.repeat(2))):  # noqa: B905
             self.graph.output(f"output.{index}", result, [f"{index}.{n}" for n in range(rank)])
@@ -36,7 +39,7 @@ class Trial:
         model = onnx.load(path)
         del model.functions[:]  # so that only a kernel can run it
         found = [self._run_kernel(model, name) for name in _core.usable_cpu_paths()]
-        for other in found[1:] if alike else []:
+        for other in found[1 : -1 if fuses else None]:
             assert _bits(other) == _bits(found[0])
         return defined, found
 

@@ -50,7 +50,7 @@ def test_the_fp32_product(trial, seed):
     stored = SimpleNamespace(floats=lambda start, stop: values[start:stop])
     x = activations(chance, values.shape[1])
     result = products.float_product(trial.input(x), [Weight("w", values.shape, x.dtype, stored)])
-    defined, found = trial.run(result, alike=False)
+    defined, found = trial.run(result, fuses=True)
     assert_close(defined, found, 3e-6)
     assert_close([x @ values.T], [defined], 3e-6)
 
@@ -73,24 +73,39 @@ def test_the_int8_product(trial, seed):
 
 
 @seeds
+def test_the_int4_product(trial, seed):
+    chance, size = np.random.default_rng(seed), [1, 4, 64][seed % 3]
+    shape = chance.integers(1, 200), max(products.INT4_BLOCK, size) * chance.integers(1, 12)
+    levels = chance.integers(-8, 8, shape, np.int8)
+    levels[0], levels[-1] = 7, -8
+    scales = chance.uniform(-2, 2, (shape[0], shape[1] // products.INT4_BLOCK)).astype("f")
+    x, gains = activations(chance, shape[1]), 2 ** chance.uniform(-1, 1, shape[1]).astype("f")
+    x[-1] = turn(np.ones((1, shape[1]), "f"), size) / gains
+    matrix = matrix_of(levels, DataType.INT4, products.INT4_BLOCK, scales)
+    defined, found = trial.run(products.int4_product(trial.input(x), matrix, gains, size))
+    assert_close(defined, found, 2e-6)
+    values = levels * scales.repeat(products.INT4_BLOCK, 1)
+    assert_close([turn(x * gains, size) @ values.T], [defined], 0.05)
+
+
+@seeds
 @pytest.mark.parametrize("storage", [DataType.INT4, DataType.INT8])
 def test_the_block_products(trial, storage, seed):
     chance, limit = np.random.default_rng(seed), 2 ** (storage.bitwidth - 1)
-    block, size = chance.choice([16, 32]), int(chance.choice([1, 1, 64]))
-    shape = chance.integers(1, 200), max(block, size) * chance.integers(1, 12)
+    block = int(chance.choice([16, 32]))
+    shape = chance.integers(1, 200), block * chance.integers(1, 12)
     levels = chance.integers(-limit, limit, shape, np.int8)
     levels[0], levels[-1] = limit - 1, -limit
     blocks = (shape[0], shape[1] // block)
     scales = chance.uniform(-2, 2, blocks).astype("f")
     zeros = chance.integers(-limit, limit, blocks, np.int8) if seed % 2 else None
     x = activations(chance, shape[1])
-    x[-1] = -turn(np.ones((1, shape[1]), "f"), size)
-    matrix = matrix_of(levels, storage, int(block), scales, zeros)
-    kept = DataType.BFLOAT16 if seed % 3 == 0 else DataType.FLOAT
-    defined, found = trial.run(products.block_product(trial.input(x), matrix, size, kept))
+    x[-1] = -1
+    matrix = matrix_of(levels, storage, block, scales, zeros)
+    defined, found = trial.run(products.block_product(trial.input(x), matrix))
     assert_close(defined, found, 2e-6)
     values = levels.astype("f") - (0 if zeros is None else zeros.repeat(block, 1))
-    assert_close([turn(x, size) @ (values * scales.repeat(block, 1)).T], [defined], 0.05)
+    assert_close([x @ (values * scales.repeat(block, 1)).T], [defined], 0.05)
 
 
 def random_tree(chance, span, start, depth):
@@ -133,7 +148,7 @@ def test_tree_attention(trial, seed):
         key_heads * group,
         sliding,
     )
-    assert_close(*trial.run(results, [2] + [4] * 2 * slots), 3e-6)
+    assert_close(*trial.run(results, [2] + [4] * 2 * slots, fuses=True), 3e-6)
 
 
 @pytest.mark.parametrize(("sources", "destination"), [([9], 0), ([4, 6, 7, 7, 7], 3), ([5, 4], 4)])

@@ -1,7 +1,8 @@
-"""The products: in fp32, in int8 with a scale for each output, and with scales by block.
+"""The products: in fp32, in our own int8 and int4, and with a checkpoint's own scales by block.
 
-The integer ones first turn the activations by a Hadamard matrix of size `turn`, if the weights
-were turned, and then round them to int8: by token, or by block where the weights have blocks.
+Our own first turn the activations by a Hadamard matrix of size `turn`, as the weights were turned,
+and then round them to int8 by token. A checkpoint's weights were not turned, so there activations
+are rounded by block, which keeps an outlier's harm within its own.
 """
 
 import math
@@ -19,6 +20,8 @@ from ssdc.kernels.panels import PANEL, by_input, count_panels, in_panels, store_
 from ssdc.lowering.products import Matrix
 
 LARGEST_TURN = 1024
+INT4_BLOCK = 32  # inputs that share a scale
+INT4_SCALES = DataType.BFLOAT16
 _LARGEST_LEVEL = 127
 _LEAST_PEAK = 1e-30
 
@@ -48,19 +51,33 @@ def int8_product(x: Tensor, matrix: Matrix, turn: int) -> Tensor:
     return call("Int8Product", _define_int8, x, *operands, outputs=outputs, turn=turn)[0]
 
 
-def block_product(x: Tensor, matrix: Matrix, turn: int = 1, scales: DataType = FLOAT) -> Tensor:
-    """Blocks have 16 or 32 inputs, and their scales are stored in fp32 or bf16."""
+def int4_product(x: Tensor, matrix: Matrix, gains: NDArray[np.float32], turn: int) -> Tensor:
+    """Activations are multiplied by `gains` before the turn, whose size is a power of 4."""
+    graph, name, (outputs, inputs) = x.graph, matrix.name, matrix.shape
+    shape = (count_panels(outputs), inputs // INT4_BLOCK, PANEL)
+    operands = [
+        store_matrix(graph, name, DataType.INT4, matrix.shape, matrix.level_bytes()),
+        graph.weight(
+            f"{name}.scale", INT4_SCALES, shape, _panels_of_scales(matrix, turn, INT4_SCALES)
+        ),
+        graph.weight(f"{name}.gain", FLOAT, [inputs], [gains]),
+    ]
+    return call("Int4Product", _define_int4, x, *operands, outputs=outputs, turn=turn)[0]
+
+
+def block_product(x: Tensor, matrix: Matrix) -> Tensor:
+    """Blocks have 16 or 32 inputs."""
     graph, name, (outputs, inputs) = x.graph, matrix.name, matrix.shape
     shape = (count_panels(outputs), inputs // matrix.block, PANEL)
     operands = [
         store_matrix(graph, name, matrix.storage, matrix.shape, matrix.level_bytes()),
-        graph.weight(f"{name}.scale", scales, shape, _panels_of_scales(matrix, turn, scales)),
+        graph.weight(f"{name}.scale", FLOAT, shape, _panels_of_scales(matrix, 1, FLOAT)),
         graph.constant([[[0]]], DataType.INT8)
         if matrix.symmetric
         else graph.weight(f"{name}.zero", DataType.INT8, shape, in_panels(matrix.zeros)),
     ]
     operator = f"Int{matrix.storage.bitwidth}BlockProduct"
-    return call(operator, _define_blocks, x, *operands, outputs=outputs, turn=turn)[0]
+    return call(operator, _define_blocks, x, *operands, outputs=outputs)[0]
 
 
 def _panels_of_scales(matrix: Matrix, turn: int, dtype: DataType) -> Iterator[NDArray[Any]]:
@@ -82,22 +99,43 @@ def _define_int8(
     return ((totals - sums * 128).cast(FLOAT) * steps * scales).slice(0, outputs.reshape(1))
 
 
-def _define_blocks(
-    x: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor, outputs: Tensor, turn: Tensor
+def _define_int4(
+    x: Tensor, weights: Tensor, scales: Tensor, gains: Tensor, outputs: Tensor, turn: Tensor
 ) -> Tensor:
-    def by_block(values: Tensor) -> Tensor:
-        """[panels, blocks, 32] to [blocks, 1, outputs]."""
-        (floats,) = x.graph.node("Cast", [values], [FLOAT], to=int(FLOAT))
-        return floats.transpose(1, 0, 2).reshape(0, 1, -1)
+    levels, steps = _rounded(_turned(x * gains, turn))
+    sums = _token_blocks(levels, scales).apply("MatMul", _level_blocks(weights, scales))
+    return (_add_blocks(sums * _by_block(scales)) * steps).slice(0, outputs.reshape(1))
 
-    matrix, blocks = weights.cast(FLOAT), scales.size(1)
+
+def _define_blocks(
+    x: Tensor, weights: Tensor, scales: Tensor, zeros: Tensor, outputs: Tensor
+) -> Tensor:
+    levels, steps = _rounded(_token_blocks(x, scales))
+    sums = levels.apply("MatMul", _level_blocks(weights, scales) - _by_block(zeros))
+    return _add_blocks(sums * _by_block(scales) * steps).slice(0, outputs.reshape(1))
+
+
+def _token_blocks(x: Tensor, scales: Tensor) -> Tensor:
+    """[blocks, tokens, a block's inputs]."""
+    return x.reshape(0, scales.size(1), -1).transpose(1, 0, 2)
+
+
+def _level_blocks(weights: Tensor, scales: Tensor) -> Tensor:
+    """[blocks, a block's inputs, outputs]."""
+    matrix = weights.cast(FLOAT)
     if weights.dtype == DataType.UINT8:
         high = (matrix / 16).apply("Floor")
         matrix = concatenate([matrix - high * 16, high]) - 8
-    matrix = by_input(matrix).reshape(blocks, x.size(1) / blocks, -1) - by_block(zeros)
-    levels, steps = _rounded(_turned(x, turn).reshape(0, blocks, -1).transpose(1, 0, 2))
-    totals = levels.apply("MatMul", matrix) * by_block(scales) * steps
-    return totals.reduce("Sum", axis=0).reshape(x.size(), -1).slice(0, outputs.reshape(1))
+    return by_input(matrix).reshape(scales.size(1), -1, weights.size() * PANEL)
+
+
+def _by_block(values: Tensor) -> Tensor:
+    """[panels, blocks, 32] to [blocks, 1, outputs]."""
+    return values.cast(FLOAT).transpose(1, 0, 2).reshape(0, 1, -1)
+
+
+def _add_blocks(parts: Tensor) -> Tensor:
+    return parts.reduce("Sum", axis=0).reshape(parts.size(1), -1)
 
 
 def _turned(x: Tensor, turn: Tensor) -> Tensor:

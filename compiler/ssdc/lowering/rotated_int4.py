@@ -14,15 +14,13 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
-from ssdc.graphs.builder import FLOAT, Tensor
-from ssdc.kernels.products import block_product
+from ssdc.graphs.builder import Tensor
+from ssdc.kernels.products import INT4_BLOCK, INT4_SCALES, int4_product
 from ssdc.lowering.products import Matrix
 from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, turn
 
 _ROTATION = 64
-_BLOCK = 32  # weights that share a scale
-_SCALES = DataType.BFLOAT16
 _LOWEST, _HIGHEST = -8, 7
 _PEAKS = (7.6, 8.3, 9.0)  # where a block's largest value is tried; past 8 it is clipped
 _BLOCKS_IN_CACHE = 2048
@@ -36,16 +34,15 @@ class RotatedInt4Lowering(RotatedInt8Lowering):
         if _stays_int8(weight):
             return super().restored(weight, quantiser, dtype)
         balance = _balance([weight])
-        parts = [part.levels * part.scales.repeat(_BLOCK, 1) for part in _round([weight], balance)]
+        parts = [part.levels * part.scales.repeat(INT4_BLOCK, 1) for part in _round([weight], balance)]
         return turn(np.concatenate(parts), _ROTATION) * balance
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         if _stays_int8(weights[0]):
             return super().multiply(x, weights)
         balance = _balance(weights)
-        x = x * self.graph.weight(f"{weights[0].name}.balance", FLOAT, balance.shape, [balance])
-        matrix = Matrix(weights, DataType.INT4, _BLOCK, _round(weights, balance))
-        return block_product(x, matrix, _ROTATION, _SCALES)
+        matrix = Matrix(weights, DataType.INT4, INT4_BLOCK, _round(weights, balance))
+        return int4_product(x, matrix, balance, _ROTATION)
 
 
 def _stays_int8(weight: Weight) -> bool:
@@ -53,13 +50,13 @@ def _stays_int8(weight: Weight) -> bool:
 
 
 def _round(weights: Sequence[Weight], balance: NDArray[np.float32]) -> Iterator[Levels]:
-    step = max(1, _BLOCKS_IN_CACHE * _BLOCK // len(balance))
+    step = max(1, _BLOCKS_IN_CACHE * INT4_BLOCK // len(balance))
     for rows in row_blocks(weights):
         turned = turn(rows / balance, _ROTATION)
         for start in range(0, len(rows), step):
             part = turned[start : start + step]
-            levels, scales = round_blocks(part.reshape(-1, _BLOCK))
-            scales = scales.astype(_SCALES.numpy()).astype(np.float32)
+            levels, scales = round_blocks(part.reshape(-1, INT4_BLOCK))
+            scales = scales.astype(INT4_SCALES.numpy()).astype(np.float32)
             yield Levels(levels.astype(np.int8).reshape(part.shape), scales.reshape(len(part), -1))
 
 

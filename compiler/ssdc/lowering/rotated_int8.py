@@ -7,7 +7,6 @@ was and spreads the outliers. Activations are then scaled by token, and weights 
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,7 +21,6 @@ from ssdc.lowering.cpu import CpuLowering
 from ssdc.lowering.products import Matrix
 from ssdc.lowering.quantisers import Quantiser
 
-LARGEST_TURN = int(os.environ.get("TURN", LARGEST_TURN))
 _FACTOR = 64  # a larger Hadamard matrix is applied as the Kronecker product of two
 # Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, and saturates. So this
 # bounds the sum of each such pair of weights, as well as each weight. That wastes only half a bit.

@@ -1,8 +1,9 @@
 // A path is the kernels' inner loops, compiled for one instruction set.
 //
 // A token's result must not depend on what else is in its pass. So every floating-point sum has
-// one order, whatever the number of tokens, threads or vector lanes. Nothing is fused, except in
-// the fp32 product, and so all else gives the same bits on every path too.
+// one order, whatever the number of tokens, threads or vector lanes. The compiler fuses nothing:
+// only the fp32 product and attention ask for fused multiply-adds. So all paths give the same bits,
+// but for those two on a portable path that has no such instruction.
 #pragma once
 
 #include <cstddef>
@@ -20,23 +21,25 @@ inline constexpr int kMostTileTokens = 14;
 
 enum class Storage {
   fp32,
-  int8,         // a scale for each output. No two neighbouring levels add up to more than 128
-  int8_blocks,  // a scale and a zero for each block of inputs
+  int8,  // a scale for each output. No two neighbouring levels add up to more than 128
+  int4,  // unsigned, with a bf16 scale for each kInt4Block inputs
+  // For a checkpoint's own levels, which were not turned. Activations are rounded by block too.
+  int8_blocks,  // an fp32 scale and a zero for each block of inputs
   int4_blocks,  // likewise, and unsigned
 };
-inline constexpr int kStorages = 4;
+inline constexpr int kStorages = 5;
+inline constexpr int kInt4Block = 32;
 
 // Of a token's rounded activations, or of one block of them.
 struct Rounding {
   float step;
-  std::int32_t negated_sum;  // of the levels; only blocks have it
+  std::int32_t offset;  // a block's levels, added up and negated. For `int4`, 8 times that
 };
 
 // A few tokens times one panel.
 struct Tile {
   const std::byte* weights;
   const void* scales;            // [blocks, kPanel]
-  bool bf16_scales;              // or else fp32
   const std::int8_t* zeros;      // [blocks, kPanel]; null if all are in the middle of the range
   const std::int32_t* sums;      // for `int8`: each output's levels, added up
   int inputs;                    // a multiple of 16

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
@@ -9,7 +10,11 @@
 namespace ssdc::kernels {
 namespace {
 
-constexpr std::size_t kPrefetchBytes = 4096;
+constexpr std::size_t kPrefetchBytes = 8192;
+
+bool has_nibbles(Storage storage) {
+  return storage == Storage::int4 || storage == Storage::int4_blocks;
+}
 
 class Multiplication {
  public:
@@ -23,7 +28,7 @@ class Multiplication {
         block_(matrix.block ? matrix.block : inputs_),
         blocks_(inputs_ / block_),
         token_bytes_(inputs_ * (matrix.storage == Storage::fp32 ? sizeof(float) : 1)),
-        panel_bytes_(token_bytes_ * kPanel / (matrix.storage == Storage::int4_blocks ? 2 : 1)) {
+        panel_bytes_(token_bytes_ * kPanel / (has_nibbles(matrix.storage) ? 2 : 1)) {
     thread_local Scratch<std::byte> activations;
     thread_local Scratch<Rounding> roundings;
     activations_ = activations(tokens * token_bytes_);
@@ -47,7 +52,10 @@ class Multiplication {
     const int first = first_token(tile), count = first_token(tile + 1) - first;
     for (int token = 0; token < count; ++token) {
       const float* values = x + static_cast<std::size_t>(first + token) * matrix_.inputs;
-      std::fill(std::copy_n(values, matrix_.inputs, row), row + inputs_, 0.0f);
+      float* const end = matrix_.gains ? std::transform(values, values + matrix_.inputs,
+                                                        matrix_.gains, row, std::multiplies<>())
+                                       : std::copy_n(values, matrix_.inputs, row);
+      std::fill(end, row + inputs_, 0.0f);
       std::byte* chunks = activations_ + first * token_bytes_ + token * kChunkBytes;
       if (matrix_.storage == Storage::fp32) {
         for (int index = 0; index < inputs_; index += kChunkBytes / sizeof(float))
@@ -67,9 +75,9 @@ class Multiplication {
     const std::size_t columns = std::min<std::size_t>(kPanel, outputs - panel * kPanel);
     Tile tile{};
     tile.weights = matrix_.weights + panel * panel_bytes_;
-    tile.bf16_scales = matrix_.bf16_scales;
+    const std::size_t scale_bytes = matrix_.storage == Storage::int4 ? 2 : 4;
     if (matrix_.scales)
-      tile.scales = static_cast<const char*>(matrix_.scales) + scales * (tile.bf16_scales ? 2 : 4);
+      tile.scales = static_cast<const char*>(matrix_.scales) + scales * scale_bytes;
     if (matrix_.zeros) tile.zeros = matrix_.zeros + scales;
     if (matrix_.sums) tile.sums = matrix_.sums + scales;
     tile.inputs = inputs_;

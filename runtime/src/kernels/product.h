@@ -12,11 +12,11 @@ struct Matrix {
   int inputs;   // and each panel to a multiple of 16
   const std::byte* weights;
   const void* scales = nullptr;
-  bool bf16_scales = false;
   const std::int8_t* zeros = nullptr;
   const std::int32_t* sums = nullptr;
-  int block = 0;  // 16 or 32, if it has blocks
-  int turn = 1;   // the size of the Hadamard matrix that activations are turned by
+  int block = 0;                 // 16 or 32, if it has blocks
+  int turn = 1;                  // the size of the Hadamard matrix that activations are turned by
+  const float* gains = nullptr;  // for each input, before the turn
 };
 
 constexpr int padded_inputs(int inputs) { return (inputs + 15) / 16 * 16; }

@@ -59,7 +59,7 @@ Array Run::input(std::size_t index, ort::Type type, Dimensions shape) const {
   const auto fits = [](std::int64_t wanted, std::int64_t size) {
     return wanted == kAny ? size <= kLargest : size == wanted;
   };
-  if ((type != ort::any && type != array.type) || array.rank != shape.size() ||
+  if (type != array.type || array.rank != shape.size() ||
       !std::equal(shape.begin(), shape.end(), array.shape.begin(), fits))
     throw std::invalid_argument("input " + std::to_string(index) + " has the wrong type or shape");
   return array;

@@ -7,6 +7,7 @@ namespace ssdc::kernels {
 
 Kernel float_product(const Node& node);
 Kernel int8_product(const Node& node);
+Kernel int4_product(const Node& node);
 Kernel int8_block_product(const Node& node);
 Kernel int4_block_product(const Node& node);
 

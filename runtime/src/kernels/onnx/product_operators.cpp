@@ -11,7 +11,8 @@ template <class ReadScales>
 Kernel product(const Node& node, Storage storage, ort::Type type, int step_inputs,
                ReadScales read_scales) {
   const int outputs = node.integer("outputs", 1), panels = (outputs + kPanel - 1) / kPanel;
-  const int turn = storage == Storage::fp32 ? 1 : node.integer("turn", 1);
+  const int turn =
+      storage == Storage::int8 || storage == Storage::int4 ? node.integer("turn", 1) : 1;
   require((turn & (turn - 1)) == 0, "turn is not a power of two");
   return [=, &path = node.path](const Run& run) {
     const Array x = run.input(0, ort::fp32, {kAny, kAny});
@@ -33,11 +34,16 @@ void read_row_scales(const Run& run, int panels, Matrix& matrix) {
   matrix.sums = run.input(3, ort::int32, {panels * kPanel}).values<std::int32_t>();
 }
 
+void read_int4_scales(const Run& run, int panels, Matrix& matrix) {
+  matrix.block = kInt4Block;
+  require(matrix.inputs % kInt4Block == 0, "the inputs do not divide into blocks");
+  matrix.scales = run.input(2, ort::bf16, {panels, matrix.inputs / kInt4Block, kPanel}).data;
+  matrix.gains = run.input(3, ort::fp32, {matrix.inputs}).values();
+}
+
 void read_block_scales(const Run& run, int panels, Matrix& matrix) {
-  const Array scales = run.input(2, ort::any, {panels, kAny, kPanel});
-  require(scales.type == ort::fp32 || scales.type == ort::bf16, "scales must be fp32 or bf16");
+  const Array scales = run.input(2, ort::fp32, {panels, kAny, kPanel});
   matrix.scales = scales.data;
-  matrix.bf16_scales = scales.type == ort::bf16;
   matrix.block = scales[1] * 16 == matrix.inputs ? 16 : 32;
   require(scales.shape[1] * matrix.block == matrix.inputs, "a block must have 16 or 32 inputs");
   const Array zeros = run.input(3, ort::int8, {kAny, kAny, kAny});
@@ -54,6 +60,10 @@ Kernel float_product(const Node& node) {
 
 Kernel int8_product(const Node& node) {
   return product(node, Storage::int8, ort::int8, 4, read_row_scales);
+}
+
+Kernel int4_product(const Node& node) {
+  return product(node, Storage::int4, ort::uint8, 8, read_int4_scales);
 }
 
 Kernel int8_block_product(const Node& node) {

@@ -26,8 +26,9 @@ std::vector<Signature> signatures() {
   return {
       {"FloatProduct", float_product, {fp32, fp32}, {fp32}},
       {"Int8Product", int8_product, {fp32, int8, fp32, int32}, {fp32}},
-      {"Int8BlockProduct", int8_block_product, {fp32, int8, any, int8}, {fp32}},
-      {"Int4BlockProduct", int4_block_product, {fp32, uint8, any, int8}, {fp32}},
+      {"Int4Product", int4_product, {fp32, uint8, bf16, fp32}, {fp32}},
+      {"Int8BlockProduct", int8_block_product, {fp32, int8, fp32, int8}, {fp32}},
+      {"Int4BlockProduct", int4_block_product, {fp32, uint8, fp32, int8}, {fp32}},
       {"TreeAttention", tree_attention, {fp32, int32, int32, fp32, fp32, any}, {fp32}, true},
       {"MoveRows", move_rows, {int32, int32, fp32}, {fp32}, true},
       {"RmsNorm", rms_norm, {fp32, fp32}, {fp32}},

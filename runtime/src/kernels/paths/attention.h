@@ -45,7 +45,7 @@ SSDC_INLINE void lay_across(const float* keys, const float* values, int rows, in
 }
 
 // As many queries at a time as are left, up to `most`.
-template <int most>
+template <class Isa, int most>
 SSDC_INLINE void score_queries(const float* queries, int count, const float* across, int size,
                                float* scores, std::size_t stride) {
   for (; count >= most; count -= most, queries += most * size, scores += most * stride) {
@@ -54,25 +54,27 @@ SSDC_INLINE void score_queries(const float* queries, int count, const float* acr
       const Floats keys = load(across + column * kLanes);
       SSDC_UNROLL
       for (int query = 0; query < most; ++query)
-        sums[query] += keys * queries[query * size + column];
+        sums[query] = Isa::multiply_add(sums[query], keys, splat(queries[query * size + column]));
     }
     SSDC_UNROLL
     for (int query = 0; query < most; ++query) store(scores + query * stride, sums[query]);
   }
-  if constexpr (most > 1) score_queries<most / 2>(queries, count, across, size, scores, stride);
+  if constexpr (most > 1)
+    score_queries<Isa, most / 2>(queries, count, across, size, scores, stride);
 }
 
+template <class Isa>
 void score(const float* queries, int count, const float* keys, const float* values, int rows,
            int size, float* scores, std::size_t stride, float* scratch) {
   for (int row = 0; row < rows; row += kLanes) {
     const std::size_t offset = static_cast<std::size_t>(row) * size;
     lay_across(keys + offset, values + offset, rows - row, size, scratch);
-    score_queries<8>(queries, count, scratch, size, scores + row, stride);
+    score_queries<Isa, 8>(queries, count, scratch, size, scores + row, stride);
   }
 }
 
 // `vectors` of each query's sums at a time, from `column` on. Returns the first that is left.
-template <int queries, int vectors, class Vector>
+template <class Isa, int queries, int vectors, class Vector>
 SSDC_INLINE int mix_columns(const float* shares, std::size_t stride, const float* values, int rows,
                             int size, float* sums, int column) {
   constexpr int kWidth = sizeof(Vector) / sizeof(float);
@@ -85,9 +87,15 @@ SSDC_INLINE int mix_columns(const float* shares, std::size_t stride, const float
     for (int sum = 0; sum < queries * vectors; ++sum) held[sum] = load<Vector>(place(sum));
     for (int row = 0; row < rows; ++row) {
       SSDC_UNROLL
-      for (int sum = 0; sum < queries * vectors; ++sum)
-        held[sum] += load<Vector>(values + row * size + column + sum % vectors * kWidth) *
-                     shares[sum / vectors * stride + row];
+      for (int sum = 0; sum < queries * vectors; ++sum) {
+        const auto value = load<Vector>(values + row * size + column + sum % vectors * kWidth);
+        const float share = shares[sum / vectors * stride + row];
+        if constexpr (kWidth == 1) {
+          held[sum] = Isa::multiply_add(splat(held[sum]), splat(value), splat(share))[0];
+        } else {
+          held[sum] = Isa::multiply_add(held[sum], value, splat(share));
+        }
+      }
     }
     SSDC_UNROLL
     for (int sum = 0; sum < queries * vectors; ++sum) store(place(sum), held[sum]);
@@ -95,15 +103,16 @@ SSDC_INLINE int mix_columns(const float* shares, std::size_t stride, const float
   return column;
 }
 
-template <int most>
+template <class Isa, int most>
 SSDC_INLINE void mix_queries(const float* shares, std::size_t stride, int count,
                              const float* values, int rows, int size, float* sums) {
   for (; count >= most; count -= most, shares += most * stride, sums += most * size) {
-    int column = mix_columns<most, 4, Floats>(shares, stride, values, rows, size, sums, 0);
-    column = mix_columns<most, 1, Floats>(shares, stride, values, rows, size, sums, column);
-    mix_columns<most, 1, float>(shares, stride, values, rows, size, sums, column);
+    int column = mix_columns<Isa, most, 4, Floats>(shares, stride, values, rows, size, sums, 0);
+    column = mix_columns<Isa, most, 1, Floats>(shares, stride, values, rows, size, sums, column);
+    mix_columns<Isa, most, 1, float>(shares, stride, values, rows, size, sums, column);
   }
-  if constexpr (most > 1) mix_queries<most / 2>(shares, stride, count, values, rows, size, sums);
+  if constexpr (most > 1)
+    mix_queries<Isa, most / 2>(shares, stride, count, values, rows, size, sums);
 }
 
 template <class Isa>
@@ -111,9 +120,9 @@ void mix(const float* shares, std::size_t stride, int count, const float* values
          int size, float* sums) {
   constexpr int kRows = 64;  // which stay in the nearest cache for all the queries
   for (int row = 0; row < rows; row += kRows)
-    mix_queries<Isa::kRegisters / 8>(shares + row, stride, count,
-                                     values + static_cast<std::size_t>(row) * size,
-                                     least(kRows, rows - row), size, sums);
+    mix_queries<Isa, Isa::kRegisters / 8>(shares + row, stride, count,
+                                          values + static_cast<std::size_t>(row) * size,
+                                          least(kRows, rows - row), size, sums);
 }
 
 }  // namespace

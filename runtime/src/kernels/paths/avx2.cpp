@@ -10,6 +10,7 @@ namespace {
 struct Avx2 {
   static constexpr int kRegisters = 16, kVectors = 2, kTokens = 5, kBlockTokens = 5;
   static constexpr int kActivationBias = 128, kByteBias = 0;
+  static constexpr bool kNarrowSums = true;
 
   // It adds neighbouring products in 16 bits, and would saturate. Each caller keeps them in range.
   static SSDC_INLINE Ints pairs(Ints unsigned_bytes, Ints signed_bytes) {

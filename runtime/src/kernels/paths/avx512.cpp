@@ -10,6 +10,7 @@ namespace {
 struct Avx512 {
   static constexpr int kRegisters = 32, kVectors = 2, kTokens = 14, kBlockTokens = 12;
   static constexpr int kActivationBias = 128, kByteBias = 128;  // one side must be unsigned
+  static constexpr bool kNarrowSums = false;
 
   // With the intrinsic, GCC 12 copies every sum to another register and back.
   static SSDC_INLINE Ints dot_unsigned(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {

@@ -10,6 +10,7 @@ namespace {
 struct Dotprod {
   static constexpr int kRegisters = 32, kVectors = 4, kTokens = 5, kBlockTokens = 4;
   static constexpr int kActivationBias = 0, kByteBias = 0;
+  static constexpr bool kNarrowSums = false;
 
   static SSDC_INLINE Floats multiply_add(Floats sums, Floats a, Floats b) {
     return Floats(vfmaq_f32(float32x4_t(sums), float32x4_t(a), float32x4_t(b)));

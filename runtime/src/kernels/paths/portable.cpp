@@ -8,6 +8,7 @@ namespace {
 struct Portable {
   static constexpr int kRegisters = 16, kVectors = 4, kTokens = 2, kBlockTokens = 2;
   static constexpr int kActivationBias = 0, kByteBias = 0;
+  static constexpr bool kNarrowSums = true;
 
   using Halves = std::uint16_t __attribute__((vector_size(4 * kLanes)));
 
@@ -18,7 +19,15 @@ struct Portable {
     return low(a) * low(b) + high(a) * high(b);
   }
 
-  static SSDC_INLINE Floats multiply_add(Floats sums, Floats a, Floats b) { return sums + a * b; }
+  static SSDC_INLINE Floats multiply_add(Floats sums, Floats a, Floats b) {
+#ifdef __FP_FAST_FMAF
+    for (int lane = 0; lane < kLanes; ++lane)
+      sums[lane] = __builtin_fmaf(a[lane], b[lane], sums[lane]);
+    return sums;
+#else
+    return sums + a * b;
+#endif
+  }
   static SSDC_INLINE Ints dot(Ints sums, Ints weights, Ints activations) {
     return sums + widen(Ints(pairs(weights, activations)));
   }

@@ -35,12 +35,16 @@ void round(const float* values, int count, int block, Storage storage, int token
            std::byte* activations, Rounding* roundings) {
   using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
   const std::uint32_t bias = storage == Storage::int8 ? Isa::kActivationBias : 0;
+  const int span = storage == Storage::int4 ? count : block;  // of values that share a step
+  float peak = 0, factor = 0;
   for (int first = 0; first < count; first += block, roundings += tokens) {
-    // Magnitudes order as their bits do, with NaN above all, so a NaN reaches the results.
-    Ints peaks = Ints(splat(1e-30f));
-    for (int index = first; index < first + block; index += kLanes)
-      peaks = larger(peaks, load<Ints>(values + index) & 0x7FFFFFFF);
-    const float peak = Floats(splat(largest_lane(peaks)))[0], factor = 127 / peak;
+    if (first == 0 || span == block) {
+      // Magnitudes order as their bits do, with NaN above all, so a NaN reaches the results.
+      Ints peaks = Ints(splat(1e-30f));
+      for (int index = first; index < first + span; index += kLanes)
+        peaks = larger(peaks, load<Ints>(values + index) & 0x7FFFFFFF);
+      peak = Floats(splat(largest_lane(peaks)))[0], factor = 127 / peak;
+    }
 
     Words sums{};
     for (int index = first; index < first + block; index += kLanes) {
@@ -50,7 +54,8 @@ void round(const float* values, int count, int block, Storage storage, int token
             __builtin_convertvector(levels + bias, Bytes));
     }
     // The bound matters only after NaN, whose levels are anything.
-    *roundings = {peak / 127, static_cast<std::int16_t>(lane_sum(sums))};
+    *roundings = {peak / 127,
+                  static_cast<std::int16_t>(lane_sum(sums)) * (storage == Storage::int4 ? 8 : 1)};
   }
 }
 

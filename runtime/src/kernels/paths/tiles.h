@@ -6,7 +6,8 @@
 //                                      activations are stored with kActivationBias added
 //   dot_bytes(...)                     for any int8 weights, to which it adds kByteBias
 //   dot_nibbles(...), widen(sums)      for weights from 0 to 15. Until they are widened, the sums
-//                                      of up to 32 inputs may be held in narrower parts
+//                                      of up to 32 inputs may be held in narrower parts, if
+//                                      kNarrowSums
 //
 // Loops over tokens must be unrolled whole, or the sums go to memory and the speed is gone.
 #pragma once
@@ -17,23 +18,28 @@ namespace ssdc::kernels {
 namespace {
 
 constexpr int kVectorBytes = 4 * kLanes;
+constexpr int kNearBytes = 768;
 constexpr int kChunkSteps = kChunkBytes / 4;
 
 // A tile takes `kVectors` of a panel's outputs at a time: a strip.
 template <class Isa>
 constexpr int kStrip = Isa::kVectors * kLanes;
 
-// Spreads the reading of later weights evenly over the arithmetic.
+// Spreads the reading of later weights evenly over the arithmetic: from memory to the second cache,
+// and then, shortly before they are needed, to the first.
 class Prefetcher {
  public:
   explicit Prefetcher(const Tile& tile) : start_(tile.ahead), pace_(tile.pace) {}
 
   template <int bytes>
-  SSDC_INLINE void keep_up() {
+  SSDC_INLINE void keep_up(const std::byte* weights) {
+    const std::uintptr_t soon = reinterpret_cast<std::uintptr_t>(weights) + kNearBytes;
     const std::uintptr_t address = start_ + (done_ >> 8);
     SSDC_UNROLL
-    for (int line = 0; line < bytes; line += 64)
+    for (int line = 0; line < bytes; line += 64) {
       __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(soon + line), 0, 3);
+    }
     done_ += bytes * pace_;
   }
 
@@ -64,7 +70,7 @@ SSDC_INLINE void add_chunks(Vector (&sums)[tokens][vectors], int chunks, const s
   do {
     SSDC_UNROLL
     for (int step = 0; step < kSteps; ++step, weights += kStepBytes) {
-      prefetcher.keep_up<vectors * kVectorBytes>();
+      prefetcher.keep_up<vectors * kVectorBytes>(weights);
       SSDC_UNROLL
       for (int half = 0; half <= nibbles; ++half) {
         Vector loaded[vectors];
@@ -128,11 +134,44 @@ void multiply_int8(const Tile& tile) {
   }
 }
 
-SSDC_INLINE Floats load_scales(const Tile& tile, int index) {
+SSDC_INLINE Floats load_bf16(const std::uint16_t* from) {
   using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
-  if (!tile.bf16_scales) return load(static_cast<const float*>(tile.scales) + index);
-  const auto halves = load<Halves>(static_cast<const std::uint16_t*>(tile.scales) + index);
-  return Floats(__builtin_convertvector(halves, Words) << 16);
+  return Floats(__builtin_convertvector(load<Halves>(from), Words) << 16);
+}
+
+// A block's sum has 15 bits and its scale 8. Their product is exact, so fusing it changes nothing.
+template <class Isa, int tokens>
+void multiply_int4(const Tile& tile) {
+  constexpr int kVectors = Isa::kVectors;
+  Prefetcher prefetcher(tile);
+  for (int first = 0; first < kPanel; first += kStrip<Isa>) {
+    const std::byte *weights = tile.weights + 4 * first, *activations = tile.activations;
+    const auto* halves = static_cast<const std::uint16_t*>(tile.scales) + first;
+    const Rounding* roundings = tile.roundings;
+    Floats totals[tokens][kVectors] = {};
+    for (int left = tile.inputs; left > 0; left -= kInt4Block) {
+      Ints sums[tokens][kVectors];
+      for_each_sum<tokens, kVectors>([&](int token, int part) SSDC_LAMBDA {
+        sums[token][part] = splat(Isa::kNarrowSums ? 0 : roundings[token].offset);
+      });
+      add_chunks<true>(sums, kInt4Block / kChunkBytes, weights, activations, prefetcher,
+                       [](Ints sum, Ints a, Ints b) { return Isa::dot_nibbles(sum, a, b); });
+      __builtin_prefetch(halves + 32 * kPanel);
+      Floats scales[kVectors];
+      SSDC_UNROLL
+      for (int part = 0; part < kVectors; ++part) scales[part] = load_bf16(halves + part * kLanes);
+      for_each_sum<tokens, kVectors>([&](int token, int part) SSDC_LAMBDA {
+        Ints sum = sums[token][part];
+        if (Isa::kNarrowSums) sum = Isa::widen(sum) + roundings[token].offset;
+        totals[token][part] = Isa::multiply_add(totals[token][part], to_floats(sum), scales[part]);
+      });
+      halves += kPanel, roundings += tokens;
+    }
+    for_each_sum<tokens, kVectors>([&](int token, int part) SSDC_LAMBDA {
+      store(tile.results + token * tile.stride + first + part * kLanes,
+            totals[token][part] * tile.roundings[token].step);
+    });
+  }
 }
 
 SSDC_INLINE Ints load_zeros(const Tile& tile, int index) {
@@ -160,11 +199,11 @@ void multiply_blocks(const Tile& tile) {
       Floats scales[kVectors];
       SSDC_UNROLL
       for (int part = 0; part < kVectors; ++part)
-        scales[part] = load_scales(tile, index + part * kLanes);
+        scales[part] = load(static_cast<const float*>(tile.scales) + index + part * kLanes);
       const auto add_block = [&](auto zero) SSDC_LAMBDA {
         for_each_sum<tokens, kVectors>([&](int token, int part) SSDC_LAMBDA {
           Ints sum = nibbles ? Isa::widen(sums[token][part]) : sums[token][part];
-          sum += zero(part) * splat(roundings[token].negated_sum);
+          sum += zero(part) * splat(roundings[token].offset);
           totals[token][part] += to_floats(sum) * scales[part] * roundings[token].step;
         });
       };
@@ -186,6 +225,8 @@ constexpr Product product(std::integer_sequence<int, less...>) {
     return {sizeof...(less), kPanel / kStrip<Isa>, {multiply_floats<Isa, less + 1>...}};
   } else if constexpr (storage == Storage::int8) {
     return {sizeof...(less), kPanel / kStrip<Isa>, {multiply_int8<Isa, less + 1>...}};
+  } else if constexpr (storage == Storage::int4) {
+    return {sizeof...(less), kPanel / kStrip<Isa>, {multiply_int4<Isa, less + 1>...}};
   } else {
     return {sizeof...(less),
             kPanel / kStrip<Isa>,
