@@ -78,7 +78,8 @@ def overlap(bench: Bench) -> None:
             "sd, one core, depth 4": (one, {"depth": DEPTH}),
             "sd, one core": (one, {}),
             "sd, two cores": (two, {}),
-            "ssd": (apart, SSD | {"fallback": "auto"}),
+            "ssd, chains": (apart, SSD | {"fallback": "auto"}),
+            "ssd": (apart, {"mode": "ssd"}),
         }
     )
     for row in report.summarise(results):

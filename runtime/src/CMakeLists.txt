@@ -23,6 +23,7 @@ target_sources(ssdc_runtime PRIVATE
   scheduler.cpp
   session.cpp
   ssd/fan_out.cpp
+  ssd/lookahead.cpp
   ssd/ssd_drafter.cpp
   verifier.cpp)
 

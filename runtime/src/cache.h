@@ -23,7 +23,7 @@ struct Pass {
   int start;  // the cache row of the first entry; the others follow it
   std::vector<Entry> entries;
   std::vector<int> wanted;  // the entries that get logits
-  bool holds = false;       // whether they are settled tokens, and not a tree's
+  int settled = 0;          // how many of the leading entries are settled tokens, and not a tree's
   bool in_tree = false;     // whether the wanted ones are nodes, as the newest token is
   int first_row = 0;        // of its logits among all slots', once it has run
 };
@@ -51,9 +51,14 @@ class Cache {
   Pass text(const Request& request, int count) const;
   // A pass over nodes whose parents are computed or held, with logits for each.
   Pass nodes(const Tree& tree, const std::vector<int>& nodes);
+  // Both in one: the rest of the request's tokens, which end with the root, and the other `nodes`.
+  Pass text_and_nodes(const Request& request, const Tree& tree, const std::vector<int>& nodes);
 
  private:
   friend class Decoder;
+
+  // Adds nodes to a pass, after which `settled` tokens are held.
+  void append(Pass& pass, int settled, const Tree& tree, const std::vector<int>& nodes);
 
   int slot_;
   std::vector<Token> held_;

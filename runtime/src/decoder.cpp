@@ -54,8 +54,8 @@ void Decoder::run(std::vector<Pass>& passes) {
     first_token += static_cast<int>(pass.entries.size());
     for (const auto& name : names_[pass.slot].caches)
       executor_.append(name, spec_.capacity, pass.start, static_cast<int>(pass.entries.size()));
-    if (pass.holds)
-      for (const Pass::Entry& entry : pass.entries) caches_[pass.slot].held_.push_back(entry.token);
+    for (int index = 0; index < pass.settled; ++index)
+      caches_[pass.slot].held_.push_back(pass.entries[index].token);
   }
 }
 
@@ -119,7 +119,7 @@ void Decoder::store_features(const Pass& pass, int first_token) {
     if (pass.in_tree)
       features_->store(executor_, pass.slot, pass.start + pass.wanted.front(), "draft.states",
                        pass.first_row, static_cast<int>(pass.wanted.size()));
-  } else if (pass.holds) {
+  } else if (pass.settled > 0) {
     features_->store(executor_, pass.slot, pass.start, "target.features", first_token,
                      static_cast<int>(pass.entries.size()));
   } else {

@@ -27,8 +27,8 @@ struct Job {
   // These belong to the thread that is running a round, but for `request.cancelled`.
   Request request;
   Stats stats;
-  std::unique_ptr<Policy> policy;     // null unless the mode is `sd`
-  std::unique_ptr<SsdMemory> memory;  // null unless it is `ssd`
+  std::unique_ptr<Policy> policy;     // null unless it gets trees
+  std::unique_ptr<SsdMemory> memory;  // null unless it gets SSD's chains
   // Whether its next token comes from a pass over its text: the first, or one after a failure.
   bool restarts = true;
 

@@ -55,6 +55,11 @@ Loop::Loop(const Manifest& manifest, const BackendFactory& backends)
   if (manifest.tree.adaptive)
     experience_ =
         std::make_shared<Experience>(Experience::measure(manifest, target_, timeable_draft_));
+  if (experience_ && ssd_) {
+    auto lookahead = std::make_unique<Lookahead>(*draft_, manifest, *experience_);
+    lookahead_ = lookahead.get();
+    drafters_.insert(drafters_.end() - 1, std::move(lookahead));
+  }
 }
 
 int Loop::shared_with(int slot, const Request& request) const {
@@ -65,9 +70,12 @@ void Loop::begin(Job& job) {
   // A reused prefix was computed at other widths, where a GPU's kernels round differently.
   target_.cache(job.slot).begin(/*reuse=*/!job.request.options.deterministic);
   for (Drafter* drafter : drafters_for(job.request)) drafter->begin(job.request, job.slot);
-  const Mode mode = job.request.options.mode;
-  if (mode == Mode::sd && !job.policy) job.policy = make_policy(job.request);
-  if (mode == Mode::ssd && !job.memory) job.memory = std::make_unique<SsdMemory>(manifest_);
+  if (job.request.options.mode == Mode::plain || job.policy || job.memory) return;
+  if (is_chained(job.request)) {
+    job.memory = std::make_unique<SsdMemory>(manifest_);
+  } else {
+    job.policy = make_policy(job.request);
+  }
 }
 
 bool Loop::is_ready(const Job& job) {
@@ -125,14 +133,17 @@ std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) 
     drafts.push_back({job->request, job->slot, useful_depth(job->request, manifest_),
                       job->policy.get(), job->memory.get(), job->stats,
                       Tree(job->request.tokens.back())});
-  Drafts sd, ssd;
-  for (Draft& draft : drafts)
-    if (draft.depth > 0) (draft.policy ? sd : ssd).push_back(&draft);
+  Drafts branching, chained, looking_ahead;
+  for (Draft& draft : drafts) {
+    if (draft.depth == 0) continue;
+    (draft.policy ? branching : chained).push_back(&draft);
+    if (Lookahead::serves(draft.request, manifest_)) looking_ahead.push_back(&draft);
+  }
 
-  for (Draft* draft : sd) draft->policy->begin_round(batch);
-  for (const auto& drafter : drafters_) drafter->grow(sd, batch);
-  if (!ssd.empty()) ssd_->grow(ssd, batch);
-  double drafting = draft_side_.take_busy_seconds();
+  for (Draft* draft : branching) draft->policy->begin_round(batch, draft->depth);
+  for (const auto& drafter : drafters_) drafter->grow(branching, batch);
+  if (!chained.empty()) ssd_->grow(chained, batch);
+  const double drafting = draft_side_.take_busy_seconds();
 
   std::vector<std::vector<int>> chosen;  // of each draft's nodes
   std::vector<Tree> trees;
@@ -146,7 +157,12 @@ std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) 
     judged += tree.size();
   }
 
-  Anticipation anticipation(ssd_.get(), ssd);
+  Anticipation anticipation;
+  if (!chained.empty() || !looking_ahead.empty())
+    anticipation.start([&](const std::atomic<bool>& is_over) {
+      if (!chained.empty()) ssd_->anticipate(chained, is_over);
+      if (!looking_ahead.empty()) lookahead_->anticipate(looking_ahead, judged, is_over);
+    });
   target_.run(passes);
   const double scoring = target_side_.take_busy_seconds();
   std::vector<std::optional<Verdict>> verdicts;
@@ -155,10 +171,10 @@ std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) 
     verdicts.push_back(verifier_.judge(drafts[index].request, drafts[index].slot, trees[index]));
   }
   double verifying = target_side_.take_busy_seconds();
-  drafting += anticipation.finish();
+  const double waiting = anticipation.finish();
   draft_side_.take_busy_seconds();  // which was beside the target's
 
-  bool timed = ssd.empty();
+  bool timed = chained.empty();
   for (int index = 0; index < batch; ++index) {
     const Draft& draft = drafts[index];
     const auto& verdict = verdicts[index];
@@ -185,7 +201,7 @@ std::vector<std::optional<Delivery>> Loop::round(const std::vector<Job*>& jobs) 
   for (int index = 0; index < batch; ++index) {
     Stats& stats = jobs[index]->stats;
     count_round(stats, trees[index]);
-    stats.draft_seconds += drafting;
+    stats.draft_seconds += drafting + waiting;
     stats.target_seconds += scoring;
     stats.verify_seconds += verifying;
     stats.decode_seconds += seconds;
@@ -238,10 +254,14 @@ std::vector<float> Loop::logits(const std::string& role, int slot, const Request
 
 std::vector<Drafter*> Loop::drafters_for(const Request& request) const {
   if (useful_depth(request, manifest_) == 0) return {};
-  if (request.options.mode == Mode::ssd) return {ssd_.get()};
+  if (is_chained(request)) return {ssd_.get()};
   std::vector<Drafter*> drafters;
   for (const auto& drafter : drafters_) drafters.push_back(drafter.get());
   return drafters;
+}
+
+bool Loop::is_chained(const Request& request) const {
+  return request.options.mode == Mode::ssd && !Lookahead::serves(request, manifest_);
 }
 
 std::unique_ptr<Policy> Loop::make_policy(const Request& request) {

@@ -4,6 +4,7 @@
 #include "drafters/medusa_drafter.h"
 #include "job.h"
 #include "policies/experience.h"
+#include "ssd/lookahead.h"
 #include "ssd/ssd_drafter.h"
 #include "verifier.h"
 
@@ -33,6 +34,8 @@ class Loop {
  private:
   // The drafters that serve a request now, in the order that they add to its tree.
   std::vector<Drafter*> drafters_for(const Request& request) const;
+  // Whether it gets SSD's chains, and not a policy's trees.
+  bool is_chained(const Request& request) const;
   std::unique_ptr<Policy> make_policy(const Request& request);
   Delivery emit(Job& job, const Tree& tree, Verdict verdict) const;
 
@@ -45,6 +48,7 @@ class Loop {
   MedusaDrafter* medusa_ = nullptr;     // in its place, and among `drafters_`
   Timeable* timeable_draft_ = nullptr;  // whichever there is
   std::vector<std::unique_ptr<Drafter>> drafters_;
+  Lookahead* lookahead_ = nullptr;  // among them, if the bundle can have one
   std::unique_ptr<SsdDrafter> ssd_;
   std::shared_ptr<Experience> experience_;  // null if the bundle's tree is fixed
 };

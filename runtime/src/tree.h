@@ -28,6 +28,7 @@ class Tree {
     bool drawn;  // sampled from the draft; otherwise judged as a point mass
     Evidence evidence;
     std::vector<int> children;  // in the order that they are tried
+    bool expanded = false;      // whether the draft has been asked for its children
   };
 
   explicit Tree(Token root) : nodes_{{root, -1, 0, false, {}, {}}} {}
@@ -41,6 +42,7 @@ class Tree {
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
   Evidence& evidence(int node) { return nodes_[node].evidence; }
+  void mark_expanded(int node) { nodes_[node].expanded = true; }
 
   // The first child of `parent` that has the token, or 0.
   int find(int parent, Token token) const {

@@ -121,7 +121,7 @@ def test_a_long_prompt_does_not_stall_the_others(bundle):
         p.shape[0] for p in calls[0].inputs if p.buffer == "target.tokens"
     )
     long.step()
-    assert [width for width in widths if width > 1] == [64, 64, 24]
+    assert [width for width in widths if width > 1] == [64, 64, 22]
     assert widths[widths.index(64) + 1] == 1
 
 

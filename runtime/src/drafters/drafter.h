@@ -13,8 +13,8 @@ struct Draft {
   const Request& request;
   int slot;
   int depth;          // the most that is of use
-  Policy* policy;     // under SD
-  SsdMemory* memory;  // under SSD
+  Policy* policy;     // for a tree
+  SsdMemory* memory;  // for SSD's chain
   Stats& stats;
   Tree tree;
 };

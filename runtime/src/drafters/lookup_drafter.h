@@ -11,8 +11,8 @@ class Repeat {
   explicit Repeat(const std::vector<Token>& tokens);
 
   int match() const { return match_; }  // 0 if there is none
-  // Puts what followed it under the root, as one chain of point masses.
-  void offer(Tree& tree, int count) const;
+  // Puts what followed it under a node, as one chain of point masses.
+  void offer(Tree& tree, int count, int node = 0) const;
 
  private:
   const std::vector<Token>& tokens_;
@@ -21,6 +21,9 @@ class Repeat {
 };
 
 // It must be the first drafter of a round.
+// A repeat may begin with drafted tokens. If one ends at `leaf`, this continues it down to `depth`.
+void look_up_below(const Request& request, Tree& tree, int leaf, int depth);
+
 class LookupDrafter : public Drafter {
  public:
   void grow(const Drafts& drafts, int batch) override;

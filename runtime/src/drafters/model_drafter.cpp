@@ -1,8 +1,19 @@
 #include "drafters/model_drafter.h"
 
 #include "drafters/branching.h"
+#include "drafters/lookup_drafter.h"
 
 namespace ssdc {
+namespace {
+
+// Where the draft's first choices lead.
+int favourite(const Tree& tree, int node = 0) {
+  for (const int child : tree[node].children)
+    if (tree[child].evidence.rank == 0) return favourite(tree, child);
+  return node;
+}
+
+}  // namespace
 
 ModelDrafter::ModelDrafter(DraftModel& model, const Manifest& manifest)
     : model_(model), manifest_(manifest) {}
@@ -33,13 +44,15 @@ void ModelDrafter::grow(const Drafts& drafts, int) {
     const std::vector<Growth> now = std::exchange(growing, {});
     std::vector<Pass> passes;
     for (const auto& [draft, level, frontier] : now)
-      passes.push_back(level == 0 ? catch_up(*draft, now.size() == 1)
+      passes.push_back(level == 0 ? catch_up(*draft, frontier, now.size() == 1)
                                   : model_.decoder.cache(draft->slot).nodes(draft->tree, frontier));
     model_.decoder.run(passes);
     for (std::size_t index = 0; index < now.size(); ++index) {
       const auto& [draft, level, frontier] = now[index];
       model_.decoder.show(passes[index]);
       if (branch(*draft, frontier, model_.proposer, manifest_)) {
+        if (draft->policy->prunes())
+          look_up_below(draft->request, draft->tree, favourite(draft->tree), draft->depth);
         go_on(draft, level + 1);
       } else {
         model_.fail(*draft);
@@ -53,13 +66,14 @@ void ModelDrafter::accept(const Draft& draft, const Outcome& outcome) {
   model_.decoder.keep(draft.slot, draft.tree, outcome.path);
 }
 
-Pass ModelDrafter::catch_up(const Draft& draft, bool alone) {
+Pass ModelDrafter::catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone) {
   const int size = draft.request.size();
-  const int most = alone ? manifest_.chunk : model_.decoder.widest_span();
+  const int others = static_cast<int>(frontier.size()) - 1;
+  const int most = alone && others == 0 ? manifest_.chunk : model_.decoder.widest_span() - others;
   Cache& cache = model_.decoder.cache(draft.slot);
   cache.rewind(draft.request);
   while (size - cache.held() > most) model_.decoder.read_chunk(draft.slot, draft.request, size - 1);
-  return cache.text(draft.request, size);
+  return cache.text_and_nodes(draft.request, draft.tree, frontier);
 }
 
 }  // namespace ssdc

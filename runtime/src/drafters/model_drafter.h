@@ -1,4 +1,4 @@
-// Drafting with a smaller language model or an EAGLE-3 head, one pass for each level of the trees.
+// Drafting with a smaller language model or an EAGLE-3 head. Each pass deepens the trees.
 #pragma once
 
 #include "drafters/draft_model.h"
@@ -16,8 +16,8 @@ class ModelDrafter : public Drafter {
   void accept(const Draft& draft, const Outcome& outcome) override;
 
  private:
-  // A pass that catches up with the accepted tokens, and so scores the root.
-  Pass catch_up(const Draft& draft, bool alone);
+  // A pass that catches up with the accepted tokens, and so scores the root and its frontier.
+  Pass catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone);
 
   DraftModel& model_;
   const Manifest& manifest_;

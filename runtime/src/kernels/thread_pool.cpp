@@ -23,6 +23,7 @@ namespace ssdc::kernels {
 namespace {
 
 constexpr double kLeastSharedNanoseconds = 3000;
+constexpr std::size_t kMostFetched = 512 << 10;  // which must stay in a core's own cache
 constexpr std::chrono::microseconds kSpin{1000};
 
 int physical_cores() {
@@ -114,6 +115,9 @@ class ThreadPool::Team {
   const int size;
   const pid_t process = getpid();
   std::mutex turn;
+  // Only a hint, so the two need not agree.
+  std::atomic<std::uintptr_t> expected{0};
+  std::atomic<std::size_t> expected_bytes{0};
 
  private:
   void announce() {
@@ -124,8 +128,15 @@ class ThreadPool::Team {
   }
 
   void serve(int self) {
+    std::uintptr_t run = 0, next = 0, end = 0;  // of what is being fetched
     for (std::uint64_t seen = 0;;) {
       const auto has_news = [&] { return jobs_ != seen; };
+      const std::size_t share = expected_bytes.load(std::memory_order_relaxed) / size;
+      if (const auto start = expected.load(std::memory_order_relaxed) + self * share; start != run)
+        run = next = start, end = start + std::min(share, kMostFetched);
+      for (; next < end && !has_news(); next += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+
       const auto bedtime = std::chrono::steady_clock::now() + kSpin;
       while (!spin(has_news)) {
         if (std::chrono::steady_clock::now() < bedtime) continue;
@@ -191,6 +202,12 @@ void ThreadPool::forget_parents_threads() {
 }
 
 int available_threads() { return entered ? entered->size : 1; }
+
+void expect_to_read(const void* data, std::size_t bytes) {
+  if (!entered) return;
+  entered->expected.store(reinterpret_cast<std::uintptr_t>(data), std::memory_order_relaxed);
+  entered->expected_bytes.store(bytes, std::memory_order_relaxed);
+}
 
 void run_tasks(int count, double nanoseconds, Task task, const void* context) {
   if (entered && count > 1 && nanoseconds >= kLeastSharedNanoseconds)

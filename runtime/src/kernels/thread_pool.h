@@ -1,6 +1,7 @@
 // The threads that the kernels share.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 
 namespace ssdc::kernels {
@@ -40,6 +41,10 @@ class ThreadPool {
 
 // Of the pool that the calling thread has entered, or 1.
 int available_threads();
+
+// Tells the entered pool what the next job is likely to read, an equal run for each thread. Threads
+// that wait for it fetch the starts of theirs, so that memory is not idle between two products.
+void expect_to_read(const void* data, std::size_t bytes);
 
 using Task = void (*)(const void* context, int index);
 void run_tasks(int count, double nanoseconds, Task task, const void* context);

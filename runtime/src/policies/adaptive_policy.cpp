@@ -34,11 +34,12 @@ AdaptivePolicy::AdaptivePolicy(const TreeLimits& limits, const Request& request,
                                std::shared_ptr<Experience> experience)
     : limits_(limits),
       commits_(request.rule() == Rule::rejection),
+      mixes_depths_(!commits_ && experience->drafter == Kind::model),
       experience_(std::move(experience)),
-      record_(
-          experience_->records[request.options.temperature == 0 ? Rule::greedy : request.rule()]) {}
+      record_(experience_->record_for(request)) {}
 
-void AdaptivePolicy::begin_round(int batch) {
+void AdaptivePolicy::begin_round(int batch, int depth) {
+  deepest_ = depth;
   batch_ = experience_->timed ? batch : 1;  // other requests must not sway one that is to repeat
 }
 
@@ -53,33 +54,53 @@ int AdaptivePolicy::lookups(int match, int available) {
   return available;
 }
 
-std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int depth) {
-  std::vector<int> nodes;
-  if (depth == 0) {
-    nodes = {0};
-    expanded_ = 0;
+std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int pass) {
+  if (pass == 0) {
+    computed_.clear();
     draft_cost_ = 0;
-  } else {
-    for (const int parent : frontier_)
-      nodes.insert(nodes.end(), tree[parent].children.begin(), tree[parent].children.end());
   }
+  std::vector<int> open = open_nodes(tree, pass);
   std::vector<double> worth(tree.size());
-  for (const int node : nodes) worth[node] = worth_expanding(tree, node);
-  sort_by(nodes, worth);
+  for (const int node : open) worth[node] = worth_expanding(tree, node);
+  sort_by(open, worth);
 
   // The draft's scratch holds `nodes` rows, and a committed tree needs room for the children.
-  const int room = limits_.nodes - std::max(expanded_, commits_ ? tree.size() - 1 : 0);
-  nodes.resize(std::min({static_cast<int>(nodes.size()), limits_.frontier, room}));
+  const int used = std::max(static_cast<int>(computed_.size()), commits_ ? tree.size() - 1 : 0);
+  const std::size_t room =
+      std::min(mixes_depths_ ? experience_->widest_draft : limits_.frontier, limits_.nodes - used);
+  std::vector<int> nodes;
   std::vector<double> gains;
-  for (const int node : nodes) gains.push_back(worth[node]);
-  int count = best_count(gains, [&](int width) { return price(draft_cost(width, depth)); });
-  probing_ = depth == 0 && count == 0 && !nodes.empty() && is_time_to_probe();
+  std::set<int> taken = computed_;
+  for (const int node : open) {
+    std::vector<int> needed = tree.path(node);
+    needed.erase(needed.begin(), std::find_if(needed.begin(), needed.end(),
+                                              [&](int above) { return !taken.count(above); }));
+    if (nodes.size() + needed.size() > room) continue;
+    for (const int next : needed) {
+      taken.insert(next);
+      nodes.push_back(next);
+      gains.push_back(worth[next]);
+    }
+  }
+  int count = best_count(gains, [&](int width) { return price(draft_cost(width, pass)); });
+  probing_ = !tree[0].expanded && count == 0 && !nodes.empty() && is_time_to_probe();
   if (probing_) count = 1;
 
   nodes.resize(count);
-  expanded_ += count;
-  if (count > 0) draft_cost_ += draft_cost(count, depth);
-  return frontier_ = nodes;
+  computed_.insert(nodes.begin(), nodes.end());
+  if (count > 0) draft_cost_ += draft_cost(count, pass);
+  return nodes;
+}
+
+std::vector<int> AdaptivePolicy::open_nodes(const Tree& tree, int pass) const {
+  std::vector<int> nodes;
+  for (const int node : tree.all()) {
+    const Tree::Node& entry = tree[node];
+    const bool is_next = entry.depth == pass && (node == 0 || computed_.count(entry.parent));
+    if (!entry.expanded && entry.depth < deepest_ && (mixes_depths_ || is_next))
+      nodes.push_back(node);
+  }
+  return nodes;
 }
 
 int AdaptivePolicy::children(const Tree& tree, int node, const std::vector<float>& confidences) {
@@ -141,7 +162,7 @@ void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
   Rates& rates = record_.rates[batch_];
   for (Rate* rate : {&rates.long_run, &rates.short_run})
     rate->add(static_cast<double>(outcome.path.size()), cost);
-  record_.seconds_since_drafting = drafting > 0 ? 0 : record_.seconds_since_drafting + cost;
+  record_.seconds_since_drafting = tree[0].expanded ? 0 : record_.seconds_since_drafting + cost;
 
   if (!experience_->timed || !outcome.timed) return;
   experience_->target.observe(outcome.judged, outcome.target_seconds);
@@ -149,9 +170,10 @@ void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
   if (drafting > 0 && !probing_) experience_->draft->observe_total(drafting, outcome.draft_seconds);
 }
 
-double AdaptivePolicy::draft_cost(int tokens, int depth) const {
+double AdaptivePolicy::draft_cost(int tokens, int pass) const {
   const Costs& costs = *experience_->draft;
-  if (experience_->one_pass && depth > 0) return kRankingShare * costs(1) * tokens * batch_;
+  if (experience_->drafter == Kind::medusa && pass > 0)
+    return kRankingShare * costs(1) * tokens * batch_;
   return costs(tokens * batch_);
 }
 

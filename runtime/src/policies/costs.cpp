@@ -11,7 +11,6 @@ namespace ssdc {
 namespace {
 
 constexpr double kMostRepeats = 5;
-constexpr double kBudgetSeconds = 1;  // for timing more than the fewest shapes, or each again
 constexpr std::size_t kFewestTimed = 5;
 // The share of a surprise that each part takes up.
 constexpr double kLevelGain = 0.2, kShapeGain = 0.1;
@@ -28,7 +27,7 @@ Costs::Costs(const Timeable& model, int most) {
     shape_[model.width_for(tokens)] = std::numeric_limits<double>::max();
 }
 
-Costs Costs::measure(Timeable& model, int most) {
+Costs Costs::measure(Timeable& model, int most, double seconds) {
   Costs costs(model, most);
   const auto time = [&](int width) {
     Stopwatch watch;
@@ -39,7 +38,7 @@ Costs Costs::measure(Timeable& model, int most) {
   for (const auto& entry : costs.shape_) all.push_back(entry.first);
   // A first run also pays for page faults, or on a GPU for a capture, so it sets no budget.
   time(most);
-  const double affordable = kBudgetSeconds / (costs.shape_[all.back()] = time(most));
+  const double affordable = seconds / (costs.shape_[all.back()] = time(most));
   const auto count = std::min(all.size(), std::max(kFewestTimed, std::size_t(affordable)));
   for (std::size_t index = 0; index < count; ++index)
     timed.push_back(all[count == 1 ? 0 : index * (all.size() - 1) / (count - 1)]);

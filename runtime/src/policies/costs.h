@@ -11,9 +11,9 @@ namespace ssdc {
 // so the level follows each measurement quickly, and widths that are not in use stay comparable.
 class Costs {
  public:
-  // Times the shapes that hold up to `most` tokens, which also warms them up. Where that would be
-  // slow, it times a few and interpolates the rest.
-  static Costs measure(Timeable& model, int most);
+  // Times the shapes that hold up to `most` tokens, which also warms them up. Where that would take
+  // over `seconds`, it times a few and interpolates the rest.
+  static Costs measure(Timeable& model, int most, double seconds);
   // A stand-in that no timing enters: `first`, and `each` for every further token of a shape.
   static Costs assume(const Timeable& model, int most, double first, double each);
 

@@ -47,9 +47,14 @@ struct Experience {
   // From the manifest alone, for requests in which nothing may vary between runs.
   static Experience assume(const Manifest& manifest, const Timeable& target, const Timeable* draft);
 
+  TrackRecord& record_for(const Request& request) {
+    return records[request.options.temperature == 0 ? Rule::greedy : request.rule()];
+  }
+
   Costs target;
   std::optional<Costs> draft;
-  bool one_pass;  // whether the draft scores all levels at once, as Medusa heads do
+  std::optional<Kind> drafter;  // Medusa heads score all levels in one pass
+  int widest_draft;             // the most nodes of one request in a pass of the draft
   bool timed;
   std::map<Rule, TrackRecord> records;
 };

@@ -21,15 +21,18 @@ class Policy {
  public:
   virtual ~Policy() = default;
 
-  // `batch` requests share this round's passes.
-  virtual void begin_round(int /*batch*/) {}
+  // `batch` requests share this round's passes, and no node deeper than `depth` is of use.
+  virtual void begin_round(int /*batch*/, int /*depth*/) {}
   // How many tokens of a lookup to put under the root. It matched `match` earlier tokens.
   virtual int lookups(int /*match*/, int /*available*/) { return 0; }
-  // The nodes at `depth` for which the draft should propose children. They are children of the
-  // previous frontier. None ends the drafting.
-  virtual std::vector<int> frontier(const Tree& tree, int depth) = 0;
+  // The nodes for which the draft should propose children in a pass, counting from 0. Each comes
+  // after its parent, which may be in an earlier pass. None ends the drafting. Heads are only ever
+  // given nodes whose depth is `pass`.
+  virtual std::vector<int> frontier(const Tree& tree, int pass) = 0;
   // How many of its leading candidates `node` takes.
   virtual int children(const Tree& tree, int node, const std::vector<float>& confidences) = 0;
+  // Whether `select` chooses among any number of nodes, so that none need be asked for.
+  virtual bool prunes() const { return false; }
   // The nodes to put before the target: the root first, and each after its parent.
   virtual std::vector<int> select(const Tree& tree) { return tree.all(); }
   virtual void learn(const Tree&, const Outcome&) {}

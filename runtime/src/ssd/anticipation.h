@@ -1,19 +1,19 @@
 // The draft's thread. It lasts for one pass of the target, so none ever outlives a `step`.
 #pragma once
 
+#include <atomic>
 #include <future>
 
-#include "ssd/ssd_drafter.h"
+#include "stopwatch.h"
 
 namespace ssdc {
 
 class Anticipation {
  public:
-  // Starts nothing if there are no drafts.
-  Anticipation(SsdDrafter* drafter, const Drafts& drafts) {
-    if (drafts.empty()) return;
-    work_ = std::async(std::launch::async,
-                       [this, drafter, &drafts] { drafter->anticipate(drafts, judged_); });
+  // `work` is given a flag that tells it to stop.
+  template <class Work>
+  void start(Work work) {
+    work_ = std::async(std::launch::async, [this, work] { work(judged_); });
   }
 
   // If the target threw, `work_` then waits for the draft's present pass, and drops its error.

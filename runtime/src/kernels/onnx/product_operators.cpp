@@ -1,10 +1,30 @@
+#include <atomic>
+#include <memory>
+
 #include "kernels/onnx/operators.h"
 #include "kernels/product.h"
+#include "kernels/thread_pool.h"
 
 namespace ssdc::kernels {
 namespace {
 
 constexpr int kMostInputs = 1 << 17;  // past it, a sum could overflow 32 bits
+
+// The weights of the product that followed another, the last time that its graph ran.
+struct Successor {
+  std::atomic<const void*> weights{nullptr};
+  std::atomic<std::size_t> bytes{0};
+};
+
+void foresee(const std::shared_ptr<Successor>& own, const Array& weights) {
+  thread_local std::shared_ptr<Successor> previous;
+  if (previous) {
+    previous->weights = weights.data;
+    previous->bytes = weights.size() * (weights.type == ort::fp32 ? sizeof(float) : 1);
+  }
+  previous = own;
+  expect_to_read(own->weights, own->bytes);
+}
 
 // `read_scales` fills in what the storage has besides its weights.
 template <class ReadScales>
@@ -14,7 +34,7 @@ Kernel product(const Node& node, Storage storage, ort::Type type, int step_input
   const int turn =
       storage == Storage::int8 || storage == Storage::int4 ? node.integer("turn", 1) : 1;
   require((turn & (turn - 1)) == 0, "turn is not a power of two");
-  return [=, &path = node.path](const Run& run) {
+  return [=, &path = node.path, successor = std::make_shared<Successor>()](const Run& run) {
     const Array x = run.input(0, ort::fp32, {kAny, kAny});
     require(x[1] > 0 && x[1] % turn == 0, "the inputs do not divide into turns");
     require(storage != Storage::int8 || x[1] <= kMostInputs, "a matrix has over 131072 inputs");
@@ -25,6 +45,7 @@ Kernel product(const Node& node, Storage storage, ort::Type type, int step_input
     matrix.turn = turn;
     read_scales(run, panels, matrix);
     float* results = run.output(0, {x[0], outputs});
+    foresee(successor, weights);
     if (x[0] > 0) multiply(path, matrix, x.values(), x[0], results);
   };
 }
