@@ -3,17 +3,19 @@
 Each figure is a ratio of decoding speeds within one interleaved run, on SmolLM2 1.7B.
 """
 
-import operator
 import shutil
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
+import onnx
 import torch
 import transformers
 import yaml
@@ -120,31 +122,55 @@ def long_context(bench: Bench) -> str:
     return f"time a token at 8192 over that at 512: {', '.join(ratios)}"
 
 
-def near_ties(bench: Bench) -> str:
-    """How often int8 kernels, which round differently at each width, change a greedy answer."""
-    generator, changed, alike = bench.load("pair"), 0, 0
-    prompts = encode_prompts(generator, bench.texts, Progress())
+def one_text(bench: Bench) -> str:
+    """Whether the mode changes any token, or any bit of a log-probability."""
+    shared, changed = bench.load("pair"), 0
+    apart = Generator(bench.work / "pair", 1, draft_device="cpu")
+    prompts = encode_prompts(shared, bench.texts, Progress())
+    ways: list[Options] = [{}, {"temperature": 0.7, "seed": 1}]
+    modes: list[tuple[Generator, Options]] = [
+        (shared, {"mode": "plain"}),
+        (shared, {"mode": "sd"}),
+        (apart, {"mode": "ssd"}),
+    ]
+    common: Options = {"max_tokens": bench.limit, "logprobs": 5}
     for prompt in prompts:
-        plain = generator.generate(prompt, max_tokens=bench.limit, mode="plain").tokens
-        drafted = generator.generate(prompt, max_tokens=bench.limit).tokens
-        changed += plain != drafted
-        alike += len(list(takewhile(bool, map(operator.eq, plain, drafted))))
-    return f"{changed} of {len(prompts)} answers part from plain decoding's, after {alike} in all"
+        runs = [[g.generate(prompt, **common | way | mode) for g, mode in modes] for way in ways]
+        changed += any(
+            (other.tokens, other.logprobs) != (plain.tokens, plain.logprobs)
+            for plain, *others in runs
+            for other in others
+        )
+    return f"{changed} of {len(prompts)} prompts differ between plain, SD and SSD, greedy or seeded"
 
 
 def pass_costs(bench: Bench) -> str:
-    """What bounds every other figure: the time of a pass, by the tokens in it."""
+    """What bounds every other figure: the time of a pass, and that of reading its weights."""
     generator, prompt = bench.load("pair"), list(range(100, 300))
-    passes = [("draft", 1), *(("target", width) for width in (1, 2, 3, 4, 6, 8, 16))]
-    seconds: dict[tuple[str, int], list[float]] = {key: [] for key in passes}
-    for role, width in passes * 9:
+    passes = [("draft", 1), *(("target", width) for width in (1, 2, 4, 8, 12, 16, 32))]
+    jobs: dict[str, Callable[[], object]] = {
+        f"{role} {width}": partial(
+            generator.logits, prompt, prompt[: width - 1], [0] * (width - 1), role=role
+        )
+        for role, width in passes
+    }
+    jobs["reading the target's weights"] = _weight_reader(bench.work / "pair", bench.threads)
+    seconds: dict[str, list[float]] = {name: [] for name in jobs}
+    for name, job in [*jobs.items()] * 21:
         start = time.perf_counter()
-        generator.logits(prompt, prompt[: width - 1], role=role)
-        seconds[role, width].append(time.perf_counter() - start)
-    return ", ".join(
-        f"{role} {width}: {1000 * statistics.median(times):.0f} ms"
-        for (role, width), times in seconds.items()
-    )
+        job()
+        seconds[name].append(time.perf_counter() - start)
+    return ", ".join(f"{name}: {1000 * statistics.median(t):.1f} ms" for name, t in seconds.items())
+
+
+def _weight_reader(bundle: Path, threads: int) -> Callable[[], object]:
+    """Reads the mapped file, but for the embedding at its start, of which a pass needs a row."""
+    graph = onnx.load(bundle / "target.onnx", load_external_data=False).graph
+    table = next(tensor for tensor in graph.initializer if tensor.external_data)
+    skipped = onnx.external_data_helper.ExternalDataInfo(table).length or 0
+    weights = np.memmap(bundle / "target.data", np.uint8, "r", skipped)
+    parts, pool = np.array_split(weights, threads), ThreadPoolExecutor(threads)
+    return lambda: list(pool.map(np.max, parts))
 
 
 SITUATIONS: dict[str, Callable[[Bench], str]] = {
@@ -154,7 +180,7 @@ SITUATIONS: dict[str, Callable[[Bench], str]] = {
     "useless-draft": useless_draft,
     "copying": copying,
     "context": long_context,
-    "ties": near_ties,
+    "one-text": one_text,
     "passes": pass_costs,
 }
 

@@ -1,6 +1,7 @@
-"""Speculative speculative decoding on SmolLM2 1.7B + 135M: greedy, depth 4, 24 guesses.
+"""Speculative speculative decoding on SmolLM2 1.7B + 135M, greedily.
 
-`hits` compares the fan-outs. `overlap` times SSD on one core each beside SD on one and on two.
+`hits` compares the fan-outs of chains, at depth 4 with 24 guesses.
+`overlap` times SSD on one core each beside SD on one and on two.
 `simulated` slows both backends to the paper's proportions, and compares the loop with its formula.
 """
 
@@ -75,7 +76,6 @@ def overlap(bench: Bench) -> None:
     results = bench.interleave(
         {
             "plain, one core": (one, {"mode": "plain"}),
-            "sd, one core, depth 4": (one, {"depth": DEPTH}),
             "sd, one core": (one, {}),
             "sd, two cores": (two, {}),
             "ssd, chains": (apart, SSD | {"fallback": "auto"}),

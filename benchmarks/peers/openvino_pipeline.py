@@ -19,7 +19,6 @@ _SETTINGS = {
     "draft 4": {"num_assistant_tokens": 4},
     "n-grams": {"num_assistant_tokens": 4, "max_ngram_size": 3},
 }
-_PROPERTIES: dict[str, Any] = {}
 _PAGE = 32  # tokens in a block of its cache
 _PASS = 8  # tokens, which is like a round's
 
@@ -41,7 +40,7 @@ class OpenVino(Peer):
 
     @property
     def _properties(self) -> dict[str, Any]:
-        return _PROPERTIES | {"INFERENCE_NUM_THREADS": self.threads}
+        return {"INFERENCE_NUM_THREADS": self.threads}
 
     def prepare(self) -> None:
         export(self.work, TARGET, f"--weight-format int{self.bits}", self._target)

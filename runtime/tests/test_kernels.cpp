@@ -2,11 +2,13 @@
 // tests/kernels holds the portable path to each operator's definition.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <random>
+#include <stdexcept>
+#include <string>
 
 #include "kernels/attention.h"
 #include "kernels/dispatch.h"
@@ -57,9 +59,11 @@ void check_paths(const Compute& compute, float tolerance = 0) {
   for (const Path* path : usable_paths()) {
     CAPTURE(std::string(path->name));
     const Values found = compute(*path);
-    CHECK(tolerance > 0 ? std::equal(found.begin(), found.end(), expected.begin(),
-                                     [&](float a, float b) { return std::abs(a - b) < tolerance; })
-                        : same_bits(found, expected));
+    const auto is_near = [&](float a, float b) { return std::abs(a - b) < tolerance; };
+    const bool agrees = tolerance > 0
+                            ? std::equal(found.begin(), found.end(), expected.begin(), is_near)
+                            : same_bits(found, expected);
+    CHECK(agrees);
   }
 }
 

@@ -56,7 +56,7 @@ def test_build_and_inspect_describe_the_bundle(tmp_path, target):
     assert built == json.loads(ssdc("inspect", output, "--json").stdout)
     assert built["disk_bytes"] == sum(path.stat().st_size for path in output.iterdir())
     assert built["models"]["target"]["parameters"] == target.num_parameters()
-    assert built["memory"]["caches"] == 2 * 2 * 2 * (192 + 16 + 64) * 16 * 4
+    assert built["memory"]["caches"] == 2 * 2 * 2 * (192 + 32 + 64) * 16 * 4
     assert ssdc("build", recipe, "-o", output).stdout == f"{output}\n"
     assert re.search(
         r"Context +192 tokens.*Memory.*verify.greedy", ssdc("inspect", output).stdout, re.S

@@ -251,3 +251,15 @@ def test_a_plan_computes_no_rotary_tables(tmp_path, monkeypatch):
     monkeypatch.setattr(Rope, "tables", lambda rope, n: asked.add(n) or tables(rope, n))
     ssdc.plan(checkpoints.write_recipe(tmp_path, toy_of("qwen3")))
     assert asked == {0}
+
+
+def test_a_family_may_write_out_its_own_activation(build, monkeypatch):
+    class Rectified(FAMILIES["llama"]):
+        required = {}  # noqa: RUF012
+
+        def activate(self, x):
+            return x.apply("Relu")
+
+    monkeypatch.setitem(FAMILIES, "llama", Rectified)
+    model = checkpoints.random_model(hidden_act="relu")
+    assert_matches(Generator(build(model, model, speculation=parity.TREE)), model, 1e-4, [7])

@@ -14,10 +14,10 @@ from toys.backends import AuditedBackend, WatchedBackend
 PROMPT = reference.random_prompt(9)
 
 
-def beside_a_slow_target(bundle, kind=WatchedBackend):
+def beside_a_slow_target(bundle, kind=WatchedBackend, seconds=0.02):
     """The target's passes leave the draft time for many of its own."""
     target, draft = WatchedBackend(), kind()
-    target.before = lambda calls: time.sleep(0.02 * (calls[0].graph == "target"))
+    target.before = lambda calls: time.sleep(seconds * (calls[0].graph == "target"))
     return Generator(bundle, backend={"target": target, "draft": draft}), target, draft
 
 
@@ -71,6 +71,16 @@ def test_slots_look_ahead_together_beside_other_modes(build, target, draft):
     assert sum(future.result().stats.cache_hits for future in futures[:2]) > 0
 
 
+def test_a_slot_that_has_filled_its_cache_leaves_room_to_be_idle(build, target, draft):
+    generator, _, _ = beside_a_slow_target(build(target, draft, slots=2), seconds=0.15)
+    prompts = [reference.random_prompt(length) for length in (9, 170)]
+    with ThreadPoolExecutor(2) as pool:
+        answers = pool.map(lambda p: generator.generate(p, mode="ssd", max_tokens=12), prompts)
+    assert [answer.tokens for answer in answers] == [
+        reference.greedy(target, prompt, 12) for prompt in prompts
+    ]
+
+
 def test_an_error_beside_the_target_loses_nothing(bundle, expected):
     generator, target, backend = beside_a_slow_target(bundle)
     stream, own, failed = generator.stream(PROMPT, mode="ssd"), threading.get_ident(), []
@@ -86,8 +96,8 @@ def test_an_error_beside_the_target_loses_nothing(bundle, expected):
     assert stream.result().tokens == expected
 
 
-@pytest.mark.filterwarnings("ignore:.* encountered in", "ignore:.*draft.*bf16")
+@pytest.mark.filterwarnings("ignore:.* encountered in")
 def test_a_draft_that_overflows_changes_no_token(build, target, expected):
-    bundle = build(target, oddities.overflowing(expected[10]), context=80)
-    result = beside_a_slow_target(bundle)[0].generate(PROMPT, mode="ssd")
-    assert (result.tokens, result.stats.draft_failed) == (expected, True)
+    generator, _, _ = beside_a_slow_target(build(target, oddities.overflowing(expected[10])))
+    with pytest.warns(RuntimeWarning, match="draft.*bf16"):
+        assert generator.generate(PROMPT, mode="ssd", max_tokens=30).tokens == expected[:30]

@@ -15,7 +15,7 @@ _WINDOW_GROWTH = 4  # each window multiplies the shapes, and so an engine's buil
 
 
 def tree_rows(blueprint: Blueprint, role: str) -> list[int]:
-    """How many of a slot's nodes a model scores in a pass: a tree, one level, or SSD's guesses."""
+    """How many of a slot's nodes a model scores in a pass: a tree, a frontier, or SSD's guesses."""
     tree, most = blueprint.tree, blueprint.tree.rows(role)
     if not blueprint.models[role].platform.gpu:
         return _cpu_widths(most)

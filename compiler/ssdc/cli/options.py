@@ -18,7 +18,7 @@ mode_option = click.option(
 )
 
 _SSD = (
-    click.option("--guesses", type=int, help="SSD's outcomes a round.  [default: the bundle's]"),
+    click.option("--guesses", type=int, help="Give SSD chains, for so many outcomes a round."),
     click.option(
         "--fan-out",
         type=click.Choice(["likeliest", "geometric", "uniform"]),

@@ -35,12 +35,13 @@ class Jetpack6Lowering(StandardLowering):
 
         # The heads that share a key are folded into the rows: [kv_heads, group * width, head_dim].
         query = (query * head_dim**-0.5).transpose(1, 0, 2).reshape(kv_heads, -1, head_dim)
+        query = query.cast(FLOAT)  # rounding large scores to fp16 can triple a logit's error
         scores = [
-            query.apply("MatMul", rows.slice(0, kv_heads, axis=1).transpose(1, 2, 0))
+            query.apply("MatMul", rows.slice(0, kv_heads, axis=1).transpose(1, 2, 0).cast(FLOAT))
             for rows in (old, new)
         ]
         visible = self.mask(sliding, self._visible)
-        shares = where(visible, concatenate(scores).cast(FLOAT), -1e30).apply("Softmax")
+        shares = where(visible, concatenate(scores), -1e30).apply("Softmax")
         shares, window = shares.cast(self.dtype), old.size()
         from_old, from_new = (
             part.apply("MatMul", rows.slice(kv_heads, 2 * kv_heads, axis=1).transpose(1, 0, 2))

@@ -34,7 +34,9 @@ class RotatedInt4Lowering(RotatedInt8Lowering):
         if _stays_int8(weight):
             return super().restored(weight, quantiser, dtype)
         balance = _balance([weight])
-        parts = [part.levels * part.scales.repeat(INT4_BLOCK, 1) for part in _round([weight], balance)]
+        parts = [
+            part.levels * part.scales.repeat(INT4_BLOCK, 1) for part in _round([weight], balance)
+        ]
         return turn(np.concatenate(parts), _ROTATION) * balance
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:

@@ -6,7 +6,15 @@ from typing import Any, ClassVar
 
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.graphs.builder import Tensor, concatenate
-from ssdc.models.family import Activation, Dimensions, Family, Layer, Operations, Weights
+from ssdc.models.family import (
+    ACTIVATIONS,
+    Activation,
+    Dimensions,
+    Family,
+    Layer,
+    Operations,
+    Weights,
+)
 from ssdc.models.rope import Rope, read_rope, stretched_positions
 
 
@@ -108,9 +116,15 @@ class Llama(Family):
         return layer.project(attended, "self_attn.o_proj")
 
     def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
-        both = layer.project(x, *self.gate_up)
-        gated = layer.ops.gate(both, self.config.intermediate_size, self.activation)
-        return layer.project(gated, "mlp.down_proj")
+        both, size = layer.project(x, *self.gate_up), self.config.intermediate_size
+        if type(self).activate is Llama.activate:
+            return layer.project(layer.ops.gate(both, size, self.activation), "mlp.down_proj")
+        gates, values = both.split([size, size])
+        return layer.project(self.activate(gates) * values, "mlp.down_proj")
+
+    def activate(self, x: Tensor) -> Tensor:
+        """Override it for an activation that `activation` cannot name, and that has no kernel."""
+        return ACTIVATIONS[self.activation](x)
 
     def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
         return ops.rms_norm(x, gain, self.config.rms_norm_eps)

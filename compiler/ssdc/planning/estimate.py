@@ -164,7 +164,7 @@ def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
 
 
 def _activation_bytes(blueprint: Blueprint, part: ModelBlueprint) -> int:
-    """The larger of unfused attention over the whole cache, and sampling for the widest tree."""
+    """The larger of a GPU's unfused attention over its cache, and sampling for the widest tree."""
     decoder, rows = part.decoder, blueprint.tree.nodes + 1
     scores = decoder.model.dimensions.heads * max(blueprint.chunk, rows) * decoder.caches.capacity
-    return 4 * max(2 * scores, _LIVE_LOGITS * rows * decoder.outputs)
+    return 4 * max(2 * scores * part.platform.gpu, _LIVE_LOGITS * rows * decoder.outputs)

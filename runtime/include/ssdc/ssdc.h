@@ -82,7 +82,7 @@ struct Options {
   std::optional<int> depth;     // a chain of this length, in place of the bundle's policy
   std::optional<int> logprobs;  // report each token's, and those of so many of the likeliest
 
-  // For SSD.
+  // For SSD's chains. Setting `depth` or one of the first three asks for chains in place of trees.
   std::optional<int> guesses;  // outcomes to draft for; unset: all that the bundle has room for
   FanOut fan_out = FanOut::likeliest;
   Fallback fallback = Fallback::automatic;
@@ -120,8 +120,8 @@ struct Stats {
   // Of SSD. A request's first round is neither a hit nor a miss.
   int cache_hits = 0;
   int cache_misses = 0;
-  double guess_seconds = 0;     // drafting for guesses, as it would be if it were never cut short
-  double fallback_seconds = 0;  // drafting in rounds that had no hit
+  double guess_seconds = 0;     // drafting beside the target; for chains, as if never cut short
+  double fallback_seconds = 0;  // drafting after a miss, or to add to a hit's tree
 };
 
 // What a native backend may use.

@@ -21,8 +21,8 @@ class Stats:
     looked_up: int  # of `accepted`, those that prompt lookup alone offered
     cache_hits: int = 0  # of the speculation cache, which only SSD has
     cache_misses: int = 0
-    guess_seconds: float = 0  # SSD's drafting for guesses, as if it were never cut short
-    fallback_seconds: float = 0  # its drafting in rounds that had no hit
+    guess_seconds: float = 0  # SSD's drafting beside the target; for chains, as if never cut short
+    fallback_seconds: float = 0  # its drafting after a miss, or to add to a hit's tree
 
 
 @dataclass(frozen=True)

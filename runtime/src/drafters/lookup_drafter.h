@@ -20,10 +20,10 @@ class Repeat {
   int next_ = 0;  // the index after it
 };
 
-// It must be the first drafter of a round.
 // A repeat may begin with drafted tokens. If one ends at `leaf`, this continues it down to `depth`.
 void look_up_below(const Request& request, Tree& tree, int leaf, int depth);
 
+// It must be the first drafter of a round.
 class LookupDrafter : public Drafter {
  public:
   void grow(const Drafts& drafts, int batch) override;

@@ -60,6 +60,10 @@ bool spin(const Condition& is_over) {
   return false;
 }
 
+thread_local ThreadPool::Team* entered = nullptr;
+
+}  // namespace
+
 // The tasks that one thread has left. It takes them from the front, and others from the back.
 class alignas(128) Share {
  public:
@@ -82,10 +86,6 @@ class alignas(128) Share {
  private:
   std::atomic<std::uint64_t> ends_{0};
 };
-
-thread_local ThreadPool::Team* entered = nullptr;
-
-}  // namespace
 
 class ThreadPool::Team {
  public:

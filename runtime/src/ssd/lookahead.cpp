@@ -68,8 +68,9 @@ void Lookahead::anticipate(const Drafts& drafts, int nodes, const std::atomic<bo
         cache.rewind(draft->request);
         model_.decoder.extend(draft->slot, draft->request, draft->request.size() - 1);
       }
-      // Padding must fit the cache too.
-      if (cache.end() + model_.decoder.widest_span() > manifest_.draft->capacity) continue;
+      // Padding must fit the cache too, even that of a pass in which this slot is idle.
+      const int padding = std::max(manifest_.chunk, model_.decoder.widest_span());
+      if (cache.end() + count + padding > manifest_.draft->capacity) continue;
       for (const int node : likeliest(*draft, pass > 0 ? kLookups : 0))
         look_up_below(draft->request, futures_[draft->slot].tree, node, draft->depth);
       std::vector<int> frontier = likeliest(*draft, count);
