@@ -155,6 +155,7 @@ def pass_costs(bench: Bench) -> str:
         for role, width in passes
     }
     jobs["reading the target's weights"] = _weight_reader(bench.work / "pair", bench.threads)
+    jobs["reading them again"] = jobs["reading the target's weights"]  # with warm page tables
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for name, job in [*jobs.items()] * 21:
         start = time.perf_counter()

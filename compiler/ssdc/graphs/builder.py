@@ -20,6 +20,7 @@ BOOL, FLOAT, INT32, INT64 = DataType.BOOL, DataType.FLOAT, DataType.INT32, DataT
 OPSET = 24
 _CUMSUM_OPSET = 23  # graphs below it are for TensorRT 10.3
 _PAGE = 4096  # weights start on a page, so that they can be memory-mapped
+_WRITE_BYTES = 32 << 20  # Linux caches large writes in huge pages, which a CPU reads sooner
 _COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
 
@@ -82,7 +83,8 @@ class Graph:
         offset = self.weight_bytes + -self.weight_bytes % _PAGE
         length = math.ceil(math.prod(map(int, shape)) * dtype.itemsize)
         if self._folder:
-            with (self._folder / filename).open("ab" if self.weight_bytes else "wb") as file:
+            mode = "ab" if self.weight_bytes else "wb"
+            with (self._folder / filename).open(mode, _WRITE_BYTES) as file:
                 file.write(bytes(offset - self.weight_bytes))
                 for block in blocks:
                     file.write(np.ascontiguousarray(block).view(np.uint8).data)

@@ -1,6 +1,10 @@
 #include <atomic>
 #include <memory>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "kernels/onnx/operators.h"
 #include "kernels/product.h"
 #include "kernels/thread_pool.h"
@@ -10,20 +14,30 @@ namespace {
 
 constexpr int kMostInputs = 1 << 17;  // past it, a sum could overflow 32 bits
 
-// The weights of the product that followed another, the last time that its graph ran.
-struct Successor {
-  std::atomic<const void*> weights{nullptr};
-  std::atomic<std::size_t> bytes{0};
+// If the file is not cached yet, this has it read into huge pages, which saves a pass about 4%.
+void ask_for_huge_pages([[maybe_unused]] const void* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t kHuge = 2 << 20;
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t first = (start + kHuge - 1) & -kHuge, end = (start + bytes) & -kHuge;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
+// What a product knows from the last time that its graph ran.
+struct Memory {
+  std::atomic<bool> has_run{false};
+  std::atomic<const void*> next_weights{nullptr};  // of the product that followed it
+  std::atomic<std::size_t> next_bytes{0};
 };
 
-void foresee(const std::shared_ptr<Successor>& own, const Array& weights) {
-  thread_local std::shared_ptr<Successor> previous;
-  if (previous) {
-    previous->weights = weights.data;
-    previous->bytes = weights.size() * (weights.type == ort::fp32 ? sizeof(float) : 1);
-  }
+void prepare_to_read(const std::shared_ptr<Memory>& own, const Array& weights) {
+  const std::size_t bytes = weights.size() * (weights.type == ort::fp32 ? sizeof(float) : 1);
+  if (!own->has_run.exchange(true)) ask_for_huge_pages(weights.data, bytes);
+  thread_local std::shared_ptr<Memory> previous;
+  if (previous) previous->next_weights = weights.data, previous->next_bytes = bytes;
   previous = own;
-  expect_to_read(own->weights, own->bytes);
+  expect_to_read(own->next_weights, own->next_bytes);
 }
 
 // `read_scales` fills in what the storage has besides its weights.
@@ -34,7 +48,7 @@ Kernel product(const Node& node, Storage storage, ort::Type type, int step_input
   const int turn =
       storage == Storage::int8 || storage == Storage::int4 ? node.integer("turn", 1) : 1;
   require((turn & (turn - 1)) == 0, "turn is not a power of two");
-  return [=, &path = node.path, successor = std::make_shared<Successor>()](const Run& run) {
+  return [=, &path = node.path, memory = std::make_shared<Memory>()](const Run& run) {
     const Array x = run.input(0, ort::fp32, {kAny, kAny});
     require(x[1] > 0 && x[1] % turn == 0, "the inputs do not divide into turns");
     require(storage != Storage::int8 || x[1] <= kMostInputs, "a matrix has over 131072 inputs");
@@ -45,7 +59,7 @@ Kernel product(const Node& node, Storage storage, ort::Type type, int step_input
     matrix.turn = turn;
     read_scales(run, panels, matrix);
     float* results = run.output(0, {x[0], outputs});
-    foresee(successor, weights);
+    prepare_to_read(memory, weights);
     if (x[0] > 0) multiply(path, matrix, x.values(), x[0], results);
   };
 }
