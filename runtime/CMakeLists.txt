@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ssdc VERSION 0.1.0 LANGUAGES CXX)
 
 option(SSDC_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
-option(SSDC_BUILD_EXAMPLES "Build ssdc-generate, if a backend is found" ${PROJECT_IS_TOP_LEVEL})
+option(SSDC_BUILD_EXAMPLES "Build ssdc-generate" ${PROJECT_IS_TOP_LEVEL})
 option(SSDC_BUILD_TESTS "Build the C++ tests, which need doctest" OFF)
 option(SSDC_INSTALL "Install the library, its headers and its package config" ${PROJECT_IS_TOP_LEVEL})
 
@@ -30,25 +30,26 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   set(BUILD_SHARED_LIBS OFF)
 endif()
 
+include(cmake/names.cmake)
 add_library(ssdc_runtime)
 add_subdirectory(src)
 add_library(ssdc::runtime ALIAS ssdc_runtime)
 target_compile_features(ssdc_runtime PUBLIC cxx_std_17)
-target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(ssdc_runtime SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
 # Compiled in batches, the sources share their templates' code: a quicker build, a smaller archive.
 set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 ssdc_warnings(ssdc_runtime)
 find_package(Threads REQUIRED)
-target_link_libraries(ssdc_runtime PRIVATE Threads::Threads)
+target_link_libraries(ssdc_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-# Python brings its own backends, so a wheel holds the loop alone and needs no SDK.
+# Python's packages bring ONNX Runtime and TensorRT, so a wheel needs no SDK.
 if(building_wheel)
   add_subdirectory(python)
   return()
 endif()
 
-target_sources(ssdc_runtime PRIVATE src/c_api.cpp)
+target_sources(ssdc_runtime PRIVATE src/api/c_api.cpp)
 set_target_properties(ssdc_runtime PROPERTIES
   OUTPUT_NAME ssdc
   EXPORT_NAME runtime
@@ -56,8 +57,8 @@ set_target_properties(ssdc_runtime PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   VISIBILITY_INLINES_HIDDEN ON)
 
-include(cmake/backends.cmake)
-if(SSDC_BUILD_EXAMPLES AND ssdc_platforms)
+include(cmake/sdks.cmake)
+if(SSDC_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(SSDC_BUILD_TESTS)

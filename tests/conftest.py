@@ -8,6 +8,7 @@ import transformers
 
 import ssdc
 from ssdc_runtime import Generator
+from standins.cuda import BROKEN_RULES
 from toys import checkpoints
 
 SHAPES = {"chain": {"depth": 4, "nodes": 4}, "tree": {"depth": 4, "nodes": 12}}
@@ -25,6 +26,13 @@ def _private_kernel_caches(tmp_path_factory):
         patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)  # which would move too
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _the_stand_ins_rules_are_kept():
+    yield
+    broken, BROKEN_RULES[:] = list(BROKEN_RULES), []
+    assert not broken
 
 
 @pytest.fixture(scope="session")

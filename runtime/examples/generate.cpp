@@ -104,6 +104,7 @@ Arguments parse(const std::vector<std::string>& words) {
 
 void generate(const Arguments& arguments) {
   const ssdc::Model model(arguments.bundle, arguments.hardware);
+  for (const std::string& warning : model.warnings()) std::cerr << warning << '\n';
   ssdc::Options options = model.default_options();
   options.max_tokens = arguments.max_tokens;
   options.temperature = arguments.temperature.value_or(options.temperature);

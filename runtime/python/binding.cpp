@@ -1,57 +1,66 @@
 // ssdc_runtime._core. After a change here, run scripts/stubs to rewrite _core.pyi.
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
+#include "binding.h"
 
-#include "device_name.h"
+#include "backends/onnx_runtime.h"
+#include "drafters/table.h"
 #include "kernels/dispatch.h"
 #include "kernels/onnx/registry.h"
 #include "kernels/thread_pool.h"
-#include "manifest.h"
-#include "python_backend.h"
-#include "request.h"
 
 namespace ssdc {
 namespace {
 
-using namespace nb::literals;
+// A session that keeps what it has given, so that an interrupted reader loses none of it.
+struct Reader : Session {
+  using Session::Session;
 
-void bind_backend_types(nb::module_& module) {
-  nb::enum_<DType>(module, "DType")
-      .value("fp32", DType::fp32)
-      .value("fp16", DType::fp16)
-      .value("bf16", DType::bf16)
-      .value("int32", DType::int32);
-  nb::class_<Binding>(module, "Binding")
-      .def(nb::init<std::string, std::string, DType, std::vector<std::int64_t>>(), "tensor"_a,
-           "buffer"_a, "dtype"_a, "shape"_a)
-      .def_ro("tensor", &Binding::tensor)
-      .def_ro("buffer", &Binding::buffer)
-      .def_ro("dtype", &Binding::dtype)
-      .def_ro("shape", &Binding::shape);
-  nb::class_<Call>(module, "Call")
-      .def(nb::init<std::string, std::filesystem::path, std::filesystem::path, int,
-                    std::vector<Binding>, std::vector<Binding>, std::string, bool>(),
-           "graph"_a, "onnx"_a, "engine"_a, "profile"_a, "inputs"_a, "outputs"_a, "built_by"_a = "",
-           "own_kernels"_a = false)
-      .def_ro("graph", &Call::graph)
-      .def_ro("onnx", &Call::onnx)
-      .def_prop_ro("engine",
-                   [](const Call& call) {
-                     return call.engine.empty() ? std::nullopt : std::optional(call.engine);
-                   })
-      .def_ro("profile", &Call::profile)
-      .def_ro("inputs", &Call::inputs)
-      .def_ro("outputs", &Call::outputs)
-      .def_ro("own_kernels", &Call::own_kernels);
+  // Returns after one pass or a short wait, so that Python can act on a signal.
+  void read() {
+    if (!(WithoutGil(), advance())) return;
+    const std::vector<Token> round = step();
+    if (tokens.empty()) first_token_seconds = stats().prefill_seconds;
+    tokens.insert(tokens.end(), round.begin(), round.end());
+    scores.insert(scores.end(), logprobs().begin(), logprobs().end());
+  }
+
+  void stop_at(std::size_t count) {
+    stop(static_cast<int>(tokens.size() - count));
+    tokens.resize(count);
+    scores.resize(std::min(scores.size(), count));
+  }
+
+  std::vector<Token> tokens;
+  std::vector<Logprobs> scores;
+  double first_token_seconds = 0;
+};
+
+template <class Value>
+std::vector<Value> from(const std::vector<Value>& values, std::size_t start) {
+  return {values.begin() + std::min(start, values.size()), values.end()};
+}
+
+void bind_errors(nb::module_& module) {
+  nb::exception<BundleError>(module, "BundleError", PyExc_ValueError);
+  nb::exception<NumericError>(module, "NumericError", PyExc_ArithmeticError);
+  nb::exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const ArgumentError& error) {
+      const nb::object type = nb::module_::import_("ssdc_runtime.errors").attr("ArgumentError");
+      const bool is_long = error.kind == ArgumentError::Kind::context_length;
+      PyErr_SetObject(
+          type.ptr(),
+          type(error.what(), error.argument, is_long ? "context_length" : "invalid").ptr());
+    }
+  });
 }
 
 void bind_kernels(nb::module_& module) {
   using kernels::ThreadPool;
   nb::class_<ThreadPool>(module, "ThreadPool")
       .def(nb::init<int>(), "threads"_a)
-      .def_prop_ro("size", &ThreadPool::size)
-      .def("__enter__", &ThreadPool::enter, nb::call_guard<nb::gil_scoped_release>())
+      .def("__enter__", &ThreadPool::enter)
       .def(
           "__exit__", [](ThreadPool& pool, const nb::args&) { pool.leave(); },
           nb::sig("def __exit__(self, *args: object) -> None"));
@@ -108,9 +117,6 @@ void bind_values(nb::module_& module) {
       .def_ro("token", &Logprobs::token)
       .def_ro("logprob", &Logprobs::logprob)
       .def_ro("top", &Logprobs::top);
-  nb::class_<DeviceName>(module, "DeviceName")
-      .def_ro("gpu", &DeviceName::gpu)
-      .def_ro("cores", &DeviceName::cores);
   nb::class_<Stats>(module, "Stats")
       .def_ro("rounds", &Stats::rounds)
       .def_ro("drafted", &Stats::drafted)
@@ -135,21 +141,18 @@ void load(Model* model, const std::filesystem::path& bundle,
           const nb::typed<nb::callable, nb::object(nb::str)>& factory) {
   // Placements that get one Python object must get one Backend, so that they share buffers.
   std::map<PyObject*, std::shared_ptr<Backend>> wrappers;
+  std::vector<nb::object> kept;  // so that no address is used twice
   new (model) Model(bundle, [&](const std::string& placement) {
     nb::object backend = factory(placement);
     auto& wrapper = wrappers[backend.ptr()];
-    if (!wrapper) wrapper = std::make_shared<PythonBackend>(std::move(backend));
+    if (!wrapper) wrapper = backend_of(backend), kept.push_back(backend);
     return wrapper;
   });
 }
 
 nb::bytes logits(const Model& model, const std::string& role, const std::vector<Token>& prompt,
                  const std::vector<Token>& tokens, const std::vector<int>& parents) {
-  std::vector<float> values;
-  {
-    const nb::gil_scoped_release unlocked;
-    values = model.logits(role, prompt, tokens, parents);
-  }
+  const std::vector<float> values = (WithoutGil(), model.logits(role, prompt, tokens, parents));
   return nb::bytes(values.data(), values.size() * sizeof(float));
 }
 
@@ -161,24 +164,34 @@ void bind_loop(nb::module_& module) {
       .def_prop_ro("context", &Model::context)
       .def_prop_ro("slots", &Model::slots)
       .def_prop_ro("free_slots", &Model::free_slots)
+      .def_prop_ro("waiting", &Model::waiting)
+      .def_prop_ro("warnings", &Model::warnings)
       .def_prop_ro("vocabulary", &Model::vocabulary)
       .def_prop_ro("end_tokens", &Model::end_tokens);
-  nb::class_<Session>(module, "Session")
+  nb::class_<Ticket>(module, "Ticket")
+      .def(nb::init<const Model&, int>(), "model"_a, "most_waiting"_a)
+      .def("release", &Ticket::release);
+  nb::class_<Reader>(module, "Session")
       .def(nb::init<const Model&, std::vector<Token>, const Options&>(), "model"_a, "prompt"_a,
            "options"_a)
-      .def("step", &Session::step, nb::call_guard<nb::gil_scoped_release>())
-      .def("stop", &Session::stop, "unused"_a = 0)
+      .def("enqueue", &Session::enqueue, "ticket"_a)
+      .def("step", &Session::step, nb::call_guard<WithoutGil>())
       .def("cancel", &Session::cancel)
+      .def("read", &Reader::read)
+      .def("stop_at", &Reader::stop_at, "count"_a)
+      .def("tokens_from", [](Reader& self, std::size_t start) { return from(self.tokens, start); })
+      .def("logprobs_from",
+           [](Reader& self, std::size_t start) { return from(self.scores, start); })
+      .def_ro("first_token_seconds", &Reader::first_token_seconds)
       .def_prop_ro("finished", &Session::finished)
       .def_prop_ro("finish_reason", &Session::finish_reason)
-      .def_prop_ro("logprobs", &Session::logprobs, nb::rv_policy::copy)
       .def_prop_ro("stats", &Session::stats, nb::rv_policy::copy);
 }
 
 }  // namespace
 }  // namespace ssdc
 
-// ONNX Runtime looks for this when it is given this module's file as a library of operators.
+// Any ONNX Runtime session runs our kernels if it is given this module's file as a library.
 extern "C" NB_EXPORT void* RegisterCustomOps(void* options, const void* api_base) {
   return ssdc::kernels::register_operators(options, api_base);
 }
@@ -187,16 +200,14 @@ NB_MODULE(_core, module) {
   using namespace ssdc;
   // An application may well exit with a generator still alive.
   nb::set_leak_warnings(false);
-  nb::exception<BundleError>(module, "BundleError", PyExc_ValueError);
-  nb::exception<NumericError>(module, "NumericError", PyExc_ArithmeticError);
+  Py_AtExit(close_onnx_runtime);
   module.attr("FORMAT") = kFormat;
-  module.def(
-      "check_bundle", [](const std::filesystem::path& bundle) { read_manifest(bundle); },
-      nb::arg("bundle"));
-  bind_backend_types(module);
+  bind_errors(module);
+  bind_backends(module);
   bind_kernels(module);
   bind_values(module);
-  module.def("check_options", &check_options, nb::arg("options"));
-  module.def("read_draft_device", &read_draft_device, nb::arg("text"), nb::arg("platform"));
   bind_loop(module);
+  module.def("check_bundle",
+             [](const std::filesystem::path& bundle) { draft_kind(read_manifest(bundle)); });
+  module.def("check_options", &check_options);
 }

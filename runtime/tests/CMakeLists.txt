@@ -1,22 +1,23 @@
 # tests/embedding builds these, and runs them on a bundle that it names in SSDC_TEST_BUNDLE.
 find_package(doctest REQUIRED)
-if(NOT ssdc_has_onnxruntime OR ssdc_has_cuda)
-  message(FATAL_ERROR "SSDC_BUILD_TESTS needs ONNX Runtime, and simulates CUDA; set "
-                      "SSDC_ONNXRUNTIME_ROOT, and SSDC_WITH_CUDA and SSDC_WITH_TENSORRT to OFF")
+if(NOT ssdc_has_onnxruntime OR NOT ssdc_has_cuda OR ssdc_has_tensorrt)
+  message(FATAL_ERROR "SSDC_BUILD_TESTS needs the headers of ONNX Runtime and CUDA, and simulates "
+    "TensorRT; set SSDC_ONNXRUNTIME_ROOT and SSDC_CUDA_ROOT, and SSDC_WITH_TENSORRT to OFF")
 endif()
 
 function(ssdc_test_program name)
   add_executable(${name} known_leaks.cpp ${ARGN})
   target_link_libraries(${name} PRIVATE ssdc::runtime Threads::Threads)
-  target_include_directories(${name} PRIVATE ../src)
+  target_include_directories(${name} PRIVATE ../src ${PROJECT_BINARY_DIR}/generated)
   target_include_directories(${name} SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
   ssdc_warnings(${name})
 endfunction()
 
 ssdc_test_program(ssdc-tests
   main.cpp test_c_api.cpp test_executor.cpp test_kernels.cpp test_manifest.cpp
-  test_onnx_interface.cpp test_session.cpp test_threads.cpp)
-target_include_directories(ssdc-tests SYSTEM PRIVATE ${SSDC_ONNXRUNTIME_INCLUDE_DIR})
+  test_interfaces.cpp test_session.cpp test_threads.cpp)
+target_include_directories(ssdc-tests SYSTEM PRIVATE
+  ${SSDC_ONNXRUNTIME_INCLUDE_DIR} ${SSDC_CUDA_INCLUDE_DIR})
 target_link_libraries(ssdc-tests PRIVATE doctest::doctest)
 
 # The part that is worth a build with ThreadSanitizer.
@@ -26,10 +27,8 @@ set_target_properties(ssdc-thread-tests PROPERTIES EXCLUDE_FROM_ALL ON)
 
 ssdc_test_program(ssdc-backend-pipe
   backend_pipe.cpp
-  ../src/backends/cuda_backend.cpp
-  ../src/backends/tensorrt.cpp
-  ../src/backends/tensorrt_engines.cpp
-  simulated_gpu/cuda_runtime.cpp
+  ../src/backends/tensorrt_sdk.cpp
+  simulated_gpu/cuda_driver.cpp
   simulated_gpu/tensorrt_runtime.cpp)
 target_include_directories(ssdc-backend-pipe PRIVATE simulated_gpu)
 target_include_directories(ssdc-backend-pipe SYSTEM PRIVATE ${SSDC_ONNXRUNTIME_INCLUDE_DIR})

@@ -4,7 +4,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "backends/native.h"
+#include "backends/tensorrt.h"
+#include "simulated_gpu.h"
 
 using nlohmann::json;
 
@@ -37,6 +38,7 @@ namespace {
 json serve(ssdc::Backend& backend, const json& request, std::string& data) {
   const std::string operation = request[0];
   if (operation == "prepare") return backend.prepare(request[1]);
+  if (operation == "finish_loading") return backend.finish_loading();
   if (operation == "allocate") {
     backend.allocate(request[1], request[2]);
   } else if (operation == "write") {
@@ -65,7 +67,10 @@ json serve(ssdc::Backend& backend, const json& request, std::string& data) {
 int main(int, char** argv) {
   const std::string platform = argv[1];
   const auto backend =
-      platform == "simulated" ? ssdc::open_tensorrt({}) : ssdc::open_backend(platform, {1});
+      platform == "simulated"
+          ? ssdc::open_tensorrt(ssdc::adapt_tensorrt(simulated_tensorrt),
+                                std::make_shared<ssdc::CudaDriver>(simulated_driver), 0)
+          : ssdc::open_backend(platform, {1});
   for (std::string line; std::getline(std::cin, line);) {
     json reply;
     std::string data;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "manifest.h"
+#include "bundle/manifest.h"
 
 // Not a std::exception, so that no test can mistake it for an error that it expects.
 struct BrokenPromise {};

@@ -1,4 +1,4 @@
-#include "executor.h"
+#include "passes/executor.h"
 #include "strict_backend.h"
 #include "toy_bundle.h"
 

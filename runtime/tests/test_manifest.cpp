@@ -94,6 +94,8 @@ TEST_CASE_FIXTURE(Copy, "each kind of damage is named") {
       {"/graphs/target/profiles", json::array(), "lacks the sizes"},
       {"/models/target/caches/0", "other", "not one of the bundle's buffers"},
       {"/models/target/capacity", 100000, "capacity of 100000"},
+      {"/models/draft/kind", "oracle", "this runtime knows model, eagle3, medusa"},
+      {"/models/draft/kind", "eagle3", "gives it no \"features\""},
       {"/steps/0/graphs", json::array(), "must name a graph"},
       {"/steps/0/graphs/0", "other", "has no \"other\""},
       {"/steps", json::array(), "no step"},

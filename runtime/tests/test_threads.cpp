@@ -1,4 +1,5 @@
 // SSD and batching, which are where the core has more than one thread.
+#include <deque>
 #include <future>
 #include <thread>
 
@@ -97,4 +98,28 @@ TEST_CASE_FIXTURE(Apart,
   for (std::size_t index = 0; index < answers.size(); ++index)
     CHECK(answers[index] == answer(model, requests[index]));
   CHECK(model.free_slots() == model.slots());
+}
+
+TEST_CASE_FIXTURE(Apart, "tickets count against the queue, and sessions get slots in their order") {
+  std::vector<Session> sessions;
+  std::deque<Ticket> tickets;
+  for (int count = 0; count < model.slots() + 2; ++count) {
+    tickets.emplace_back(model, 2);
+    sessions.emplace_back(model, kPrompt, request(Mode::plain));
+  }
+  CHECK_THROWS_AS(Ticket(model, 2), QueueFullError);
+  for (const int index : {0, 1, 3, 2}) sessions[index].enqueue(tickets[index]);
+  CHECK(model.waiting() == 2);
+  sessions[0].cancel();
+  CHECK(sessions[2].advance());  // which needs a slot
+  CHECK(model.waiting() == 1);
+  sessions[3].cancel();
+  CHECK(model.waiting() == 0);
+  CHECK(std::async(std::launch::async, [&] { return finish(sessions[2]); }).get() == expected);
+}
+
+TEST_CASE_FIXTURE(Apart, "a backend that uses its own model is refused") {
+  Session inner(model, kPrompt, request(Mode::plain));
+  target->before_run = [&] { inner.step(); };
+  CHECK_THROWS_AS(answer(model, request(Mode::plain)), std::logic_error);
 }

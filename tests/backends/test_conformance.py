@@ -22,6 +22,7 @@ from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, impo
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 from ssdc_runtime.bundle import read_manifest
+from standins.cuda import StandInDriver
 from standins.onnx_runtime import StandInOnnxRuntime
 from toys import checkpoints, native, parity, reference
 from toys.calls import allocate_buffers, calls_of
@@ -37,19 +38,14 @@ class Subject:
 
 def tensorrt_stand_in():
     pytest.importorskip("tensorrt_rtx")
-    from standins.cuda import StandInDriver
     from standins.tensorrt import StandInTensorRt
 
     driver = StandInDriver()
-    return TensorRtBackend(StandInTensorRt(driver), 1, Driver(driver))
+    return TensorRtBackend(StandInTensorRt(driver), 1, Driver(driver.library))
 
 
 def cuda_stand_in():
-    pytest.importorskip("cuda.bindings")
-    from standins.cuda import StandInDriver
-
-    driver = StandInDriver()
-    return OnnxRuntimeCudaBackend(StandInOnnxRuntime(driver), 1, Driver(driver))
+    return StandInOnnxRuntime(StandInDriver()).open_backend(1)
 
 
 def on_a_gpu(platform):
@@ -68,7 +64,7 @@ def on_a_gpu(platform):
 FP16 = {"precision": "fp16", "tolerance": 0.03}
 BACKENDS = [
     pytest.param(Subject(lambda: OnnxRuntimeBackend(threads=1)), id="onnxruntime"),
-    pytest.param(Subject(lambda: native.NativeBackend("cpu")), id="native-onnxruntime"),
+    pytest.param(Subject(lambda: native.NativeBackend("cpu")), id="onnxruntime under sanitizers"),
     pytest.param(Subject(native.SimulatedTensorRt), id="native-tensorrt-simulated"),
     pytest.param(Subject(tensorrt_stand_in, "rtx", **FP16), id="tensorrt stand-in"),
     pytest.param(Subject(cuda_stand_in, "cuda", **FP16), id="cuda stand-in"),
@@ -172,6 +168,16 @@ def test_a_step_runs_exactly_once_and_updates_caches_in_place(backend, bundle):
         backend.run(step)
         expected[:, :, 2 : 2 + depth] = expected[:, :, 3 : 3 + depth].copy()
         assert backend.read(name, 0, expected.nbytes) == expected.tobytes()
+
+
+def test_loading_ends_with_every_buffer_as_it_was(backend, bundle):
+    allocate_buffers(backend, bundle)
+    backend.prepare(calls_of(bundle, "target"))
+    assert backend.finish_loading() == []
+    assert backend.read("target.logits", 0, 64) == bytes(64)
+    backend.write("target.logits", 0, noise(64))
+    backend.finish_loading()
+    assert backend.read("target.logits", 0, 64) == noise(64)
 
 
 def test_a_file_that_is_no_graph_is_named(backend, bundle, tmp_path):

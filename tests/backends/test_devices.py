@@ -18,14 +18,12 @@ from ssdc.machine import choose_platform
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
 from ssdc_runtime import BundleError, DeviceError, Generator
-from ssdc_runtime.backends.cuda import CudaDevice, Driver
-from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend
+from ssdc_runtime.backends.cuda import CudaDevice
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.bundle import read_manifest
 from toys import checkpoints, parity
 
 real_tensorrt = pytest.importorskip("tensorrt_rtx")
-real_driver = pytest.importorskip("cuda.bindings.driver")
 
 from standins import tensorrt as standin  # noqa: E402
 from standins.cuda import StandInDriver  # noqa: E402
@@ -86,8 +84,8 @@ def built(monkeypatch, finished):
 def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monkeypatch, target):
     trt = install_gpu(monkeypatch, **H100)
     generator = Generator(bundle, devices={"target.1": 0})
+    monkeypatch.delattr(standin.IExecutionContext, "execute_async_v3")  # no round may need it
     first = generator.generate("Hello", max_tokens=30, deterministic=True)
-    monkeypatch.delattr(standin.IExecutionContext, "execute_async_v3")
     launches = trt.driver.launches
     assert generator.generate("Hello", max_tokens=30, deterministic=True).tokens == first.tokens
     # The prompt and its token; then for each round three levels of the draft, and the target.
@@ -284,21 +282,16 @@ def test_auto_says_which_platform_and_why(monkeypatch, machine, precision, note)
 
 
 def test_the_cuda_provider_never_falls_back_in_silence(bundle):
-    driver = StandInDriver()
-    ort = StandInOnnxRuntime(driver)
+    ort = StandInOnnxRuntime(StandInDriver())
     ort.lacks = {"TopK"}
     with pytest.warns(UserWarning, match="TopK will run on the CPU"):
-        Generator(bundle, backend=OnnxRuntimeCudaBackend(ort, 0, Driver(driver)))
+        Generator(bundle, backend=ort.open_backend(0))
     ort.starts = False
-    with pytest.raises(DeviceError, match="would run on the CPU"):
-        Generator(bundle, backend=OnnxRuntimeCudaBackend(ort, 0, Driver(driver)))
+    with pytest.raises(DeviceError, match=r"cannot start its CUDA provider.*no libcudnn"):
+        Generator(bundle, backend=ort.open_backend(0))
 
 
 def test_the_stand_ins_keep_to_the_real_signatures():
-    for name, function in vars(StandInDriver).items():
-        if name.startswith("cu") and callable(function):
-            expected = list(inspect.signature(getattr(real_driver, name)).parameters)
-            assert list(inspect.signature(function).parameters)[1:] == expected
     for kind in (
         standin.Runtime,
         standin.ICudaEngine,

@@ -44,7 +44,7 @@ def for_arm():
 
 def test_an_application_cross_compiles_the_core_as_a_subdirectory(for_arm):
     folder, printed = for_arm
-    assert "ssdc has no ONNX Runtime backend" in printed
+    assert "ssdc will look for ONNX Runtime when it runs" in printed
     assert "AArch64" in native.run("readelf", "--file-header", folder / "application")
 
 

@@ -6,10 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnxruntime
 import pytest
 
 from ssdc_runtime import Generator
-from toys import checkpoints, native, reference
+from toys import checkpoints, native, reference, released
 
 HERE = Path(__file__).parent
 PROMPT = reference.random_prompt(70)
@@ -75,6 +76,16 @@ def test_a_c_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
         assert ids(printed) == from_python(toy, temperature, seed)
 
 
+def test_the_programs_of_a_release_compile_unchanged(prefix, bundle, toy, tmp_path):
+    native.cmake(released.PROGRAMS, tmp_path, CMAKE_PREFIX_PATH=prefix)
+    flags = f"--ids {IDS} --max-tokens 60 --temperature 0.8 --seed 7".split()
+    expected = from_python(toy, 0.8, 7)
+    assert ids(native.run(tmp_path / "generate", bundle, *flags)) == expected
+    assert ids(native.run(tmp_path / "main", bundle, 60, 0.8, 7, *PROMPT)) == expected
+    expected = toy("partial", "tree").generate([1, 2, 3], max_tokens=64).tokens
+    assert ids(native.run(tmp_path / "documented", bundle)) == expected
+
+
 def test_the_documented_project_runs(prefix, bundle, toy, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(documented("cmake"))
     (tmp_path / "main.cpp").write_text(documented("cpp"))
@@ -90,6 +101,21 @@ def test_the_documented_script_turns_text_into_text(prefix, bundle):
     )
     expected = Generator(bundle).generate("Hi", max_tokens=64).text
     assert printed.splitlines() == f"{expected}\n".splitlines()
+
+
+def test_a_program_starts_without_any_gpu_library(prefix):
+    needed = native.run("ldd", prefix / "bin/ssdc-generate")
+    assert "libc.so" in needed
+    assert not re.search("libcuda|nvinfer|tensorrt", needed)
+
+
+def test_onnx_runtime_may_be_named_when_a_program_runs(prefix, bundle, toy):
+    (wheels,) = Path(onnxruntime.__file__).with_name("capi").glob("libonnxruntime.*")
+    command = prefix / "bin/ssdc-generate", bundle, "--ids", IDS, "--max-tokens", "60"
+    printed = native.run(*command, env=os.environ | {"SSDC_ONNXRUNTIME_LIBRARY": str(wheels)})
+    assert ids(printed) == from_python(toy, 0, 0)
+    absent = os.environ | {"SSDC_ONNXRUNTIME_LIBRARY": "absent.so"}
+    assert re.search(r"absent\.so.*set SSDC_ONNX", failure(prefix, *command[1:], env=absent))
 
 
 def test_the_library_is_under_2_mb(prefix):
@@ -119,8 +145,7 @@ def test_a_platform_without_a_backend_is_named(prefix, bundle, tmp_path):
     assert "no backend for the platform abacus" in failure(prefix, tmp_path, "--ids", "1")
 
 
-@pytest.mark.skipif("SSDC_CUDA_ROOT" not in os.environ, reason="SSDC_CUDA_ROOT is not set")
 def test_a_missing_gpu_is_named(prefix, bundle, tmp_path):
     checkpoints.edited_bundle(bundle, tmp_path, platform="cuda")
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    assert "needs an NVIDIA GPU" in failure(prefix, tmp_path, "--ids", "1", env=hidden)
+    assert "needs a GPU" in failure(prefix, tmp_path, "--ids", "1", env=hidden)

@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 from ssdc_runtime import BundleError
@@ -23,23 +22,13 @@ def backend(bundle):
     return backend
 
 
-@pytest.mark.parametrize("value", [0, 1.5])
-def test_the_run_before_a_capture_leaves_no_trace(backend, bundle, value):
-    before = np.full(16, value, np.float32).tobytes()
-    if value:
-        backend.write("target.cache.0.key", 0, before)
-    backend.prepare(calls_of(bundle, "target"))
-    assert backend.read("target.cache.0.key", 0, len(before)) == before
-    assert backend.read("target.logits", 0, 64) == bytes(64)
-
-
 @pytest.mark.parametrize(
     ("engine", "message"),
     [
         ("", "verify.greedy has no engine"),
         (
             "tokenizer.json",
-            r"TensorRT 10\.15\.0 on Simulated GPU \(SM 8\.7\).*by the test: the plan",
+            r"TensorRT 10\.15\.0\.1 on Simulated GPU \(SM 8\.7\).*by the test: the plan",
         ),
     ],
 )

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from ssdc_runtime import Generator, _core
 from toys import checkpoints, reference
+from toys.released import UsersBackend
 
 PROMPT = reference.random_prompt(70)
 on_linux = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -25,7 +25,7 @@ def large(build):
 
 
 @pytest.mark.parametrize(("precision", "most_kl"), [("fp32", 1e-9), ("int8", 1e-3), ("int4", 1e-3)])
-def test_a_runtime_without_the_kernels_runs_the_bundle(build, monkeypatch, precision, most_kl):
+def test_a_runtime_without_the_kernels_runs_the_bundle(build, precision, most_kl):
     model = checkpoints.random_model(intermediate_size=128)
     bundle = build(model, checkpoints.blurred(model), precision=precision, slots=2)
     for path in bundle.glob("*.onnx"):
@@ -33,8 +33,7 @@ def test_a_runtime_without_the_kernels_runs_the_bundle(build, monkeypatch, preci
         functions = onnx.load(path, load_external_data=False).functions
         assert {node.domain for function in functions for node in function.node} <= {""}
     ours = Generator(bundle, 1)
-    monkeypatch.setattr(onnxruntime.SessionOptions, "register_custom_ops_library", lambda *_: None)
-    stock = Generator(bundle, 1)
+    stock = Generator(bundle, backend=UsersBackend())
     tree = PROMPT, [1, 2, 3, 4], [0, 0, 1, 3]
     assert not np.array_equal(ours.logits(*tree), stock.logits(*tree))
     assert reference.mean_kl(ours.logits(*tree), stock.logits(*tree)) < most_kl

@@ -6,7 +6,6 @@ the folder as it is.
 
 import json
 import shutil
-import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -18,6 +17,7 @@ import ssdc
 from ssdc.recipe import read_recipe
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
+from standins.machine import remove_gpus
 from toys import parity
 
 HERE = Path(__file__).parent
@@ -129,7 +129,7 @@ def test_a_recipe_has_the_same_values(release, path):
 @pytest.mark.parametrize(("release", "name"), BUNDLES)
 def test_a_toy_recipe_still_builds(unpacked, tmp_path, monkeypatch, release, name):
     """A later compiler may round weights differently, so only fp32 must give the same tokens."""
-    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)  # no GPU, so it only exports
+    remove_gpus(monkeypatch)  # so that it only exports
     recipe = shutil.copy(HERE / release / "toys" / f"{name}.yaml", unpacked(release))
     bundle, expected = ssdc.build(recipe, tmp_path / "bundle"), BUNDLES[release, name]
     old = read_manifest(unpacked(release) / "bundles" / name)["models"]["target"]["precision"]

@@ -4,6 +4,8 @@ import os
 import random
 import signal
 import threading
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -255,18 +257,27 @@ def test_one_backend_may_serve_both_threads(toy_bundle, expected):
 
 
 @pytest.mark.skipif(len(getattr(os, "sched_getaffinity", str)(0)) < 2, reason="needs two cores")
-def test_the_draft_may_have_cores_of_its_own(toy_bundle, expected, monkeypatch):
-    allowed, seen = os.sched_getaffinity(0), {}
-    run = WatchedBackend.__base__.run
-
-    def watch(self, step):
-        seen["draft" if "draft.logits" in self._buffers else "target"] = os.sched_getaffinity(0)
-        run(self, step)
-
-    monkeypatch.setattr(WatchedBackend.__base__, "run", watch)
+def test_the_draft_may_have_cores_of_its_own(toy_bundle, expected):
+    allowed, seen = os.sched_getaffinity(0), set()
     generator = Generator(toy_bundle("partial", "chain"), draft_device=f"cpu:{max(allowed)}")
+
+    def cores_seen_during(action):
+        """Those that a thread is held to while it repeats `action`."""
+        seen.clear()
+        thread = threading.Thread(
+            target=lambda: all(action() is not None and not seen for _ in range(5000))
+        )
+        thread.start()
+        while thread.is_alive():
+            with suppress(ProcessLookupError):
+                seen.update(
+                    {frozenset(os.sched_getaffinity(thread.native_id))} - {frozenset(allowed)}
+                )
+        return seen
+
     assert generator.generate(PROMPT, max_tokens=80, mode="ssd").tokens == expected
-    assert seen == {"draft": {max(allowed)}, "target": allowed - {max(allowed)}}
+    for role, cores in (("draft", {max(allowed)}), ("target", allowed - {max(allowed)})):
+        assert cores_seen_during(partial(generator.logits, PROMPT, role=role)) == {frozenset(cores)}
     assert os.sched_getaffinity(0) == allowed
 
 

@@ -3,15 +3,11 @@ import subprocess
 import sys
 
 PROGRAM = """
-import os, sys
+import os
+from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
-def watch(event, arguments):
-    if event == "import" and arguments[0] == "onnxruntime":
-        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
-        os._exit(0)
-
-sys.addaudithook(watch)
-import ssdc_runtime.backends.onnx_runtime
+assert "onnxruntime" not in open("/proc/self/maps").read()
+print(os.environ.get("ORT_DISABLE_TELEMETRY"))
 """
 
 

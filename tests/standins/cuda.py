@@ -1,16 +1,46 @@
-"""cuda.bindings.driver, with host memory for device memory.
+"""The CUDA driver's C interface, with host memory for device memory.
 
 Queued work runs only when its stream is waited for, so a missing wait gives wrong bytes.
 """
 
 import ctypes
+import inspect
 import threading
 from dataclasses import dataclass, field
 
 import numpy as np
-from cuda.bindings import driver as real
 
-OK = real.CUresult.CUDA_SUCCESS
+from ssdc_runtime import _core
+
+OUT_OF_MEMORY, NO_DEVICE, CAPTURE_INVALIDATED, UNKNOWN = 2, 100, 901, 999
+BROKEN_RULES = []  # no exception can cross C, so tests look here
+_KEPT = []  # C may call these until the process ends
+_INTS = {"ordinal", "device", "attribute", "length", "mode", "flags", "status", "byte"}
+
+
+def c_function(function, failure=UNKNOWN):
+    """Its address. Parameters with a name in _INTS are C's int, and the others have 64 bits."""
+
+    def guarded(*arguments):
+        try:
+            return function(*arguments) or 0
+        except Exception as error:
+            BROKEN_RULES.append(error)
+            return failure
+
+    names = inspect.signature(function).parameters
+    types = [ctypes.c_int if name in _INTS else ctypes.c_uint64 for name in names]
+    _KEPT.append(ctypes.CFUNCTYPE(ctypes.c_uint64, *types)(guarded))
+    return ctypes.cast(_KEPT[-1], ctypes.c_void_p).value
+
+
+def put(address, value, kind=ctypes.c_uint64):
+    kind.from_address(address).value = value
+
+
+def c_text(text):
+    _KEPT.append(ctypes.create_string_buffer(text.encode()))
+    return ctypes.addressof(_KEPT[-1])
 
 
 @dataclass
@@ -21,11 +51,6 @@ class Stream:
 
 
 class StandInDriver:
-    CUresult = real.CUresult
-    CUdevice_attribute = real.CUdevice_attribute
-    CUstream_flags = real.CUstream_flags
-    CUstreamCaptureMode = real.CUstreamCaptureMode
-
     def __init__(self, name="Stand-in GPU", capability=89, memory=8 << 30, count=2):
         self.name, self.capability, self.memory, self.count = name, capability, memory, count
         self.others = {}  # by ordinal: the name, capability or memory of a GPU that differs
@@ -33,6 +58,7 @@ class StandInDriver:
         self.streams, self.graphs = {}, {}
         self.launches = 0
         self._thread = threading.local()
+        self.library = _core.Library(lambda symbol: c_function(getattr(self, symbol)))
 
     @property
     def contexts(self):
@@ -51,126 +77,116 @@ class StandInDriver:
         ), f"{size} bytes at {address:#x} are not within memory of {owner}"
 
     def enqueue(self, handle, work):
-        stream = self.streams[int(handle)]
+        stream = self.streams[handle]
         assert stream.device == self.current, "the stream belongs to another context"
         (stream.queued if stream.capture is None else stream.capture).append(work)
-        return (OK,)
 
-    def cuInit(self, Flags):
-        return (OK if self.count else real.CUresult.CUDA_ERROR_NO_DEVICE,)
+    def cuGetErrorName(self, status, name):
+        put(name, c_text(repr(BROKEN_RULES[-1]) if status == UNKNOWN else f"CUDA_ERROR_{status}"))
 
-    def cuDeviceGetCount(self):
-        return OK, self.count
+    def cuInit(self, flags):
+        return None if self.count else NO_DEVICE
 
-    def cuDeviceGet(self, ordinal):
-        return OK, real.CUdevice(ordinal)
+    def cuDeviceGetCount(self, count):
+        put(count, self.count, ctypes.c_int)
 
-    def cuDeviceGetName(self, length, dev):
-        return OK, (self._of(dev, "name").encode() + b"\0").ljust(length)
+    def cuDeviceGet(self, found, ordinal):
+        put(found, ordinal, ctypes.c_int)
 
-    def cuDeviceGetAttribute(self, attrib, dev):
-        major, minor = divmod(self._of(dev, "capability"), 10)
-        return OK, {"MAJOR": major, "MINOR": minor}[attrib.name.rpartition("CAPABILITY_")[2]]
+    def cuDeviceGetName(self, name, length, device):
+        put(name, self._of(device, "name").encode(), ctypes.c_char * length)
 
-    def cuDeviceTotalMem(self, dev):
-        return OK, self._of(dev, "memory")
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        major, minor = divmod(self._of(device, "capability"), 10)
+        put(value, {75: major, 76: minor}[attribute], ctypes.c_int)
 
-    def cuDevicePrimaryCtxRetain(self, dev):
-        return OK, real.CUcontext(int(dev) + 1)
+    def cuDeviceTotalMem_v2(self, size, device):
+        put(size, self._of(device, "memory"))
 
-    def cuDevicePrimaryCtxRelease(self, dev):
-        return (OK,)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        put(context, device + 1)
 
-    def cuCtxPushCurrent(self, ctx):
-        self.contexts.append(int(ctx) - 1)
-        return (OK,)
+    def cuDevicePrimaryCtxRelease_v2(self, device):
+        pass
 
-    def cuCtxPopCurrent(self):
-        return OK, real.CUcontext(self.contexts.pop() + 1)
+    def cuCtxPushCurrent_v2(self, context):
+        self.contexts.append(context - 1)
 
-    def cuStreamCreate(self, Flags):
-        handle = max(self.streams, default=0) + 1
-        self.streams[handle] = Stream(self.current)
-        return OK, real.CUstream(handle)
+    def cuCtxPopCurrent_v2(self, context):
+        put(context, self.contexts.pop() + 1)
 
-    def cuStreamDestroy(self, hStream):
-        del self.streams[int(hStream)]
-        return (OK,)
+    def cuStreamCreate(self, stream, flags):
+        put(stream, self._keep(self.streams, Stream(self.current)))
 
-    def cuStreamSynchronize(self, hStream):
-        stream = self.streams[int(hStream)]
+    def cuStreamDestroy_v2(self, stream):
+        assert not self.streams.pop(stream).queued, "a stream must be idle before it is destroyed"
+
+    def cuStreamSynchronize(self, handle):
+        stream = self.streams[handle]
         assert stream.capture is None, "a stream cannot be waited for while it is captured"
         while stream.queued:
             stream.queued.pop(0)()
-        return (OK,)
 
-    def cuMemAlloc(self, bytesize):
-        assert bytesize > 0
+    def cuMemAlloc_v2(self, address, size):
+        assert size > 0
         held = [
             memory for owner, memory in list(self.allocations.values()) if owner == self.current
         ]
-        if sum(map(len, held)) + bytesize > self._of(self.current, "memory"):
-            return real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
-        return OK, real.CUdeviceptr(self._allocate(bytesize, self.current))
+        if sum(map(len, held)) + size > self._of(self.current, "memory"):
+            return OUT_OF_MEMORY
+        return put(address, self._allocate(size, self.current))
 
-    def cuMemHostAlloc(self, bytesize, Flags):
-        return OK, self._allocate(bytesize, "pinned")
+    def cuMemHostAlloc(self, address, size, flags):
+        put(address, self._allocate(size, "pinned"))
 
-    def cuMemFree(self, dptr):
-        del self.allocations[int(dptr)]
-        return (OK,)
+    def cuMemFree_v2(self, address):
+        del self.allocations[address]
 
-    def cuMemFreeHost(self, p):
-        return self.cuMemFree(p)
+    cuMemFreeHost = cuMemFree_v2
 
-    def cuMemcpyHtoDAsync(self, dstDevice, srcHost, ByteCount, hStream):
-        return self._copy(dstDevice, self.current, srcHost, "pinned", ByteCount, hStream)
+    def cuMemcpyHtoDAsync_v2(self, to, source, size, stream):
+        self._copy(to, self.current, source, "pinned", size, stream)
 
-    def cuMemcpyDtoHAsync(self, dstHost, srcDevice, ByteCount, hStream):
-        return self._copy(dstHost, "pinned", srcDevice, self.current, ByteCount, hStream)
+    def cuMemcpyDtoHAsync_v2(self, to, source, size, stream):
+        self._copy(to, "pinned", source, self.current, size, stream)
 
-    def cuMemcpyDtoDAsync(self, dstDevice, srcDevice, ByteCount, hStream):
-        return self._copy(dstDevice, self.current, srcDevice, self.current, ByteCount, hStream)
+    def cuMemcpyDtoDAsync_v2(self, to, source, size, stream):
+        self._copy(to, self.current, source, self.current, size, stream)
 
-    def cuMemsetD8Async(self, dstDevice, uc, N, hStream):
-        self.check_range(dstDevice, N, self.current)
-        return self.enqueue(hStream, lambda: ctypes.memset(dstDevice, uc, N))
+    def cuMemsetD8Async(self, to, byte, size, stream):
+        self.check_range(to, size, self.current)
+        self.enqueue(stream, lambda: ctypes.memset(to, byte & 0xFF, size))
 
-    def cuStreamBeginCapture(self, hStream, mode):
-        assert isinstance(mode, real.CUstreamCaptureMode)
-        assert self.streams[int(hStream)].capture is None
-        self.streams[int(hStream)].capture = []
-        return (OK,)
+    def cuStreamBeginCapture_v2(self, stream, mode):
+        assert self.streams[stream].capture is None
+        self.streams[stream].capture = []
 
-    def cuStreamEndCapture(self, hStream):
-        stream = self.streams[int(hStream)]
+    def cuStreamEndCapture(self, handle, graph):
+        stream = self.streams[handle]
         work, stream.capture = stream.capture, None
         if None in work:  # something could not be captured
-            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, None
-        return OK, real.CUgraph(self._keep(work))
+            return CAPTURE_INVALIDATED
+        return put(graph, self._keep(self.graphs, work))
 
-    def cuGraphInstantiate(self, hGraph, flags):
-        return OK, real.CUgraphExec(self._keep(self.graphs[int(hGraph)]))
+    def cuGraphInstantiateWithFlags(self, executable, graph, wide_flags):
+        put(executable, self._keep(self.graphs, self.graphs[graph]))
 
-    def cuGraphLaunch(self, hGraphExec, hStream):
+    def cuGraphLaunch(self, executable, stream):
         self.launches += 1
-        for work in self.graphs[int(hGraphExec)]:
-            self.enqueue(hStream, work)
-        return (OK,)
+        for work in self.graphs[executable]:
+            self.enqueue(stream, work)
 
-    def cuGraphDestroy(self, hGraph):
-        del self.graphs[int(hGraph)]
-        return (OK,)
+    def cuGraphDestroy(self, graph):
+        del self.graphs[graph]
 
-    def cuGraphExecDestroy(self, hGraphExec):
-        return self.cuGraphDestroy(hGraphExec)
+    cuGraphExecDestroy = cuGraphDestroy
 
     def _of(self, device, trait):
-        return self.others.get(int(device), {}).get(trait, getattr(self, trait))
+        return self.others.get(device, {}).get(trait, getattr(self, trait))
 
-    def _keep(self, work):
-        handle = max(self.graphs, default=0) + 1
-        self.graphs[handle] = work
+    def _keep(self, table, value):
+        handle = max(table, default=0) + 1
+        table[handle] = value
         return handle
 
     def _allocate(self, size, owner):
@@ -183,4 +199,4 @@ class StandInDriver:
     def _copy(self, to, to_owner, source, source_owner, size, stream):
         self.check_range(to, size, to_owner)
         self.check_range(source, size, source_owner)
-        return self.enqueue(stream, lambda: ctypes.memmove(to, source, size))
+        self.enqueue(stream, lambda: ctypes.memmove(to, source, size))

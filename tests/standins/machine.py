@@ -2,19 +2,26 @@
 
 import sys
 
+from ssdc_runtime.backends.cuda import Driver
 from standins.cuda import StandInDriver
-from standins.tensorrt import StandInTensorRt
 
 
 def install_gpu(monkeypatch, version=None, **gpu):
     """Gives the TensorRT stand-in, whose `driver` is the GPU's. No other TensorRT is left."""
+    from standins.tensorrt import StandInTensorRt  # which needs TensorRT-RTX
+
     driver = StandInDriver(**gpu)
     trt = StandInTensorRt(driver, *([version] if version else []))
-    modules = {"tensorrt": None, "tensorrt_rtx": None, "cuda.bindings.driver": driver}
+    modules = {"tensorrt": None, "tensorrt_rtx": None}
     for name, module in (modules | {trt.__name__: trt}).items():
         monkeypatch.setitem(sys.modules, name, module)
+    _use(monkeypatch, driver)
     return trt
 
 
 def remove_gpus(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", StandInDriver(count=0))
+    _use(monkeypatch, StandInDriver(count=0))
+
+
+def _use(monkeypatch, driver):
+    monkeypatch.setattr(Driver.__init__, "__defaults__", (driver.library,))

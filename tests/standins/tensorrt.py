@@ -16,6 +16,11 @@ _BORROWED = (
     "OnnxParser"
 )
 _TYPES = {"fp32": (1, 4), "int32": (6, 4), "fp16": (10, 2)}  # ONNX's number, and bytes
+_ENGINE_TYPES = {
+    "tensor(float)": real.DataType.FLOAT,
+    "tensor(float16)": real.DataType.HALF,
+    "tensor(int32)": real.DataType.INT32,
+}
 
 
 class StandInTensorRt:
@@ -61,9 +66,30 @@ class ICudaEngine:
         nodes = onnx.load(path, load_external_data=False).graph.node
         self._aliases = {n.output[0]: n.input[0] for n in nodes if n.op_type == "TensorScatter"}
         self.device_memory_size_v2 = 256 * len(nodes)
+        self.num_io_tensors = len(self._ports)
+        self._types = {
+            port.name: _ENGINE_TYPES[port.type]
+            for port in (*self._session.get_inputs(), *self._session.get_outputs())
+        }
+
+    def __getattribute__(self, name):
+        if name == "get_aliased_input_tensor" and self._library.__version__.startswith("10.3"):
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+    def get_tensor_name(self, index):
+        return list(self._ports)[index]
+
+    def get_tensor_mode(self, name):
+        return getattr(real.TensorIOMode, "INPUT" if name in self._graph["inputs"] else "OUTPUT")
+
+    def get_tensor_dtype(self, name):
+        return self._types[name]
+
+    def get_tensor_location(self, name):
+        return real.TensorLocation.DEVICE
 
     def get_aliased_input_tensor(self, name):
-        assert not self._library.__version__.startswith("10.3"), "10.3 has no such method"
         return self._aliases.get(name)
 
     def create_runtime_config(self):

@@ -50,6 +50,7 @@ def build_library(name, source=CHECKOUT / "runtime", **definitions):
         for variable in ("SSDC_ONNXRUNTIME_ROOT", "SSDC_CUDA_ROOT", "SSDC_TENSORRT_ROOT")
         if variable in os.environ
     }
+    roots.setdefault("SSDC_CUDA_ROOT", roots["SSDC_ONNXRUNTIME_ROOT"])  # as .ci/sdks has them
     folder = _BUILDS / name
     with FileLock(_BUILDS / f"{name}.lock"):  # the test processes share the builds
         return folder, cmake(source, folder, SSDC_WARNINGS_AS_ERRORS="ON", **roots, **definitions)
@@ -65,7 +66,6 @@ def sanitized_programs(sanitizers="address,undefined", target="all"):
         CMAKE_CXX_FLAGS=f"{_SANITIZE} -fsanitize={sanitizers}",
         SSDC_BUILD_TESTS="ON",
         SSDC_BUILD_EXAMPLES="OFF",
-        SSDC_WITH_CUDA="OFF",
         SSDC_WITH_TENSORRT="OFF",
     )
     return folder / "tests"
@@ -90,6 +90,9 @@ class NativeBackend:
 
     def prepare(self, calls):
         return self._ask("prepare", [_fields(call) for call in calls])
+
+    def finish_loading(self):
+        return self._ask("finish_loading")
 
     def write(self, buffer, offset, data):
         self._ask("write", buffer, offset, len(data), data=data)

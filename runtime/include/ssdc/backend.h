@@ -48,6 +48,9 @@ class Backend {
   virtual void allocate(const std::string& buffer, std::size_t size) = 0;
   // Binds calls that always run together, and returns a handle for `run`. Only while loading.
   virtual int prepare(const std::vector<Call>& calls) = 0;
+  // Called once all steps are prepared, for a backend to warm up. It must leave every buffer as it
+  // was. Returns warnings for the user.
+  virtual std::vector<std::string> finish_loading() { return {}; }
 
   // `data` may be reused as soon as this returns.
   virtual void write(const std::string& buffer, std::size_t offset, const void* data,

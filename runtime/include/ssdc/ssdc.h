@@ -23,6 +23,17 @@ struct Runtime;
 
 using Token = std::int32_t;
 
+// A bad prompt or option.
+struct ArgumentError : std::invalid_argument {
+  enum class Kind { invalid, context_length };  // the second: the prompt leaves no room to answer
+
+  ArgumentError(const char* name, const std::string& message, Kind cause = Kind::invalid)
+      : std::invalid_argument(message), argument(name), kind(cause) {}
+
+  const char* argument;  // "prompt", or a field of `Options`
+  Kind kind;
+};
+
 // A bundle is missing, damaged, or of a newer format.
 struct BundleError : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -33,8 +44,16 @@ struct NumericError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A native backend was not built in, its device is missing or full, or it failed to run a step.
+// A native backend's library or device is missing or full, or it failed to run a step.
 struct DeviceError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct DeviceFullError : DeviceError {
+  using DeviceError::DeviceError;
+};
+
+struct QueueFullError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -151,7 +170,9 @@ class Model {
   int vocabulary() const;
   int slots() const;       // requests that are decoded together
   int free_slots() const;  // of those, how many no unfinished session holds
+  int waiting() const;     // sessions and tickets in the queue, for which no slot is free
   const std::vector<Token>& end_tokens() const;
+  const std::vector<std::string>& warnings() const;  // from loading, such as of a slow operator
 
   // For checking a bundle: the logits of the "target" or the "draft" for a tree, from one pass.
   // Node 0 is the last token of `prompt`, and node i + 1 is `tokens[i]` under the earlier node
@@ -162,21 +183,43 @@ class Model {
 
  private:
   friend class Session;
+  friend class Ticket;
   std::shared_ptr<Runtime> runtime_;
 };
 
+// A place in a model's queue. A server takes one before it spends any work on a request.
+class Ticket {
+ public:
+  // Throws QueueFullError if no slot is free and `most_waiting` are waiting already.
+  Ticket(const Model& model, int most_waiting);
+  Ticket(const Ticket&) = delete;
+  ~Ticket() { release(); }
+
+  void release();  // gives up the place, unless a session has taken it
+
+ private:
+  friend class Session;
+  const std::shared_ptr<Runtime> runtime_;
+  const std::uint64_t place_;
+};
+
 // One request. It keeps its model alive, and belongs to one thread at a time, but for `cancel`.
-// From its first `step` it holds a slot, and each round then serves all that hold one, whichever
-// of them asked for it. With more sessions than slots they stay correct, but take slots from each
-// other, and each change computes a prompt again.
+// Its first `step` waits for a slot, in order of arrival. Each round then serves all that hold one,
+// whichever of them asked for it. A session that is not stepped for a second, or whose thread steps
+// another, may lose its slot to one that waits, and then computes its text again when it resumes.
 class Session {
  public:
-  // Throws std::invalid_argument for a bad prompt or option. Computes nothing.
+  // Throws ArgumentError. Computes nothing.
   Session(const Model& model, std::vector<Token> prompt, const Options& options);
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
 
+  // Joins the queue at the ticket's place, and not at its first `step`.
+  void enqueue(const Ticket& ticket);
+  // A part of `step`, for a caller that must stay responsive: one pass, or a short wait. Returns
+  // whether `step` would now return at once.
+  bool advance();
   // The tokens of its next round, cut at an end token or the limit. Empty once finished.
   // If it throws, the round has not happened, and the model and the session remain usable.
   std::vector<Token> step();

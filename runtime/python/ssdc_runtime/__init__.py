@@ -5,18 +5,25 @@ import os
 # ONNX Runtime's wheels report to Microsoft, unless this is set before they are loaded.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from ssdc_runtime._core import BundleError, NumericError
-from ssdc_runtime.backends.cuda import DeviceError
+from ssdc_runtime.errors import (
+    ArgumentError,
+    BundleError,
+    DeviceError,
+    NumericError,
+    QueueFullError,
+)
 from ssdc_runtime.generator import Generator
 from ssdc_runtime.result import Logprobs, Result, Stats
 from ssdc_runtime.stream import Stream
 
 __all__ = [
+    "ArgumentError",
     "BundleError",
     "DeviceError",
     "Generator",
     "Logprobs",
     "NumericError",
+    "QueueFullError",
     "Result",
     "Stats",
     "Stream",

@@ -1,6 +1,7 @@
 """The runtime's front door."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +18,6 @@ from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream
 from ssdc_runtime.text.answer import Answer
 from ssdc_runtime.text.tokenizer import ChatTokens, Prompt, Tokenizer
-from ssdc_runtime.turns import Turns
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,8 +41,8 @@ class Generator:
         draft_device: int | str | None = None,
         backend: Backend | Mapping[str, Backend] | None = None,
     ) -> None:
-        if threads is not None and (type(threads) is not int or threads < 1):
-            raise ValueError(f"threads is {threads!r}, and must be a whole number from 1")
+        if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
+            raise ValueError(f"threads is {threads!r}, and must be a whole number from 1 to 1024")
         folder = Path(bundle).expanduser()
         manifest = read_manifest(folder)
         self.tokenizer = Tokenizer(folder, manifest)
@@ -55,7 +55,8 @@ class Generator:
         if missing := manifest["placements"].keys() - backend.keys():
             raise ValueError(f"no backend was given for the placement {min(missing)}")
         self._model = _core.Model(folder, backend.__getitem__)
-        self._turns = Turns(self._model.slots)
+        for warning in self._model.warnings:
+            warnings.warn(warning, stacklevel=2)
 
     @property
     def context(self) -> int:
@@ -72,10 +73,22 @@ class Generator:
         """Of those, how many no unfinished request holds."""
         return self._model.free_slots
 
+    @property
+    def waiting(self) -> int:
+        """How many requests and tickets are in the queue, for want of a free slot."""
+        return self._model.waiting
+
+    def reserve(self, most_waiting: int) -> _core.Ticket:
+        """A place in the queue, for `Stream.enqueue`. Dropping or releasing it gives it up.
+
+        Raises QueueFullError if no slot is free and `most_waiting` are waiting already.
+        """
+        return _core.Ticket(self._model, min(most_waiting, 2**31 - 1))
+
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Result:
         """Answer token ids, raw text, or a list of {"role", "content"} messages.
 
-        A bad argument raises ValueError, and the generator stays usable after any error.
+        A bad argument raises ArgumentError, and the generator stays usable after any error.
         """
         return self.stream(prompt, **options).result()
 
@@ -91,7 +104,7 @@ class Generator:
         )
         answer = Answer(self.tokenizer.decode, stops, before=() if is_chat else tokens)
         ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
-        return Stream(session, answer, ends, self._turns)
+        return Stream(session, answer, ends)
 
     def logits(
         self,

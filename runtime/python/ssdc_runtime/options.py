@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Literal, TypedDict
 
 from ssdc_runtime import _core
+from ssdc_runtime.errors import ArgumentError
 
 _INT32 = range(-(2**31), 2**31)
 _CHOICES: dict[str, type[Enum]] = {
@@ -44,8 +45,8 @@ def apply_options(options: Options, core: _core.Options) -> _core.Options:
     """Set what was given on top of the bundle's defaults."""
     for name, value in options.items():
         if name not in Options.__annotations__:
-            raise ValueError(
-                f"unknown option {name!r}; there are {', '.join(Options.__annotations__)}"
+            raise ArgumentError(
+                f"unknown option {name!r}; there are {', '.join(Options.__annotations__)}", name
             )
         if value is not None and name != "stop":
             setattr(core, name, _convert(name, value))
@@ -53,7 +54,7 @@ def apply_options(options: Options, core: _core.Options) -> _core.Options:
 
 
 def check_options(options: Options) -> None:
-    """Raise ValueError for whatever no bundle would accept."""
+    """Raise ArgumentError for whatever no bundle would accept."""
     _core.check_options(apply_options(options, _core.Options()))
     stop_strings(options)
 
@@ -62,7 +63,7 @@ def stop_strings(options: Options) -> list[str]:
     stop = options.get("stop")
     strings = [] if stop is None else [stop] if isinstance(stop, str) else stop
     if not isinstance(strings, Sequence) or not all(isinstance(s, str) and s for s in strings):
-        raise ValueError(f"stop is {stop!r}, and must be strings that are not empty")
+        raise ArgumentError(f"stop is {stop!r}, and must be strings that are not empty", "stop")
     return list(strings)
 
 
@@ -71,18 +72,20 @@ def _convert(name: str, value: object) -> object:
         return _choice(name, value, _CHOICES[name])
     if name == "deterministic":
         if not isinstance(value, bool):
-            raise ValueError(f"deterministic is {value!r}, and must be True or False")
+            raise ArgumentError(f"deterministic is {value!r}, and must be True or False", name)
         return value
     if name in ("max_tokens", "top_k", "seed", "depth", "logprobs", "guesses"):
         if isinstance(value, bool) or not isinstance(value, Integral):
-            raise ValueError(f"{name} is {value!r}, and must be a whole number")
+            raise ArgumentError(f"{name} is {value!r}, and must be a whole number", name)
         return int(value) % 2**64 if name == "seed" else max(_INT32[0], min(int(value), _INT32[-1]))
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise ValueError(f"{name} is {value!r}, and must be a number")
+        raise ArgumentError(f"{name} is {value!r}, and must be a number", name)
     return float(value)
 
 
 def _choice(name: str, value: object, choices: type[Enum]) -> Enum:
     if not isinstance(value, str) or value not in choices.__members__:
-        raise ValueError(f"{name} is {value!r}, and must be {' or '.join(choices.__members__)}")
+        raise ArgumentError(
+            f"{name} is {value!r}, and must be {' or '.join(choices.__members__)}", name
+        )
     return choices[value]

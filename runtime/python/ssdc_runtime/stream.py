@@ -1,5 +1,7 @@
 """One request, from rounds of token ids to pieces of text."""
 
+import copy
+import threading
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import fields
@@ -7,34 +9,39 @@ from dataclasses import fields
 from ssdc_runtime import _core
 from ssdc_runtime.result import Logprobs, Result, Stats
 from ssdc_runtime.text.answer import Answer
-from ssdc_runtime.turns import Turns
 
 
 class Stream(Iterator[str]):
-    """The answer in pieces. Work is done only while it is read, so dropping it stops the work."""
+    """The answer in pieces. Work is done only while it is read, so dropping it stops the work.
 
-    def __init__(
-        self, session: _core.Session, answer: Answer, end_tokens: Collection[int], turns: Turns
-    ) -> None:
+    Threads that read it take turns, and each piece goes to one of them.
+    """
+
+    def __init__(self, session: _core.Session, answer: Answer, end_tokens: Collection[int]) -> None:
         self._session = session
-        self._answer = answer
         self.end_tokens = end_tokens
-        self._turns = turns
-        self._ticket = object()  # stands for us in `turns`, without keeping us alive
         self.tokens: list[int] = []  # so far
         self.logprobs: list[Logprobs] = []  # for each of them, if asked for
-        self._first_token_seconds = 0.0
+        self._lock = threading.RLock()
+        # The text, the tokens in it, and whether it is over. The session keeps every token, and
+        # this is replaced in one step, so after Ctrl-C at any point the work is simply done again.
+        self._progress = answer, 0, False
 
     def __next__(self) -> str:
-        while not self._session.finished:
-            if piece := self._round():
-                return piece
+        with self._lock:
+            while not self._progress[-1]:
+                if piece := self._decode():
+                    return piece
+                self._session.read()
         raise StopIteration
+
+    def enqueue(self, ticket: _core.Ticket) -> None:
+        """Join the queue at the place from `Generator.reserve`, and not when first read."""
+        self._session.enqueue(ticket)
 
     def close(self) -> None:
         """End the request early. Any thread may call this."""
         self._session.cancel()
-        self._turns.release(self._ticket)
 
     def result(self) -> Result:
         """Read to the end, and give the whole answer."""
@@ -46,41 +53,40 @@ class Stream(Iterator[str]):
         counted = {f.name: getattr(stats, f.name) for f in fields(Stats) if hasattr(stats, f.name)}
         return Result(
             tokens=self.tokens,
-            text=self._answer.text,
+            text=self._progress[0].text,
             finish_reason="stop" if reason == _core.FinishReason.stop else "length",
-            stats=Stats(first_token_seconds=self._first_token_seconds, **counted),
+            stats=Stats(first_token_seconds=self._session.first_token_seconds, **counted),
             logprobs=self.logprobs or None,
         )
 
-    def _round(self) -> str:
-        with self._turns.take(self._ticket):
-            tokens = self._session.step()
-        if not self.tokens:
-            self._first_token_seconds = self._session.stats.prefill_seconds
-        for used, token in enumerate(tokens, start=1):
-            self.tokens.append(token)
+    def _decode(self) -> str:
+        """The text that the session's new tokens make certain."""
+        session, (answer, start, _) = self._session, self._progress
+        answer, count = copy.copy(answer), start
+        for count, token in enumerate(session.tokens_from(start), start + 1):
             if token not in self.end_tokens:
-                self._answer.add(token)
-            if self._answer.stopped or token in self.end_tokens:
-                self._session.stop(unused=len(tokens) - used)
+                answer.add(token)
+            if answer.stopped or token in self.end_tokens:
+                session.stop_at(count)
                 break
-        for entry in self._session.logprobs[: len(self.tokens) - len(self.logprobs)]:
-            self.logprobs.append(Logprobs(entry.token, entry.logprob, entry.top))
-        if self._session.finished:
-            self._finish()
-        return self._answer.take()
-
-    def _finish(self) -> None:
-        self._turns.release(self._ticket)
-        if self._session.finish_reason == _core.FinishReason.cancelled:
-            return
-        self._answer.finish()
-        if self._answer.stopped:
-            self._session.stop()
-        if self._session.stats.draft_failed:
+        is_over = session.finished
+        is_whole = is_over and session.finish_reason != _core.FinishReason.cancelled
+        if is_whole:
+            answer.finish()
+            if answer.stopped:
+                session.stop_at(count)
+        piece = answer.take()
+        self.tokens[start:] = session.tokens_from(start)
+        self.logprobs[start:] = [
+            Logprobs(entry.token, entry.logprob, entry.top)
+            for entry in session.logprobs_from(start)
+        ]
+        self._progress = answer, count, is_over
+        if is_whole and session.stats.draft_failed:
             warnings.warn(
                 "the draft's logits were not finite, so the target went on alone; "
                 "if the draft is built in fp16, build it with `precision: bf16`",
                 RuntimeWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
+        return piece

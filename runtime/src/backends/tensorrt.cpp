@@ -1,183 +1,148 @@
-// TensorRT and TensorRT-RTX. A step is one CUDA graph, over one context for each of its engines.
-#include <algorithm>
+// After its first run a step is one CUDA graph, over one context for each of its engines.
+#include "backends/tensorrt.h"
 
-#include "backends/cuda_backend.h"
-#include "backends/native.h"
-#include "backends/tensorrt_engines.h"
+#include <algorithm>
+#include <utility>
+
+#include "backends/kernel_cache.h"
 
 namespace ssdc {
 namespace {
 
-using Graph = CudaOwned<cudaGraph_t, cudaGraphDestroy>;
-using Replay = CudaOwned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
-nvinfer1::DataType engine_type(DType dtype) {
-  switch (dtype) {
-    case DType::fp16:
-      return nvinfer1::DataType::kHALF;
-    case DType::bf16:
-      return nvinfer1::DataType::kBF16;
-    case DType::int32:
-      return nvinfer1::DataType::kINT32;
-    case DType::fp32:
-      break;
-  }
-  return nvinfer1::DataType::kFLOAT;
-}
-
-bool has_shape(const nvinfer1::Dims& dims, const std::vector<std::int64_t>& shape) {
-  return dims.nbDims >= 0 && std::equal(dims.d, dims.d + dims.nbDims, shape.begin(), shape.end());
-}
-
-[[noreturn]] void refuse(const Call& call, const std::string& problem) {
+[[noreturn]] void refuse_engine(const Call& call, const std::string& problem) {
   throw BundleError(call.engine.string() + " does not match the manifest: " + problem + "; " +
-                    rebuild_advice(call, "--force "));
+                    rebuild_advice(call.onnx.parent_path(), "--force "));
 }
 
-// The input whose memory the engine means an output to share. TensorRT has had these since 10.15.
-std::string_view aliased_input([[maybe_unused]] const nvinfer1::ICudaEngine& engine,
-                               [[maybe_unused]] const Binding& output) {
-#if defined(SSDC_TENSORRT_IS_RTX) || NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 1015
-  if (const char* input = engine.getAliasedInputTensor(output.tensor.c_str())) return input;
-#endif
-  return {};
-}
-
-void check_output(const Call& call, const nvinfer1::ICudaEngine& engine, const Binding& output) {
-  if (engine.getTensorIOMode(output.tensor.c_str()) != nvinfer1::TensorIOMode::kOUTPUT)
-    refuse(call, "it has no output " + output.tensor);
+// TensorRT trusts an address, so a wrong type or shape would run past the buffer's end.
+const Binding& binding_for(const Call& call, const EngineTensor& tensor) {
+  const std::vector<Binding>& bindings = tensor.is_input ? call.inputs : call.outputs;
+  const auto binding = std::find_if(bindings.begin(), bindings.end(), [&](const Binding& each) {
+    return each.tensor == tensor.name;
+  });
+  if (binding == bindings.end()) refuse_engine(call, tensor.name + " has no buffer");
+  if (tensor.dtype != binding->dtype) refuse_engine(call, tensor.name + " has another type");
+  if (tensor.shape != binding->shape) refuse_engine(call, tensor.name + " has another shape");
+  if (!tensor.is_on_device) refuse_engine(call, tensor.name + " is read on the host");
   for (const Binding& input : call.inputs)
-    if (input.buffer == output.buffer && aliased_input(engine, output) != input.tensor)
-      refuse(call, "it does not update " + input.tensor + " in place");
+    if (!tensor.is_input && input.buffer == binding->buffer && tensor.aliased_input != input.tensor)
+      refuse_engine(call, "it does not update " + input.tensor + " in place");
+  return *binding;
 }
 
 class TensorRtBackend final : public CudaBackend {
  public:
-  explicit TensorRtBackend(int device) : CudaBackend(device), engines_(device) {}
-  ~TensorRtBackend() override { drain(); }
+  TensorRtBackend(std::shared_ptr<TensorRt> tensorrt, Driver driver, int ordinal)
+      : CudaBackend(std::move(driver), ordinal), tensorrt_(*tensorrt) {
+    on_release([tensorrt]() mutable { tensorrt.reset(); });
+  }
 
  private:
-  struct Step {
-    std::vector<Context> contexts;  // a captured graph refers to its contexts' state
-    Replay replay;
+  // A captured graph refers to its contexts' state, so each belongs to one step.
+  struct Context {
+    int number;
+    std::string graph;
+    std::map<std::string, Address> tensors;
   };
 
-  int bind_and_warm(const std::vector<Call>& calls) override {
-    reserve_activations(calls);
+  struct Step {
+    std::vector<Context> contexts;
+    bool has_run = false;
+    Handle graph = nullptr;
+  };
+
+  void bind(const std::vector<Call>& calls) override {
     Step step;
-    for (const Call& call : calls) step.contexts.push_back(bind(call));
-    try {
-      // A context's first run does work that cannot be captured.
-      launch(step, calls);
-      wait();
-      step.replay = capture(step, calls);
-    } catch (...) {
-      drain();
-      throw;
+    for (const Call& call : calls) {
+      const std::vector<EngineTensor> tensors = add_context(call);
+      Context& context = step.contexts.emplace_back(Context{contexts_++, call.graph, {}});
+      for (const EngineTensor& tensor : tensors)
+        context.tensors[tensor.name] = address(binding_for(call, tensor).buffer);
+      for (const Binding& output : call.outputs)
+        if (!context.tensors.count(output.tensor))
+          refuse_engine(call, "it has no output " + output.tensor);
     }
     steps_.push_back(std::move(step));
-    return static_cast<int>(steps_.size()) - 1;
   }
 
-  void enqueue(int step) override {
-    check_cuda(cudaGraphLaunch(steps_.at(step).replay.get(), stream()), "run a step");
-  }
-
-  // Contexts run one after another, so they share a block. Captured graphs hold its address, so
-  // a larger engine adds a block, sized for all of its profiles, and replaces none.
-  void reserve_activations(const std::vector<Call>& calls) {
-    std::int64_t needed = 1;
-    for (const Call& call : calls)
-      needed = std::max(needed, engines_.engine(call).getDeviceMemorySizeV2());
-    if (needed <= activation_bytes_) return;
-    activations_.push_back(allocate_on_device(needed, "the activations of " + calls[0].graph));
-    activation_bytes_ = needed;
-  }
-
-  Context bind(const Call& call) {
-    nvinfer1::ICudaEngine& engine = engines_.engine(call);
-    if (call.profile >= engine.getNbOptimizationProfiles())
-      refuse(call, "it has no profile " + std::to_string(call.profile));
-    Context context = engines_.create_context(engine);
-    if (!context || !context->setOptimizationProfileAsync(call.profile, stream()))
-      throw DeviceError("TensorRT cannot make a context for " + call.graph + ": " +
-                        TensorRtEngines::take_errors());
-
-    // Inputs come first, because the outputs' shapes follow from theirs.
-    for (const auto mode : {nvinfer1::TensorIOMode::kINPUT, nvinfer1::TensorIOMode::kOUTPUT})
-      for (int index = 0; index < engine.getNbIOTensors(); ++index)
-        if (const char* name = engine.getIOTensorName(index); engine.getTensorIOMode(name) == mode)
-          bind_tensor(call, *context, name, mode == nvinfer1::TensorIOMode::kINPUT);
-    for (const Binding& output : call.outputs) check_output(call, engine, output);
-    context->setDeviceMemoryV2(activations_.back().get(), activation_bytes_);
-    return context;
-  }
-
-  // TensorRT trusts an address, so a wrong type or shape would run past the buffer's end.
-  void bind_tensor(const Call& call, nvinfer1::IExecutionContext& context, const std::string& name,
-                   bool is_input) {
-    const std::vector<Binding>& bindings = is_input ? call.inputs : call.outputs;
-    const auto binding = std::find_if(bindings.begin(), bindings.end(),
-                                      [&](const Binding& each) { return each.tensor == name; });
-    if (binding == bindings.end()) refuse(call, name + " has no buffer");
-    const nvinfer1::ICudaEngine& engine = context.getEngine();
-    if (engine.getTensorDataType(name.c_str()) != engine_type(binding->dtype))
-      refuse(call, name + " has another type");
-    if (engine.getTensorLocation(name.c_str()) != nvinfer1::TensorLocation::kDEVICE)
-      refuse(call, name + " is read on the host");
-
-    if (is_input && binding->shape.size() <= nvinfer1::Dims::MAX_DIMS) {
-      nvinfer1::Dims dims{};
-      dims.nbDims = static_cast<int>(binding->shape.size());
-      std::copy(binding->shape.begin(), binding->shape.end(), dims.d);
-      if (!context.setInputShape(name.c_str(), dims)) refuse(call, TensorRtEngines::take_errors());
-    }
-    if (!has_shape(context.getTensorShape(name.c_str()), binding->shape))
-      refuse(call, name + " has another shape");
-    if (!context.setTensorAddress(name.c_str(), address(binding->buffer)))
-      refuse(call, TensorRtEngines::take_errors());
-  }
-
-  void launch(const Step& step, const std::vector<Call>& calls) {
-    for (std::size_t index = 0; index < calls.size(); ++index)
-      if (!step.contexts[index]->enqueueV3(stream()))
-        throw DeviceError("TensorRT cannot run " + calls[index].graph + ": " +
-                          TensorRtEngines::take_errors());
-  }
-
-  Replay capture(const Step& step, const std::vector<Call>& calls) {
-    // In this mode the application's other threads may go on calling CUDA.
-    check_cuda(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal),
-               "begin a capture");
-    std::exception_ptr failure;
+  std::vector<EngineTensor> add_context(const Call& call) {
+    const std::string advice = rebuild_advice(call.onnx.parent_path());
+    if (call.engine.empty())
+      throw BundleError("the graph " + call.graph + " has no engine yet; " + advice);
     try {
-      launch(step, calls);
-    } catch (...) {
-      failure = std::current_exception();  // the capture has to end first
+      if (!engines_.count(call.engine)) engines_[call.engine] = tensorrt_.load(call.engine);
+      return tensorrt_.add_context(call, reinterpret_cast<Address>(stream()), saved_kernels_);
+    } catch (const DeviceError& error) {
+      throw BundleError("TensorRT " + tensorrt_.version() + " on " + gpu.describe() +
+                        " cannot load " + call.engine.string() +
+                        (call.built_by.empty() ? "" : ", built by " + call.built_by) + ": " +
+                        error.what() + "; unless the GPU is out of memory, " + advice +
+                        ", with --force if the file is damaged");
     }
-    cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(stream(), &captured);
-    const Graph graph(captured);
-    if (failure) std::rethrow_exception(failure);
-    check_cuda(status, "capture a step");
-
-    cudaGraphExec_t instance = nullptr;
-    check_cuda(cudaGraphInstantiateWithFlags(&instance, graph.get(), 0), "instantiate a step");
-    Replay replay(instance);
-    check_cuda(cudaGraphUpload(instance, stream()), "upload a step");  // or its first run would
-    return replay;
   }
 
-  TensorRtEngines engines_;
-  std::vector<DeviceMemory> activations_;
-  std::int64_t activation_bytes_ = 0;  // of the last block
+  void enqueue(int number) override {
+    Step& step = steps_.at(number);
+    if (step.graph) return launch(step.graph);
+    if (step.has_run) return enqueue_contexts(step);
+
+    // Contexts run one after another, so they share a block. Graphs hold its address for good.
+    std::size_t needed = 1;
+    for (const auto& engine : engines_) needed = std::max(needed, engine.second);
+    if (needed > activation_bytes_) activations_ = reserve(needed), activation_bytes_ = needed;
+    for (const Context& context : step.contexts)
+      tensorrt_.bind(context.number, context.tensors, activations_, activation_bytes_);
+    enqueue_contexts(step);  // a context's first run does work that cannot be captured
+    step.has_run = true;
+    try {
+      step.graph = capture([&] { enqueue_contexts(step); });
+    } catch (const DeviceError& error) {
+      warnings_.push_back(step.contexts.front().graph +
+                          " will run without a CUDA graph: " + error.what());
+    }
+  }
+
+  void enqueue_contexts(const Step& step) {
+    for (const Context& context : step.contexts) {
+      try {
+        tensorrt_.enqueue(context.number, reinterpret_cast<Address>(stream()));
+      } catch (const DeviceError& error) {
+        throw DeviceError("TensorRT cannot run " + context.graph + ": " + error.what());
+      }
+    }
+  }
+
+  std::vector<std::string> after_warm_up() override {
+    const std::string kernels = tensorrt_.kernels();
+    if (kernels != std::exchange(saved_kernels_, {}) && !kernels.empty())
+      kernel_file_.write(kernels);
+    return std::exchange(warnings_, {});
+  }
+
+  TensorRt& tensorrt_;  // which the base frees, once the stream is idle
+  const KernelCacheFile kernel_file_{"kernels", tensorrt_.version(), gpu.name};
+  std::string saved_kernels_ = kernel_file_.read();
+  std::map<std::filesystem::path, std::size_t> engines_;  // with the bytes of their activations
+  Address activations_ = 0;
+  std::size_t activation_bytes_ = 0;
+  int contexts_ = 0;
   std::vector<Step> steps_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> open_tensorrt(const Hardware& hardware) {
-  return std::make_shared<TensorRtBackend>(hardware.device.value_or(0));
+std::shared_ptr<CudaBackend> open_tensorrt(std::shared_ptr<TensorRt> tensorrt, Driver driver,
+                                           int ordinal) {
+  return std::make_shared<TensorRtBackend>(std::move(tensorrt), std::move(driver), ordinal);
+}
+
+std::string rebuild_advice(const std::filesystem::path& bundle, const std::string& flags) {
+  std::string word;  // as a shell must be given it
+  for (const char letter : bundle.string())
+    word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  const bool is_plain = word.find_first_of(" \t\n'\"\\$`!&|;<>()[]{}*?#~") == std::string::npos;
+  return "run `ssdc build " + flags + (is_plain ? word : "'" + word + "'") + "` on this machine";
 }
 
 }  // namespace ssdc

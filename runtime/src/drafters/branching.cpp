@@ -27,7 +27,7 @@ int adopt(Draft& draft, int node, const std::vector<Candidate>& offered, const M
   const int most = std::min(static_cast<int>(offered.size()), manifest.tree.branching);
   std::vector<float> confidences;
   for (int rank = 0; rank < most; ++rank) confidences.push_back(offered[rank].confidence);
-  const int count = std::min(draft.policy->children(draft.tree, node, confidences), most);
+  const int count = std::min(draft.policy.children(draft.tree, node, confidences), most);
   add_children(draft.tree, node, offered, count, draft.request.rule() == Rule::rejection);
   return count;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drafters/drafter.h"
-#include "drafters/proposer.h"
+#include "sampling/proposer.h"
 
 namespace ssdc {
 

@@ -1,28 +1,112 @@
 #include "drafters/draft_model.h"
 
-namespace ssdc {
+#include "drafters/branching.h"
+#include "drafters/lookup.h"
 
-DraftModel::DraftModel(Executor& draft_executor, const Manifest& manifest)
+namespace ssdc {
+namespace {
+
+// Where the draft's first choices lead.
+int favourite(const Tree& tree, int node = 0) {
+  for (const int child : tree[node].children)
+    if (tree[child].evidence.rank == 0) return favourite(tree, child);
+  return node;
+}
+
+}  // namespace
+
+std::unique_ptr<LearnedDrafter> make_draft_model(Executor& executor, const Manifest& manifest) {
+  return std::make_unique<DraftModel>(
+      executor, manifest,
+      std::make_unique<Decoder>(executor, manifest, names::DRAFT, *manifest.draft));
+}
+
+DraftModel::DraftModel(Executor& draft_executor, const Manifest& manifest,
+                       std::unique_ptr<Decoder> own)
     : executor(draft_executor),
-      decoder(executor, manifest, "draft", *manifest.draft),
+      decoder(std::move(own)),
       proposer(executor, manifest),
+      manifest_(manifest),
       broken_(manifest.slots) {}
 
 void DraftModel::begin(const Request& request, int slot) {
   // Under rejection sampling even the draft's rounding can change a seed's text.
-  decoder.cache(slot).begin(/*reuse=*/!request.must_repeat());
+  decoder->cache(slot).begin(/*reuse=*/!request.must_repeat());
   broken_[slot] = false;
 }
 
+bool DraftModel::is_ready(const Request& request, int slot) {
+  return holds(request, slot, request.prompt_size);
+}
+
+void DraftModel::prefill(const Request& request, int slot) {
+  decoder->read_chunk(slot, request, request.prompt_size);
+}
+
+void DraftModel::grow(const Drafts& drafts, int) {
+  struct Growth {
+    Draft* draft;
+    int level;
+    std::vector<int> frontier;
+  };
+  std::vector<Growth> growing;
+  const auto go_on = [&](Draft* draft, int level) {
+    if (level == draft->depth || is_broken(draft->slot)) return;
+    std::vector<int> frontier = draft->policy.frontier(draft->tree, level);
+    if (!frontier.empty()) growing.push_back({draft, level, std::move(frontier)});
+  };
+  for (Draft* draft : drafts) go_on(draft, 0);
+
+  while (!growing.empty()) {
+    const std::vector<Growth> now = std::exchange(growing, {});
+    std::vector<Pass> passes;
+    for (const auto& [draft, level, frontier] : now)
+      passes.push_back(level == 0 ? catch_up(*draft, frontier, now.size() == 1)
+                                  : decoder->cache(draft->slot).nodes(draft->tree, frontier));
+    decoder->run(passes);
+    for (std::size_t index = 0; index < now.size(); ++index) {
+      const auto& [draft, level, frontier] = now[index];
+      decoder->select_logits(passes[index]);
+      if (branch(*draft, frontier, proposer, manifest_)) {
+        if (draft->policy.prunes())
+          look_up_below(draft->request, draft->tree, favourite(draft->tree), draft->depth);
+        go_on(draft, level + 1);
+      } else {
+        fail(*draft);
+        if (level == 0) go_on(draft, 0);
+      }
+    }
+  }
+}
+
+void DraftModel::accept(const Draft& draft, const Outcome& outcome) {
+  decoder->keep(draft.slot, draft.tree, outcome.path);
+}
+
+std::vector<float> DraftModel::logits(int slot, const Request& request, const Tree& tree) {
+  decoder->read_prompt(slot, request);
+  return decoder->logits(slot, tree);
+}
+
 bool DraftModel::holds(const Request& request, int slot, int count) {
-  decoder.cache(slot).rewind(request);
-  return broken_[slot] || decoder.cache(slot).held() >= count;
+  decoder->cache(slot).rewind(request);
+  return broken_[slot] || decoder->cache(slot).held() >= count;
 }
 
 void DraftModel::fail(Draft& draft) {
-  broken_[draft.slot] = decoder.cache(draft.slot).is_clean();
+  broken_[draft.slot] = decoder->cache(draft.slot).is_clean();
   draft.stats.draft_failed |= broken_[draft.slot];
-  decoder.clear(draft.slot);
+  decoder->clear(draft.slot);
+}
+
+Pass DraftModel::catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone) {
+  const int size = draft.request.size();
+  const int others = static_cast<int>(frontier.size()) - 1;
+  const int most = alone && others == 0 ? manifest_.chunk : decoder->widest_span() - others;
+  Cache& cache = decoder->cache(draft.slot);
+  cache.rewind(draft.request);
+  while (size - cache.held() > most) decoder->read_chunk(draft.slot, draft.request, size - 1);
+  return cache.text_and_nodes(draft.request, draft.tree, frontier);
 }
 
 }  // namespace ssdc

@@ -1,17 +1,25 @@
-// A smaller language model or an EAGLE-3 head, as the drafters that run one share it.
+// Drafting with a smaller language model. Each pass deepens the trees.
 #pragma once
 
-#include "decoder.h"
 #include "drafters/drafter.h"
-#include "drafters/proposer.h"
+#include "passes/decoder.h"
+#include "sampling/proposer.h"
 
 namespace ssdc {
 
-class DraftModel {
+// SSD's drafters work on its caches too, and a head with caches gives it a decoder of its own.
+class DraftModel final : public LearnedDrafter {
  public:
-  DraftModel(Executor& draft_executor, const Manifest& manifest);
+  DraftModel(Executor& draft_executor, const Manifest& manifest, std::unique_ptr<Decoder> own);
 
-  void begin(const Request& request, int slot);
+  void begin(const Request& request, int slot) override;
+  bool is_ready(const Request& request, int slot) override;
+  void prefill(const Request& request, int slot) override;
+  void grow(const Drafts& drafts, int batch) override;
+  void accept(const Draft& draft, const Outcome& outcome) override;
+  Timeable& passes() override { return *decoder; }
+  std::vector<float> logits(int slot, const Request& request, const Tree& tree) override;
+
   // Whether it holds the request's first `count` tokens, or has broken down and never will.
   bool holds(const Request& request, int slot, int count);
   bool is_broken(int slot) const { return broken_[slot]; }
@@ -20,10 +28,14 @@ class DraftModel {
   void fail(Draft& draft);
 
   Executor& executor;
-  Decoder decoder;
+  const std::unique_ptr<Decoder> decoder;
   Proposer proposer;
 
  private:
+  // A pass that catches up with the accepted tokens, and so scores the root and its frontier.
+  Pass catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone);
+
+  const Manifest& manifest_;
   std::vector<bool> broken_;  // by slot
 };
 

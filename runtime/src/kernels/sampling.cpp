@@ -15,9 +15,9 @@ constexpr float kLowest = -std::numeric_limits<float>::infinity();
 float penalised(float logit, int count, const Settings& settings) {
   if (count <= 0) return logit;
   const auto generated = static_cast<float>(count / 2);
-  const float factor = settings.repetition_penalty;
-  const float toll = generated * settings.frequency_penalty +
-                     std::min(generated, 1.0f) * settings.presence_penalty;
+  const float factor = settings[names::SETTING_REPETITION_PENALTY];
+  const float toll = generated * settings[names::SETTING_FREQUENCY_PENALTY] +
+                     std::min(generated, 1.0f) * settings[names::SETTING_PRESENCE_PENALTY];
   return (logit > 0 ? logit / factor : logit * factor) - toll;
 }
 
@@ -50,8 +50,9 @@ void for_each_from(const float& floor, const float* values, int first, int size,
 
 // The lowest score that top-k and then top-p keep. Only as many are sorted as that takes.
 float cutoff(const Path& path, const float* scores, int vocabulary, const Settings& settings) {
-  const bool has_k = settings.top_k >= 1 && settings.top_k < static_cast<float>(vocabulary);
-  if (!has_k && !(settings.top_p < 1)) return kLowest;
+  const bool has_k = settings[names::SETTING_TOP_K] >= 1 &&
+                     settings[names::SETTING_TOP_K] < static_cast<float>(vocabulary);
+  if (!has_k && !(settings[names::SETTING_TOP_P] < 1)) return kLowest;
   thread_local Scratch<float> scratch;
   float *const best = scratch(2 * vocabulary + 16), *const weights = best + vocabulary;
   const auto weigh = [&](const float* values, int count) {
@@ -59,8 +60,8 @@ float cutoff(const Path& path, const float* scores, int vocabulary, const Settin
     path.exponentiate(weights, count);
     return std::accumulate(weights, weights + count, 0.0);
   };
-  const int k = has_k ? static_cast<int>(settings.top_k) : 0;
-  double goal = has_k ? 0 : weigh(scores, vocabulary) * settings.top_p;
+  const int k = has_k ? static_cast<int>(settings[names::SETTING_TOP_K]) : 0;
+  double goal = has_k ? 0 : weigh(scores, vocabulary) * settings[names::SETTING_TOP_P];
 
   int count = 0;
   for (const float floor : {-4.0f, -8.0f, -12.0f, -16.0f, -24.0f, -40.0f, kLowest}) {
@@ -71,10 +72,10 @@ float cutoff(const Path& path, const float* scores, int vocabulary, const Settin
   if (count < std::max(k, 1)) return kLowest;  // the row is not finite
   std::sort(best, best + count, std::greater<>());
   while (has_k && best[count - 1] < best[k - 1]) --count;
-  if (!(settings.top_p < 1)) return best[count - 1];
+  if (!(settings[names::SETTING_TOP_P] < 1)) return best[count - 1];
 
   const double mass = weigh(best, count);
-  if (has_k) goal = mass * settings.top_p;
+  if (has_k) goal = mass * settings[names::SETTING_TOP_P];
   int last = 0;
   for (double kept = weights[0]; last + 1 < count && kept < goal;) kept += weights[++last];
   return best[last];
@@ -84,13 +85,15 @@ float cutoff(const Path& path, const float* scores, int vocabulary, const Settin
 
 void process_logits(const Path& path, const float* logits, int vocabulary, const Settings& settings,
                     const History& history, float* scores) {
-  if (settings.repetition_penalty != 1 || settings.presence_penalty != 0 ||
-      settings.frequency_penalty != 0) {
+  if (settings[names::SETTING_REPETITION_PENALTY] != 1 ||
+      settings[names::SETTING_PRESENCE_PENALTY] != 0 ||
+      settings[names::SETTING_FREQUENCY_PENALTY] != 0) {
     penalise(logits, vocabulary, settings, history, scores);
     logits = scores;
   }
-  path.temper(logits, vocabulary, settings.temperature, scores);
-  const float floor = std::max(cutoff(path, scores, vocabulary, settings), settings.log_min_p);
+  path.temper(logits, vocabulary, settings[names::SETTING_TEMPERATURE], scores);
+  const float floor =
+      std::max(cutoff(path, scores, vocabulary, settings), settings[names::SETTING_LOG_MIN_P]);
   if (floor == kLowest) return;
   for (int token = 0; token < vocabulary; ++token)
     scores[token] = scores[token] >= floor ? scores[token] : kLowest;

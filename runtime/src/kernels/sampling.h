@@ -1,15 +1,14 @@
 // Logit processing and ranking, for one row. The compiler's graphs/scores.py defines them.
 #pragma once
 
+#include <array>
+
 #include "kernels/path.h"
+#include "names.h"
 
 namespace ssdc::kernels {
 
-// A `settings` buffer.
-struct Settings {
-  float temperature, noise, top_k, top_p, log_min_p;
-  float repetition_penalty, presence_penalty, frequency_penalty;
-};
+using Settings = std::array<float, names::SETTINGS_SIZE>;
 
 // What the penalties see.
 struct History {

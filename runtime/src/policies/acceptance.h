@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "tree.h"
+#include "passes/tree.h"
 
 namespace ssdc {
 

@@ -31,16 +31,16 @@ void sort_by(std::vector<int>& nodes, const std::vector<double>& values) {
 }  // namespace
 
 AdaptivePolicy::AdaptivePolicy(const TreeLimits& limits, const Request& request,
-                               std::shared_ptr<Experience> experience)
+                               std::shared_ptr<PolicyState> state)
     : limits_(limits),
       commits_(request.rule() == Rule::rejection),
-      mixes_depths_(!commits_ && experience->drafter == Kind::model),
-      experience_(std::move(experience)),
-      record_(experience_->record_for(request)) {}
+      mixes_depths_(!commits_ && state->reach == Reach::any_nodes),
+      state_(std::move(state)),
+      history_(state_->history_for(request)) {}
 
 void AdaptivePolicy::begin_round(int batch, int depth) {
   deepest_ = depth;
-  batch_ = experience_->timed ? batch : 1;  // other requests must not sway one that is to repeat
+  batch_ = state_->timed ? batch : 1;  // other requests must not sway one that is to repeat
 }
 
 int AdaptivePolicy::lookups(int match, int available) {
@@ -48,7 +48,7 @@ int AdaptivePolicy::lookups(int match, int available) {
   const double least = threshold();
   double chance = 1;
   for (int count = 0; count < available; ++count) {
-    chance *= record_.acceptance({-1, 0, match + count});
+    chance *= history_.acceptance({-1, 0, match + count});
     if (chance < least) return count;
   }
   return available;
@@ -67,7 +67,7 @@ std::vector<int> AdaptivePolicy::frontier(const Tree& tree, int pass) {
   // The draft's scratch holds `nodes` rows, and a committed tree needs room for the children.
   const int used = std::max(static_cast<int>(computed_.size()), commits_ ? tree.size() - 1 : 0);
   const std::size_t room =
-      std::min(mixes_depths_ ? experience_->widest_draft : limits_.frontier, limits_.nodes - used);
+      std::min(mixes_depths_ ? state_->widest_draft : limits_.frontier, limits_.nodes - used);
   std::vector<int> nodes;
   std::vector<double> gains;
   std::set<int> taken = computed_;
@@ -104,8 +104,8 @@ std::vector<int> AdaptivePolicy::open_nodes(const Tree& tree, int pass) const {
 }
 
 int AdaptivePolicy::children(const Tree& tree, int node, const std::vector<float>& confidences) {
-  record_.proposals.push_back(confidences);
-  if (record_.proposals.size() > kProposalsKept) record_.proposals.pop_front();
+  history_.proposals.push_back(confidences);
+  if (history_.proposals.size() > kProposalsKept) history_.proposals.pop_front();
   const int offered = static_cast<int>(confidences.size());
   if (!commits_) return offered;
 
@@ -114,7 +114,7 @@ int AdaptivePolicy::children(const Tree& tree, int node, const std::vector<float
       std::min({offered, limits_.branching - siblings, limits_.nodes + 1 - tree.size()});
   const double parent = reach(tree, node), least = threshold();
   int count = probing_ ? std::min(1, most) : 0;  // only a trial shows how a draw would have fared
-  while (count < most && parent * record_.acceptance({count, confidences[count]}) > least) ++count;
+  while (count < most && parent * history_.acceptance({count, confidences[count]}) > least) ++count;
   return count;
 }
 
@@ -147,39 +147,39 @@ std::vector<int> AdaptivePolicy::select(const Tree& tree) {
 
 void AdaptivePolicy::learn(const Tree& tree, const Outcome& outcome) {
   // Where a match decides, even a child that was pruned shows whether it would have been right.
-  record_.acceptance.age();
+  history_.acceptance.age();
   for (std::size_t index = 0; index < outcome.path.size(); ++index) {
     const int next = index + 1 < outcome.path.size() ? outcome.path[index + 1] : 0;
     const Token token = next ? tree[next].token : outcome.token;
     for (const int child : tree[outcome.path[index]].children)
       if (!tree[child].evidence.futile)
-        record_.acceptance.learn(tree[child].evidence,
-                                 commits_ ? child == next : tree[child].token == token);
+        history_.acceptance.learn(tree[child].evidence,
+                                  commits_ ? child == next : tree[child].token == token);
   }
 
   const double drafting = std::exchange(draft_cost_, 0);
   const double cost = target_cost(selected_) + drafting;
-  Rates& rates = record_.rates[batch_];
+  Rates& rates = history_.rates[batch_];
   for (Rate* rate : {&rates.long_run, &rates.short_run})
     rate->add(static_cast<double>(outcome.path.size()), cost);
-  record_.seconds_since_drafting = tree[0].expanded ? 0 : record_.seconds_since_drafting + cost;
+  history_.seconds_since_drafting = tree[0].expanded ? 0 : history_.seconds_since_drafting + cost;
 
-  if (!experience_->timed || !outcome.timed) return;
-  experience_->target.observe(outcome.judged, outcome.target_seconds);
+  if (!state_->timed || !outcome.timed) return;
+  state_->target.observe(outcome.judged, outcome.target_seconds);
   // A probe also catches up with every token since the last, so it is no fair sample.
-  if (drafting > 0 && !probing_) experience_->draft->observe_total(drafting, outcome.draft_seconds);
+  if (drafting > 0 && !probing_) state_->draft->observe_total(drafting, outcome.draft_seconds);
 }
 
 double AdaptivePolicy::draft_cost(int tokens, int pass) const {
-  const Costs& costs = *experience_->draft;
-  if (experience_->drafter == Kind::medusa && pass > 0)
+  const Costs& costs = *state_->draft;
+  if (state_->reach == Reach::all_levels && pass > 0)
     return kRankingShare * costs(1) * tokens * batch_;
   return costs(tokens * batch_);
 }
 
 double AdaptivePolicy::price(double seconds) const {
   // After a stretch of copying the long run overstates time's worth, so the short run caps it.
-  const Rates& rates = record_.rates[batch_];
+  const Rates& rates = history_.rates[batch_];
   const double rate = std::min(rates.long_run(), 1.3 * rates.short_run());
   return seconds * std::max(rate, 1 / target_cost(1));
 }
@@ -192,24 +192,24 @@ double AdaptivePolicy::threshold() const {
 
 double AdaptivePolicy::reach(const Tree& tree, int node) const {
   double chance = 1;
-  for (; node > 0; node = tree[node].parent) chance *= record_.acceptance(tree[node].evidence);
+  for (; node > 0; node = tree[node].parent) chance *= history_.acceptance(tree[node].evidence);
   return chance;
 }
 
 double AdaptivePolicy::worth_expanding(const Tree& tree, int node) const {
   double open = reach(tree, node);  // the chance of getting here and not following a lookup
-  for (const int child : tree[node].children) open *= 1 - record_.acceptance(tree[child].evidence);
+  for (const int child : tree[node].children) open *= 1 - history_.acceptance(tree[child].evidence);
   const double least = threshold();
   if (open <= least) return 0;
   double total = 0;
-  for (const std::vector<float>& confidences : record_.proposals)
+  for (const std::vector<float>& confidences : history_.proposals)
     for (int rank = 0; rank < static_cast<int>(confidences.size()); ++rank)
-      total += std::max(0.0, open * record_.acceptance({rank, confidences[rank]}) - least);
-  return total / static_cast<double>(record_.proposals.size());
+      total += std::max(0.0, open * history_.acceptance({rank, confidences[rank]}) - least);
+  return total / static_cast<double>(history_.proposals.size());
 }
 
 bool AdaptivePolicy::is_time_to_probe() const {
-  return record_.seconds_since_drafting * kProbeShare > draft_cost(1, 0);
+  return history_.seconds_since_drafting * kProbeShare > draft_cost(1, 0);
 }
 
 }  // namespace ssdc

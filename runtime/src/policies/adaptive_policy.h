@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "policies/experience.h"
 #include "policies/policy.h"
+#include "policies/state.h"
 
 namespace ssdc {
 
@@ -14,7 +14,7 @@ namespace ssdc {
 class AdaptivePolicy : public Policy {
  public:
   AdaptivePolicy(const TreeLimits& limits, const Request& request,
-                 std::shared_ptr<Experience> experience);
+                 std::shared_ptr<PolicyState> state);
 
   void begin_round(int batch, int depth) override;
   int lookups(int match, int available) override;
@@ -27,7 +27,7 @@ class AdaptivePolicy : public Policy {
  private:
   // The seconds of a pass in which each request of the batch has this many tokens. So a fuller
   // batch makes a node dearer, and trees shrink.
-  double target_cost(int tokens) const { return experience_->target(tokens * batch_); }
+  double target_cost(int tokens) const { return state_->target(tokens * batch_); }
   double draft_cost(int tokens, int pass) const;
   double price(double seconds) const;
   // The reach below which a node costs the target more than it brings.
@@ -45,8 +45,8 @@ class AdaptivePolicy : public Policy {
   const bool commits_;
   // Whether a pass may take nodes of any depth, so that one pass can weigh a whole lookup.
   const bool mixes_depths_;
-  const std::shared_ptr<Experience> experience_;
-  TrackRecord& record_;
+  const std::shared_ptr<PolicyState> state_;
+  RuleHistory& history_;
 
   // Of the present round.
   int batch_ = 1;

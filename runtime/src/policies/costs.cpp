@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "stopwatch.h"
+#include "passes/stopwatch.h"
 
 namespace ssdc {
 namespace {
@@ -31,7 +31,7 @@ Costs Costs::measure(Timeable& model, int most, double seconds) {
   Costs costs(model, most);
   const auto time = [&](int width) {
     Stopwatch watch;
-    model.rehearse(std::min(width, most));
+    model.run_for_timing(std::min(width, most));
     return std::max(watch.lap(), 1e-9);
   };
   std::vector<int> all, timed;

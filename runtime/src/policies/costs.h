@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "policies/timeable.h"
+#include "passes/timeable.h"
 
 namespace ssdc {
 

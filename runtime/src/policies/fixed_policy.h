@@ -1,7 +1,7 @@
 // The same tree in every round, of the recipe's depth and nodes.
 #pragma once
 
-#include "manifest.h"
+#include "bundle/manifest.h"
 #include "policies/policy.h"
 
 namespace ssdc {

@@ -6,14 +6,11 @@
 
 #include <map>
 
-#include "cuda_runtime_api.h"
+#include "simulated_gpu.h"
 
 #define NV_TENSORRT_MAJOR 10
 #define NV_TENSORRT_MINOR 15
-
-inline int getInferLibMajorVersion() { return NV_TENSORRT_MAJOR; }
-inline int getInferLibMinorVersion() { return NV_TENSORRT_MINOR; }
-inline int getInferLibPatchVersion() { return 0; }
+#define NV_TENSORRT_VERSION 101500
 
 namespace nvinfer1 {
 
@@ -47,7 +44,6 @@ struct ICudaEngine {
   ICudaEngine(const Ort::Env& environment, const std::string& onnx);
   IExecutionContext* createExecutionContext(ExecutionContextAllocationStrategy);
 
-  int getNbOptimizationProfiles() const { return 1000; }
   std::int64_t getDeviceMemorySizeV2() const { return 256 * tensors.size(); }
   int getNbIOTensors() const { return static_cast<int>(tensors.size()); }
   const char* getIOTensorName(int i) const { return std::next(tensors.begin(), i)->first.c_str(); }
@@ -70,7 +66,6 @@ class IExecutionContext {
  public:
   explicit IExecutionContext(ICudaEngine& engine) : engine_(engine) {}
 
-  const ICudaEngine& getEngine() const { return engine_; }
   bool setOptimizationProfileAsync(int, cudaStream_t) { return true; }
   bool setInputShape(const char* name, const Dims& dims);
   Dims getTensorShape(const char* name) const;
@@ -94,7 +89,5 @@ struct IRuntime {
   ILogger& logger;
   Ort::Env environment{ORT_LOGGING_LEVEL_ERROR};
 };
-
-inline IRuntime* createInferRuntime(ILogger& logger) { return new IRuntime{logger}; }
 
 }  // namespace nvinfer1

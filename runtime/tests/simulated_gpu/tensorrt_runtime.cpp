@@ -89,3 +89,16 @@ void IExecutionContext::compute() {
 }
 
 }  // namespace nvinfer1
+
+void* simulated_tensorrt(const char* symbol) {
+  const std::map<std::string, int (*)()> versions = {
+      {"getInferLibMajorVersion", [] { return NV_TENSORRT_MAJOR; }},
+      {"getInferLibMinorVersion", [] { return NV_TENSORRT_MINOR; }},
+      {"getInferLibPatchVersion", [] { return 0; }},
+      {"getInferLibBuildVersion", [] { return 1; }}};
+  if (symbol != std::string("createInferRuntime_INTERNAL"))
+    return reinterpret_cast<void*>(versions.at(symbol));
+  return reinterpret_cast<void*>(+[](void* logger, int) -> void* {
+    return new nvinfer1::IRuntime{*static_cast<nvinfer1::ILogger*>(logger)};
+  });
+}

@@ -32,7 +32,7 @@ target_link_libraries(application PRIVATE ssdc::runtime)
 # The kernels' tests need no SDK, so they can run wherever this is built for.
 if(SSDC_SOURCE)
   add_executable(kernel-tests ${SSDC_SOURCE}/tests/main.cpp ${SSDC_SOURCE}/tests/test_kernels.cpp)
-  target_include_directories(kernel-tests PRIVATE ${SSDC_SOURCE}/src)
+  target_include_directories(kernel-tests PRIVATE ${SSDC_SOURCE}/src ${ssdc_BINARY_DIR}/generated)
   target_link_libraries(kernel-tests PRIVATE ssdc::runtime)
   target_link_options(kernel-tests PRIVATE -static)
 endif()

@@ -1,4 +1,8 @@
-"""Backends. Each knows one kind of device, and nothing of language models."""
+"""Backends. Each knows one kind of device, and nothing of language models.
+
+Ours are in C++, and the classes here give them their libraries from Python's packages. A round
+enters Python only for a backend that is written in it, or a subclass that overrides an operation.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -1,82 +1,20 @@
-"""ONNX Runtime on a CPU. Buffers are bound once, so a step copies and allocates none of them."""
+"""ONNX Runtime on a CPU, from the library that its Python package carries."""
 
-from collections.abc import Sequence
+import importlib.util
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
-from numpy.typing import NDArray
-
 from ssdc_runtime import _core
-from ssdc_runtime._core import BundleError, Call, DType, ThreadPool
-
-_ONNX_TYPES = {DType.fp32: 1, DType.int32: 6, DType.fp16: 10, DType.bf16: 16}
-_ALIGNMENT = 64
 
 
-class OnnxRuntimeBackend:
-    def __init__(self, threads: int | None = None, *, pool: ThreadPool | None = None) -> None:
-        """Backends that are given one `pool` share its threads, and their graphs take turns."""
-        _core.chosen_cpu_path()  # which raises if SSDC_CPU is wrong
-        self._pool = pool or ThreadPool(threads or 0)
-        self._buffers: dict[str, NDArray[np.uint8]] = {}
-        self._sessions: dict[Path, onnxruntime.InferenceSession] = {}
-        self._steps: list[list[tuple[onnxruntime.InferenceSession, onnxruntime.IOBinding]]] = []
+def onnx_runtime_library() -> _core.Library:
+    """The package is not imported, which would load a second copy of it."""
+    spec = importlib.util.find_spec("onnxruntime")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        for path in Path(folder, "capi").glob("libonnxruntime.*"):
+            return _core.Library(path)
+    raise _core.DeviceError("ONNX Runtime's library is missing; run `pip install onnxruntime`")
 
-    def allocate(self, buffer: str, size: int) -> None:
-        memory = np.zeros(size + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        self._buffers[buffer] = memory[start : start + size]
 
-    def prepare(self, calls: Sequence[Call]) -> int:
-        self._steps.append([self._bind(call) for call in calls])
-        return len(self._steps) - 1
-
-    def write(self, buffer: str, offset: int, data: bytes) -> None:
-        self._buffers[buffer].data[offset : offset + len(data)] = data
-
-    def read(self, buffer: str, offset: int, size: int) -> bytes:
-        return self._buffers[buffer][offset : offset + size].tobytes()
-
-    def copy(self, to: str, to_offset: int, source: str, source_offset: int, size: int) -> None:
-        data = self._buffers[source][source_offset : source_offset + size]
-        self._buffers[to][to_offset : to_offset + size] = data
-
-    def zero(self, buffer: str) -> None:
-        self._buffers[buffer].fill(0)
-
-    def run(self, step: int) -> None:
-        with self._pool:
-            for session, binding in self._steps[step]:
-                session.run_with_iobinding(binding)
-
-    def _bind(self, call: Call) -> tuple[onnxruntime.InferenceSession, onnxruntime.IOBinding]:
-        try:
-            if call.onnx not in self._sessions:
-                self._sessions[call.onnx] = self._load(call)
-            session = self._sessions[call.onnx]
-            binding = session.io_binding()
-            for bind, ports in (
-                (binding.bind_input, call.inputs),
-                (binding.bind_output, call.outputs),
-            ):
-                for port in ports:
-                    address = self._buffers[port.buffer].ctypes.data
-                    bind(port.tensor, "cpu", 0, _ONNX_TYPES[port.dtype], port.shape, address)
-        except Exception as error:  # onnxruntime's errors have no narrower common base
-            raise BundleError(f"ONNX Runtime cannot load {call.onnx}: {error}") from error
-        return session, binding
-
-    def _load(self, call: Call) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.register_custom_ops_library(_core.__file__)
-        # Only stock operators need threads of ONNX Runtime's, and those that move rows do not.
-        is_stock = not call.own_kernels and not call.graph.startswith("compact.")
-        options.intra_op_num_threads = self._pool.size if is_stock else 1
-        options.log_severity_level = 3
-        # A GPU's int4 graphs are checked here, and by default their activations would be rounded.
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-        # Such threads are the graph's own. They spin between its operators, but must not go on
-        # spinning while the next graph needs the cores.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        return onnxruntime.InferenceSession(call.onnx, options, providers=["CPUExecutionProvider"])
+class OnnxRuntimeBackend(_core.NativeBackend):
+    def __init__(self, threads: int | None = None) -> None:
+        super().__init__(_core.open_cpu(onnx_runtime_library(), threads or 0, []))

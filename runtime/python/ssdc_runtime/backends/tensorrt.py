@@ -1,151 +1,101 @@
-"""TensorRT and TensorRT-RTX. After its first run, a step is one CUDA graph launch."""
+"""The adapter over TensorRT's Python package. runtime/src/backends/tensorrt.h says what it owes."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ssdc_runtime._core import BundleError, Call
-from ssdc_runtime.backends.cuda import CudaDevice, DeviceError, Driver
-from ssdc_runtime.backends.kernel_cache import KernelCacheFile
+from ssdc_runtime import _core
+from ssdc_runtime._core import Call, DeviceError, DType, EngineTensor
+from ssdc_runtime.backends.cuda import CudaDevice, Driver
 from ssdc_runtime.backends.tensorrt_library import log_of
 
-
-@dataclass
-class _Step:
-    contexts: dict[str, Any]  # by graph; each is set up once, and belongs to this step alone
-    has_run: bool = False
-    graph: Any = None
+_DTYPES = {"FLOAT": DType.fp32, "HALF": DType.fp16, "BF16": DType.bf16, "INT32": DType.int32}
 
 
-class _RtxKernels:
-    """TensorRT-RTX compiles kernels on the device. Contexts, and later processes, share them."""
-
-    def __init__(self, file: KernelCacheFile) -> None:
-        self._file = file
-        self._cache: Any = None
-
-    def attach(self, config: Any) -> None:
-        if self._cache is None:
-            self._cache = config.create_runtime_cache()
-            if saved := self._file.read():
-                self._cache.deserialize(saved)  # which refuses a damaged or a foreign one
-        config.set_runtime_cache(self._cache)
-
-    def clear(self) -> None:
-        """Saves them first."""
-        cache, self._cache = self._cache, None
-        if cache is not None and (content := cache.serialize()) is not None:
-            self._file.write(content)
-
-
-class TensorRtBackend(CudaDevice):
+class Adapter:
     """`trt` is the module `tensorrt` or `tensorrt_rtx`."""
 
-    def __init__(self, trt: Any, device: int = 0, driver: Driver | None = None) -> None:
-        super().__init__(device, driver)
+    def __init__(self, trt: Any) -> None:
         self._trt, self._log = trt, log_of(trt)
-        with self.current():
-            self._runtime = trt.Runtime(self._log.logger)
-        self._engines: dict[Path, Any] = {}
-        self._kernels = _RtxKernels(KernelCacheFile("kernels", trt.__version__, self.gpu.name))
+        self._runtime: Any = None
+        self._engines: dict[Path | None, Any] = {}
+        self._cache: Any = None
         self._configs: list[Any] = []
-        self._steps: list[_Step] = []
-        self._activations = (0, 0)  # address and size; one stream runs one context at a time
-        # These are released in reverse, as TensorRT requires.
-        for owned in ([self._runtime], self._engines, self._kernels, self._configs, self._steps):
-            self.on_release(owned.clear)
+        self._contexts: list[Any] = []
 
-    def prepare(self, calls: Sequence[Call]) -> int:
-        with self.current():
-            self._steps.append(_Step({call.graph: self._bind(call) for call in calls}))
-            return len(self._steps) - 1
+    def __del__(self) -> None:
+        for name in ("_contexts", "_configs", "_cache", "_engines", "_runtime"):
+            delattr(self, name)  # in the order that TensorRT requires
 
-    def run(self, step: int) -> None:
-        with self.current():
-            chosen = self._steps[step]
-            if chosen.graph is not None:
-                self.launch(chosen.graph)
-            elif chosen.has_run:
-                self._enqueue(chosen)
-            else:
-                self._run_and_capture(chosen)
+    def version(self) -> str:
+        return str(self._trt.__version__)
 
-    def _run_and_capture(self, step: _Step) -> None:
-        """Capture needs one enqueue before it. That one is the real run, as steps change caches."""
-        size = max(engine.device_memory_size_v2 for engine in self._engines.values())
-        if size > self._activations[1]:
-            self._activations = (self.reserve(size), size)
-        for context in step.contexts.values():
-            context.set_device_memory(*self._activations)
-        self._enqueue(step)
-        step.has_run = True
-        try:
-            step.graph = self.capture(lambda: self._enqueue(step))
-        except DeviceError as error:
-            graphs = ", ".join(step.contexts)
-            warnings.warn(f"{graphs} will run without a CUDA graph: {error}", stacklevel=1)
+    def load(self, path: Path) -> int:
+        self._runtime = self._runtime or self._trt.Runtime(self._log.logger)
+        engine = self._runtime.deserialize_cuda_engine(np.memmap(path, mode="r"))
+        self._require(engine is not None)
+        self._engines[path] = engine
+        return int(engine.device_memory_size_v2)
 
-    def _enqueue(self, step: _Step) -> None:
-        for graph, context in step.contexts.items():
-            if not context.execute_async_v3(self.stream):
-                raise DeviceError(f"TensorRT could not run {graph}: {'; '.join(self._log.take())}")
-
-    def _bind(self, call: Call) -> Any:
-        engine = self._load(call)
-
-        def require(done: object, action: str) -> None:
-            if not done:
-                raise self._failure(call, action)
-
-        context = self._create_context(engine)
-        require(context, "make a context for")
-        require(context.set_optimization_profile_async(call.profile, self.stream), "use a shape of")
+    def add_context(self, call: Call, stream: int, kernels: bytes) -> list[EngineTensor]:
+        engine = self._engines[call.engine]
+        context = self._create_context(engine, kernels)
+        self._require(context and context.set_optimization_profile_async(call.profile, stream))
         for port in call.inputs:
-            require(context.set_input_shape(port.tensor, port.shape), f"shape {port.tensor} of")
-        for port in (*call.inputs, *call.outputs):
-            address = self.address(port.buffer)
-            require(context.set_tensor_address(port.tensor, address), f"bind {port.tensor} of")
-        inputs = {port.buffer: port.tensor for port in call.inputs}
-        for port in call.outputs:
-            # An engine that wrote more than the manifest says would overrun the buffer.
-            shape = list(context.get_tensor_shape(port.tensor))
-            require(shape == port.shape, f"give {port.tensor} the shape {port.shape} in")
-            if port.buffer in inputs:
-                aliased = engine.get_aliased_input_tensor(port.tensor)
-                require(aliased == inputs[port.buffer], f"update {port.buffer} in place in")
-        return context
+            self._require(context.set_input_shape(port.tensor, port.shape))
+        self._contexts.append(context)
+        aliased = getattr(engine, "get_aliased_input_tensor", lambda name: None)  # since 10.15
+        return [
+            EngineTensor(
+                name,
+                is_input := engine.get_tensor_mode(name).name == "INPUT",
+                _DTYPES.get(engine.get_tensor_dtype(name).name),
+                engine.get_tensor_location(name).name == "DEVICE",
+                list(context.get_tensor_shape(name)),
+                "" if is_input else aliased(name) or "",
+            )
+            for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
+        ]
 
-    def _create_context(self, engine: Any) -> Any:
+    def bind(self, context: int, tensors: Mapping[str, int], activations: int, size: int) -> None:
+        for name, address in tensors.items():
+            self._require(self._contexts[context].set_tensor_address(name, address))
+        self._contexts[context].set_device_memory(activations, size)
+
+    def enqueue(self, context: int, stream: int) -> None:
+        self._require(self._contexts[context].execute_async_v3(stream))
+
+    def kernels(self) -> bytes:
+        content = self._cache and self._cache.serialize()
+        return b"" if content is None else bytes(content)
+
+    def _create_context(self, engine: Any, kernels: bytes) -> Any:
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if not hasattr(self._trt, "DynamicShapesKernelSpecializationStrategy"):
             return engine.create_execution_context(strategy)
         # TensorRT-RTX would compile its fast kernels later, when the slow ones are in the graph.
-        config = engine.create_runtime_config()
+        self._configs.append(config := engine.create_runtime_config())
         config.set_execution_context_allocation_strategy(strategy)
         config.dynamic_shapes_kernel_specialization_strategy = (
             self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
         )
-        self._kernels.attach(config)
-        self._configs.append(config)  # which must outlive its context
+        self._cache = self._cache or config.create_runtime_cache()
+        if kernels:
+            self._cache.deserialize(kernels)  # which refuses a damaged or a foreign one
+        config.set_runtime_cache(self._cache)
         return engine.create_execution_context(config)
 
-    def _load(self, call: Call) -> Any:
-        if call.engine is None:
-            raise BundleError(f"{call.graph} has no engine; run `ssdc build {call.onnx.parent}`")
-        if call.engine not in self._engines:
-            engine = self._runtime.deserialize_cuda_engine(np.memmap(call.engine, mode="r"))
-            if engine is None:
-                raise self._failure(call, "load")
-            self._engines[call.engine] = engine
-        return self._engines[call.engine]
+    def _require(self, has_succeeded: object) -> None:
+        if not has_succeeded:
+            raise DeviceError("; ".join(self._log.take()) or "it gave no reason")
 
-    def _failure(self, call: Call, action: str) -> BundleError:
-        reasons = "".join(f"{message}; " for message in self._log.take())
-        return BundleError(
-            f"TensorRT could not {action} {call.engine}: {reasons}unless the GPU is out of "
-            f"memory, rebuild it with `ssdc build --force {call.onnx.parent}`"
-        )
+
+class TensorRtBackend(CudaDevice):
+    def __init__(self, trt: Any, device: int = 0, driver: Driver | None = None) -> None:
+        self._trt = trt
+        super().__init__(device, driver)
+
+    def _open(self, driver: Driver, ordinal: int) -> _core.GpuBackend:
+        return _core.open_tensorrt(Adapter(self._trt), driver, ordinal)

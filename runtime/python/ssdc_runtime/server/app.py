@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from ssdc_runtime import Generator
+from ssdc_runtime import ArgumentError, Generator
 from ssdc_runtime.server.delivery import Delivery
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.guards import check_key, read_body
@@ -26,7 +26,7 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     """An ASGI application that expects to be the generator's only user."""
     service = Service(generator, settings)
     metrics = Metrics(generator)
-    dispatcher = Dispatcher(generator.slots, settings.max_queue, metrics)
+    dispatcher = Dispatcher(generator, settings.max_queue, metrics)
     model = {
         "id": settings.model_name,
         "object": "model",
@@ -42,8 +42,20 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
         request: Request, kind: type[_Body], prepare: Callable[[_Body], Reply]
     ) -> Response:
         body = parse(kind, await read_body(request, settings.max_body_bytes))
-        dispatcher.check_room()  # before the work of tokenising
-        return Delivery(await run_in_threadpool(prepare, body), body, dispatcher)
+        ticket = dispatcher.reserve()  # before the work of tokenising
+        try:
+            reply = await run_in_threadpool(prepare, body)
+            dispatcher.submit(reply.job, ticket)
+        except ArgumentError as error:
+            raise ApiError(
+                400,
+                str(error),
+                param=kind.PROMPT if error.argument == "prompt" else error.argument,
+                code="context_length_exceeded" if error.kind == "context_length" else None,
+            ) from error
+        finally:
+            ticket.release()
+        return Delivery(reply, body, dispatcher)
 
     guarded = APIRouter(dependencies=[Depends(authorise)])
 

@@ -23,7 +23,6 @@ class Delivery(Response):
         self._reply, self._body, self._dispatcher = reply, body, dispatcher
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._dispatcher.submit(self._reply.job)
         watcher = asyncio.create_task(self._watch(receive))
         try:
             if self._body.stream:

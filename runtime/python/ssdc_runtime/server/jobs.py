@@ -1,7 +1,7 @@
-"""Admitting requests, and reading each one's stream in a thread.
+"""Reading each request's stream in a thread.
 
-The core batches the streams that are being read. A stream that pauses can lose its slot, so no
-more are read than there are slots, and a reader never waits for its client.
+Requests wait in the generator's own queue. A stream that pauses can lose its slot, so a reader
+never waits for its client.
 """
 
 import asyncio
@@ -12,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from ssdc_runtime import Logprobs, NumericError, Result, Stream
+from ssdc_runtime import Generator, Logprobs, NumericError, QueueFullError, Result, Stream
+from ssdc_runtime._core import Ticket
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.metrics import Metrics
 
 _log = logging.getLogger(__name__)
+_MOST_IDLE_READERS = 256  # requests further back in the queue get their threads later
 
 
 @dataclass(frozen=True)
@@ -43,51 +45,37 @@ class Job:
 
 
 class Dispatcher:
-    """Runs jobs in the order they came. All but `_read` happens on the event loop."""
+    """All but `_read` happens on the event loop."""
 
-    def __init__(self, slots: int, max_queue: int, metrics: Metrics) -> None:
-        self._slots, self._max_queue = slots, max_queue
-        self._metrics = metrics
-        self._workers = ThreadPoolExecutor(slots, "ssdc-slot")
-        self._waiting: list[Job] = []
-        self._running: set[Job] = set()
-        metrics.queued.set_function(lambda: len(self._waiting))
-        metrics.running.set_function(lambda: len(self._running))
+    def __init__(self, generator: Generator, max_queue: int, metrics: Metrics) -> None:
+        self._generator, self._max_queue, self._metrics = generator, max_queue, metrics
+        readers = generator.slots + min(max_queue, _MOST_IDLE_READERS)
+        self._readers = ThreadPoolExecutor(readers, "ssdc-reader")
+        self._jobs: set[Job] = set()
 
-    def check_room(self) -> None:
-        # A job that was cancelled keeps its worker until the round ends, but not its place.
-        admitted = len(self._waiting) + sum(not job.ended for job in self._running)
-        if admitted >= self._slots + self._max_queue:
+    def reserve(self) -> Ticket:
+        try:
+            return self._generator.reserve(self._max_queue)
+        except QueueFullError as error:
             self._metrics.count("rejected")
             raise ApiError(
-                429,
-                f"every slot is busy and the queue is at its limit of {self._max_queue}; "
-                "try again later",
-                code="queue_full",
-                headers={"Retry-After": "1"},
-            )
+                429, str(error), code="queue_full", headers={"Retry-After": "1"}
+            ) from None
 
-    def submit(self, job: Job) -> None:
-        self.check_room()
-        self._waiting.append(job)
-        self._start_next()
+    def submit(self, job: Job, ticket: Ticket) -> None:
+        job.stream.enqueue(ticket)
+        self._jobs.add(job)
+        loop = asyncio.get_running_loop()
+        reading = loop.run_in_executor(self._readers, self._read, job, loop)
+        reading.add_done_callback(partial(self._collect, job))
 
     def cancel(self, job: Job, reason: ApiError) -> None:
         """Does nothing to a job that has ended."""
-        if job in self._waiting:
-            self._waiting.remove(job)
         self._end(job, reason, "cancelled")
 
     def cancel_all(self, reason: ApiError) -> None:
-        for job in [*self._waiting, *self._running]:
+        for job in self._jobs:
             self.cancel(job, reason)
-
-    def _start_next(self) -> None:
-        if self._waiting and len(self._running) < self._slots:
-            job, loop = self._waiting.pop(0), asyncio.get_running_loop()
-            self._running.add(job)
-            reading = loop.run_in_executor(self._workers, self._read, job, loop)
-            reading.add_done_callback(partial(self._collect, job))
 
     def _read(self, job: Job, loop: asyncio.AbstractEventLoop) -> Piece:
         reported = 0
@@ -104,8 +92,9 @@ class Dispatcher:
         return Piece("", new_scores(), job.stream.result())
 
     def _collect(self, job: Job, reading: asyncio.Future[Piece]) -> None:
-        self._running.remove(job)
-        self._metrics.add_tokens(job.prompt_tokens, len(job.stream.tokens))
+        self._jobs.remove(job)
+        if job.stream.tokens:
+            self._metrics.add_tokens(job.prompt_tokens, len(job.stream.tokens))
         if (error := reading.exception()) is None:
             last = reading.result()
             assert last.result
@@ -116,7 +105,6 @@ class Dispatcher:
             known = isinstance(error, NumericError)
             message = str(error) if known else "generation failed; the server's log says why"
             self._end(job, ApiError(500, message), "error")
-        self._start_next()
 
     def _end(self, job: Job, last: Piece | ApiError, outcome: str) -> None:
         if not job.ended:

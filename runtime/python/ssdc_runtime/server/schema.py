@@ -97,6 +97,8 @@ class Body(_Object):
         "tools": ([],),
     }
 
+    PROMPT: ClassVar[str] = "prompt"  # the field that holds it
+
     model: str | None = None
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
@@ -134,6 +136,8 @@ class Body(_Object):
 
 
 class ChatBody(Body):
+    PROMPT: ClassVar[str] = "messages"
+
     messages: Annotated[list[_Message], Field(min_length=1)]
     logprobs: bool = False
     top_logprobs: _Alternatives = 0

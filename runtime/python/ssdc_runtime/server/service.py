@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from ssdc_runtime import Generator, Stream
+from ssdc_runtime import Generator
 from ssdc_runtime.options import Options
-from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.jobs import Job
 from ssdc_runtime.server.replies import ChatReply, CompletionReply, Reply
 from ssdc_runtime.server.schema import ChatBody, CompletionBody
 from ssdc_runtime.server.settings import Settings
 from ssdc_runtime.text.answer import Answer
 from ssdc_runtime.text.spelling import Spelling
-from ssdc_runtime.text.tokenizer import ChatTokens, Prompt
+from ssdc_runtime.text.tokenizer import ChatTokens
 
 
 class Service:
@@ -26,33 +25,18 @@ class Service:
     def chat(self, body: ChatBody) -> Reply:
         options = body.options(self._settings.defaults)
         messages = [message.for_template() for message in body.messages]
-        prompt = self._encode(messages, "messages")
-        job = Job(self._open(ChatTokens(prompt), options, "messages"), len(prompt))
+        prompt = self._generator.tokenizer.encode(messages)
+        job = Job(self._generator.stream(ChatTokens(prompt), **options), len(prompt))
         return ChatReply(job, self._settings.model_name, self._spelling, self._answer(options, ()))
 
     def complete(self, body: CompletionBody) -> Reply:
         options = body.options(self._settings.defaults)
-        prompt = self._encode(body.prompt, "prompt")
-        job = Job(self._open(prompt, options, "prompt"), len(prompt))
+        prompt = self._generator.tokenizer.encode(body.prompt)
+        job = Job(self._generator.stream(prompt, **options), len(prompt))
         text = body.prompt
         length = len(text if isinstance(text, str) else self._generator.tokenizer.decode(text))
         answer = self._answer(options, prompt)
         return CompletionReply(job, self._settings.model_name, self._spelling, answer, length)
-
-    def _encode(self, prompt: Prompt, param: str) -> list[int]:
-        try:
-            return self._generator.tokenizer.encode(prompt)
-        except ValueError as error:
-            raise ApiError(400, str(error), param=param) from error
-
-    def _open(self, prompt: list[int], options: Options, param: str) -> Stream:
-        try:
-            return self._generator.stream(prompt, **options)
-        except ValueError as error:
-            if (subject := str(error).split()[0]) in Options.__annotations__:
-                raise ApiError(400, str(error), param=subject) from error
-            code = "context_length_exceeded" if len(prompt) >= self._generator.context else None
-            raise ApiError(400, str(error), param=param, code=code) from error
 
     def _answer(self, options: Options, before: Sequence[int]) -> Answer | None:
         if options.get("logprobs") is None:

@@ -28,7 +28,7 @@ class Answer:
         self._window_read = len(decode(self._window))  # characters that are not new
 
     def add(self, token: int) -> None:
-        self._window.append(token)
+        self._window = [*self._window, token]  # a new list, so that a shallow copy is a snapshot
         decoded = self._decode(self._window)
         whole = decoded.rstrip(_BROKEN)
         if len(whole) <= self._window_read:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, NoReturn
 import jinja2
 from jinja2 import ext, nodes, parser, sandbox
 
+from ssdc_runtime.errors import ArgumentError
+
 Message = Mapping[str, Any]
 
 
@@ -22,7 +24,7 @@ class ChatTemplate:
         for index, message in enumerate(messages):
             for key in ("role", "content"):
                 if not isinstance(message.get(key), str):
-                    raise ValueError(f"message {index} needs a {key!r} that is a string")
+                    raise ArgumentError(f"message {index} needs a {key!r} that is a string")
         try:
             return self._template.render(
                 self._special_tokens,
@@ -32,7 +34,7 @@ class ChatTemplate:
                 add_generation_prompt=True,
             )
         except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
-            raise ValueError(f"the model's chat template failed: {error}") from error
+            raise ArgumentError(f"the model's chat template failed: {error}") from error
 
     @cached_property
     def _template(self) -> jinja2.Template:

@@ -9,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from ssdc_runtime.bundle import TOKENIZER, BundleError
+from ssdc_runtime.errors import ArgumentError
 from ssdc_runtime.text.chat import ChatTemplate, Message
 
 Prompt = str | Iterable[int] | Iterable[Message]
@@ -40,7 +41,7 @@ class Tokenizer:
     def encode(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
             if not prompt:
-                raise ValueError("the prompt is empty")
+                raise ArgumentError("the prompt is empty")
             return self._encode_text(prompt, add_special_tokens=True)
         if isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping):
             items: list[Any] = list(prompt)
@@ -48,7 +49,7 @@ class Tokenizer:
                 return [_token_id(int(item)) for item in items]
             if all(isinstance(item, Mapping) for item in items):
                 return self._encode_chat(items)
-        raise ValueError(
+        raise ArgumentError(
             'a prompt must be text, a list of token ids, or a list of {"role", "content"} '
             f"messages, but this is {prompt!r:.60}"
         )
@@ -63,7 +64,7 @@ class Tokenizer:
 
     def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
         if self._template is None:
-            raise ValueError("this model has no chat template; give the prompt as raw text")
+            raise ArgumentError("this model has no chat template; give the prompt as raw text")
         # A template writes its own start token.
         return self._encode_text(self._template.render(messages), add_special_tokens=False)
 
@@ -71,7 +72,7 @@ class Tokenizer:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise ValueError(
+            raise ArgumentError(
                 f"the prompt is not valid Unicode at character {error.start}"
             ) from None
         if len(text) < _LONG:
@@ -85,5 +86,5 @@ class Tokenizer:
 
 def _token_id(number: int) -> int:
     if abs(number) >= 2**31:  # the core checks the ids that it can hold
-        raise ValueError(f"the prompt has the token id {number}, outside the vocabulary")
+        raise ArgumentError(f"the prompt has the token id {number}, outside the vocabulary")
     return number

@@ -1,16 +1,18 @@
-// The few parts of ONNX Runtime's C interface that custom operators need.
+// The few parts of ONNX Runtime's C interface that our operators and backends need.
 //
 // No wheel has its headers, and a build by pip must need only a compiler. The interface is a table
 // of functions that only ever grows, so these places hold for every release from kVersion on.
-// runtime/tests/test_onnx_interface.cpp holds them to the real header.
+// runtime/tests/test_interfaces.cpp holds them to the real header.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <stdexcept>
 
-namespace ssdc::kernels::ort {
+namespace ssdc::ort {
 
 inline constexpr std::uint32_t kVersion = 16;
+inline constexpr std::uint32_t kAssignmentsVersion = 24;  // for the entries from 407 on
 
 struct Status;
 struct Value;
@@ -21,12 +23,14 @@ struct Domain;
 struct SessionOptions;
 struct Table;
 
-enum Type : int { any = 0, fp32 = 1, uint8 = 2, int8 = 3, int32 = 6, bf16 = 16 };
+enum Type : int { any = 0, fp32 = 1, uint8 = 2, int8 = 3, int32 = 6, fp16 = 10, bf16 = 16 };
 enum Presence : int { required = 0, variadic = 2 };
-inline constexpr int kInvalidArgument = 2;
+inline constexpr int kInvalidArgument = 2, kNotImplemented = 9;
+inline constexpr int kLogErrors = 3, kLogFatal = 4;
 
 struct Base {
   const Table* (*table)(std::uint32_t version);
+  const char* (*version)();
 };
 
 struct Operator {
@@ -85,4 +89,52 @@ inline constexpr Entry<91,
 inline constexpr Entry<93, void(Status*)> ReleaseStatus;
 inline constexpr Entry<99, void(Shape*)> ReleaseTensorTypeAndShapeInfo;
 
-}  // namespace ssdc::kernels::ort
+// For the backends, to which each object is an untyped handle.
+using Text = const char*;
+inline constexpr Entry<1, int(const Status*)> GetErrorCode;
+inline constexpr Entry<3, Status*(int, Text, void**)> CreateEnv;
+inline constexpr Entry<6, Status*(void*)> DisableTelemetryEvents;
+inline constexpr Entry<7, Status*(void*, Text, void*, void**)> CreateSession;
+inline constexpr Entry<9, Status*(void*, void*, Text*, void**, std::size_t, Text*, std::size_t,
+                                  void**)>
+    Run;
+inline constexpr Entry<10, Status*(void**)> CreateSessionOptions;
+inline constexpr Entry<22, Status*(void*, int)> SetSessionLogSeverityLevel;
+inline constexpr Entry<24, Status*(void*, int)> SetIntraOpNumThreads;
+inline constexpr Entry<39, Status*(void**)> CreateRunOptions;
+inline constexpr Entry<41, Status*(void*, int)> RunOptionsSetRunLogSeverityLevel;
+inline constexpr Entry<49, Status*(void*, void*, std::size_t, const std::int64_t*, std::size_t,
+                                   Type, void**)>
+    CreateTensorWithDataAsOrtValue;
+inline constexpr Entry<68, Status*(Text, int, int, int, void**)> CreateMemoryInfo;
+inline constexpr Entry<92, void(void*)> ReleaseEnv;
+inline constexpr Entry<94, void(void*)> ReleaseMemoryInfo;
+inline constexpr Entry<95, void(void*)> ReleaseSession;
+inline constexpr Entry<96, void(void*)> ReleaseValue;
+inline constexpr Entry<97, void(void*)> ReleaseRunOptions;
+inline constexpr Entry<100, void(void*)> ReleaseSessionOptions;
+inline constexpr Entry<130, Status*(void*, Text, Text)> AddSessionConfigEntry;
+inline constexpr Entry<165, Status*(void*, Text, Text)> AddRunConfigEntry;
+inline constexpr Entry<204, Status*(void*, void*)> SessionOptionsAppendExecutionProvider_CUDA_V2;
+inline constexpr Entry<205, Status*(void**)> CreateCUDAProviderOptions;
+inline constexpr Entry<206, Status*(void*, Text*, Text*, std::size_t)> UpdateCUDAProviderOptions;
+inline constexpr Entry<208, void(void*)> ReleaseCUDAProviderOptions;
+inline constexpr Entry<263, Status*(void*, Text, void*)> UpdateCUDAProviderOptionsWithValue;
+inline constexpr Entry<407, Status*(void*, void***, std::size_t*)> Session_GetEpGraphAssignmentInfo;
+inline constexpr Entry<408, Status*(void*, Text*)> EpAssignedSubgraph_GetEpName;
+inline constexpr Entry<409, Status*(void*, void***, std::size_t*)> EpAssignedSubgraph_GetNodes;
+inline constexpr Entry<412, Status*(void*, Text*)> EpAssignedNode_GetOperatorType;
+
+struct Error : std::runtime_error {
+  Error(const char* message, int number) : std::runtime_error(message), code(number) {}
+  int code;
+};
+
+inline void check(const Table* table, Status* status) {
+  if (!status) return;
+  const Error error(GetErrorMessage(table, status), GetErrorCode(table, status));
+  ReleaseStatus(table, status);
+  throw error;
+}
+
+}  // namespace ssdc::ort

@@ -9,13 +9,6 @@ constexpr std::int64_t kLargest = 1 << 28;  // of a size, so that a few can be a
 
 }  // namespace
 
-void check(const ort::Table* table, ort::Status* status) {
-  if (!status) return;
-  const std::string message = ort::GetErrorMessage(table, status);
-  ort::ReleaseStatus(table, status);
-  throw std::runtime_error(message);
-}
-
 std::size_t Array::size() const {
   std::size_t count = 1;
   for (std::size_t axis = 0; axis < rank; ++axis) count *= shape[axis];

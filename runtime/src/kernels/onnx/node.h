@@ -15,9 +15,6 @@ inline void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
 }
 
-// Throws if it is an error.
-void check(const ort::Table* table, ort::Status* status);
-
 using Dimensions = std::initializer_list<std::int64_t>;
 inline constexpr std::int64_t kAny = -1;
 

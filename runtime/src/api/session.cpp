@@ -1,0 +1,67 @@
+// A job as its caller sees it. In a batch the job itself may be a round or two ahead.
+#include "api/runtime.h"
+
+namespace ssdc {
+
+struct Session::State {
+  State(std::shared_ptr<Runtime> shared, std::vector<Token> prompt, const Options& options)
+      : runtime(std::move(shared)),
+        job(std::make_shared<Job>(std::move(prompt), options, runtime->manifest,
+                                  ++runtime->requests)) {}
+  ~State() { runtime->scheduler.cancel(*job); }
+
+  const std::shared_ptr<Runtime> runtime;
+  const std::shared_ptr<Job> job;
+  RoundResult latest;
+};
+
+Session::Session(const Model& model, std::vector<Token> prompt, const Options& options)
+    : state_(std::make_unique<State>(model.runtime_, std::move(prompt), options)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Ticket::Ticket(const Model& model, int most_waiting)
+    : runtime_(model.runtime_), place_(runtime_->scheduler.reserve(most_waiting)) {}
+void Ticket::release() { runtime_->scheduler.fill(place_, nullptr); }
+
+void Session::enqueue(const Ticket& ticket) {
+  if (ticket.runtime_ != state_->runtime)
+    throw std::invalid_argument("the ticket is for another model");
+  state_->runtime->scheduler.fill(ticket.place_, state_->job);
+}
+
+bool Session::advance() { return finished() || state_->runtime->scheduler.advance(state_->job); }
+
+std::vector<Token> Session::step() {
+  state_->latest.logprobs.clear();
+  if (finished()) return {};
+  std::optional<RoundResult> result = state_->runtime->scheduler.next(state_->job);
+  if (!result) return {};
+  if (result->error) std::rethrow_exception(result->error);
+  state_->latest = std::move(*result);
+  return state_->latest.tokens;
+}
+
+void Session::stop(int unused) {
+  RoundResult& latest = state_->latest;
+  if (unused < 0 || unused > static_cast<int>(latest.tokens.size()))
+    throw std::invalid_argument("`unused` must be from 0 to the size of the latest round");
+  latest.tokens.resize(latest.tokens.size() - unused);
+  for (; latest.accepted.size() > latest.tokens.size(); latest.accepted.pop_back())
+    count_accepted(latest.stats, latest.accepted.size() - 1, latest.accepted.back(), -1);
+  latest.reason = FinishReason::stop;
+  cancel();
+}
+
+void Session::cancel() { state_->runtime->scheduler.cancel(*state_->job); }
+const Stats& Session::stats() const { return state_->latest.stats; }
+const std::vector<Logprobs>& Session::logprobs() const { return state_->latest.logprobs; }
+
+FinishReason Session::finish_reason() const {
+  const FinishReason reason = state_->latest.reason;
+  const bool cancelled = reason == FinishReason::none && state_->job->request.cancelled;
+  return cancelled ? FinishReason::cancelled : reason;
+}
+
+}  // namespace ssdc

@@ -1,0 +1,237 @@
+#include "bundle/manifest.h"
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "bundle/json_field.h"
+
+namespace ssdc {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostRows = 1 << 24;  // of a cache or a vocabulary
+constexpr int kMostWidth = 1 << 14;
+constexpr int kMostSlots = 64;
+constexpr int kMostDevices = 1 << 10;
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 40;
+
+using SizeTable = std::map<std::string, int>;
+
+SizeTable read_sizes(const Field& field) {
+  SizeTable sizes;
+  for (const auto& [name, size] : field.members())
+    sizes[name] = size.integer(1, name == "window" ? kMostRows : kMostWidth);
+  return sizes;
+}
+
+std::vector<std::int64_t> read_shape(const Field& field, const SizeTable& sizes) {
+  std::vector<std::int64_t> shape;
+  for (const Field& size : field.items()) {
+    if (size.is_text() && !sizes.count(size.text())) size.fail("is not a size that its step gives");
+    shape.push_back(size.is_text() ? sizes.at(size.text()) : size.integer(1, kMostRows));
+  }
+  return shape;
+}
+
+DType read_dtype(const Field& field) {
+  const std::map<std::string, DType> dtypes = {
+      {"fp32", DType::fp32}, {"fp16", DType::fp16}, {"bf16", DType::bf16}, {"int32", DType::int32}};
+  if (!dtypes.count(field.text())) field.fail("must be fp32, fp16, bf16 or int32");
+  return dtypes.at(field.text());
+}
+
+Options read_defaults(const Field& sampling) {
+  Options options;
+  for (auto [key, value] : {std::pair{"temperature", &options.temperature},
+                            {"top_p", &options.top_p},
+                            {"min_p", &options.min_p},
+                            {"repetition_penalty", &options.repetition_penalty}})
+    if (sampling.has(key)) *value = sampling[key].number();
+  if (sampling.has("top_k")) options.top_k = sampling["top_k"].integer(0, kMostRows);
+  return options;
+}
+
+Placement::Engines read_engines(const Field& field) {
+  if (!field.has("gpu")) return {field["tensorrt"].text(), {}};
+  return {field["tensorrt"].text(), Gpu{field["gpu"].text(), field["capability"].integer(0, 9999)}};
+}
+
+class Reader {
+ public:
+  Reader(fs::path bundle, Field root) : bundle_(std::move(bundle)), root_(std::move(root)) {}
+
+  Manifest read() {
+    const int format = root_["format"].integer(1, std::numeric_limits<int>::max());
+    if (format > kFormat)
+      root_.fail("has format " + std::to_string(format) + ", and this runtime reads up to " +
+                 std::to_string(kFormat) + "; upgrade ssdc");
+    for (const auto& [name, size] : root_["files"].members()) check_file(name, size);
+
+    for (const auto& [name, buffer] : root_["buffers"].members()) {
+      const DType dtype = read_dtype(buffer["dtype"]);
+      manifest_.buffers[name] = {buffer["placement"].text(), dtype,
+                                 tensor_size(dtype, read_shape(buffer["shape"], {}))};
+    }
+    manifest_.folder = bundle_;
+    manifest_.platform = root_["platform"].text();
+    if (root_.has("placements"))
+      for (const auto& [name, placement] : root_["placements"].members()) {
+        manifest_.placements[name] = {
+            placement.has("platform") ? placement["platform"].text() : manifest_.platform,
+            placement["device"].integer(0, kMostDevices)};
+        if (!placement.has("engines")) continue;
+        const auto& [version, gpu] =
+            manifest_.placements[name].engines.emplace(read_engines(placement["engines"]));
+        built_by_[name] = "TensorRT " + version + (gpu ? " on " + gpu->describe() : "");
+      }
+    manifest_.context = root_["context"].integer(2, kMostRows);
+    manifest_.slots = root_["slots"].integer(1, kMostSlots);
+    manifest_.chunk = root_["chunk"].integer(1, kMostWidth);
+    const Field tree = root_["tree"];
+    manifest_.tree.depth = tree["depth"].integer(1, 32);
+    manifest_.tree.nodes = tree["nodes"].integer(manifest_.tree.depth, 255);
+    manifest_.tree.branching = tree["branching"].integer(1, manifest_.tree.nodes);
+    manifest_.tree.frontier = tree["frontier"].integer(1, manifest_.tree.nodes);
+    manifest_.tree.adaptive = tree["adaptive"].flag();
+    for (const Field& token : root_["end_tokens"].items())
+      manifest_.end_tokens.push_back(token.integer(0, kMostRows));
+    manifest_.defaults = read_defaults(root_["sampling"]);
+
+    const Field models = root_["models"];
+    manifest_.target = read_model(models[names::TARGET], kMostRows);
+    if (models.has(names::DRAFT)) read_draft(models[names::DRAFT], tree);
+    for (const Field& step : root_["steps"].items()) manifest_.steps.push_back(read_step(step));
+    return std::move(manifest_);
+  }
+
+ private:
+  void check_file(const std::string& name, const Field& size) const {
+    if (name.find_first_of(std::string("/\\:\0", 4)) != std::string::npos || name == "..")
+      size.fail("must name a file directly inside the bundle");
+    const auto expected = size.integer<std::int64_t>(0, kMostBytes);
+    std::error_code error;
+    const auto found = static_cast<std::int64_t>(fs::file_size(bundle_ / name, error));
+    if (error || found != expected)
+      throw BundleError((bundle_ / name).string() +
+                        (error ? " is missing"
+                               : " has " + std::to_string(found) + " bytes and should have " +
+                                     std::to_string(expected)) +
+                        "; copy or build the bundle again");
+  }
+
+  fs::path file(const Field& name) const {
+    if (!root_["files"].has(name.text())) name.fail("is not one of the bundle's files");
+    return bundle_ / name.text();
+  }
+
+  const BufferSpec& buffer(const Field& name) const {
+    if (!manifest_.buffers.count(name.text())) name.fail("is not one of the bundle's buffers");
+    return manifest_.buffers.at(name.text());
+  }
+
+  ModelSpec read_model(const Field& field, int most_tokens) const {
+    ModelSpec model{field["vocabulary"].integer(1, most_tokens),
+                    field["capacity"].integer(manifest_.context, kMostRows),
+                    {}};
+    for (const Field& cache : field["caches"].items()) {
+      buffer(cache);
+      // The loop writes up to the capacity, and not every operator checks a row that it is given.
+      const auto shape = read_shape(root_["buffers"][cache.text()]["shape"], {});
+      if (std::find(shape.begin(), shape.end(), model.capacity) == shape.end())
+        cache.fail("does not have its model's capacity of " + std::to_string(model.capacity));
+      model.caches.push_back(cache.text());
+    }
+    if (field.has("parameters")) model.parameters = std::max(1.0, field["parameters"].number());
+    if (field.has("precision")) model.precision = field["precision"].text();
+    return model;
+  }
+
+  void read_draft(const Field& field, const Field& tree) {
+    TreeLimits& limits = manifest_.tree;
+    ModelSpec& draft = manifest_.draft.emplace(read_model(field, manifest_.target.vocabulary));
+    if (field.has("kind")) draft.kind = field["kind"].text();
+    if (field.has("features")) draft.features = field["features"].integer(1, kMostRows);
+    draft.levels = field.has("levels") ? field["levels"].integer(1, 32) : limits.depth;
+    limits.candidates = tree["candidates"].integer(limits.branching, 256);
+    limits.chain = tree["chain"].integer(0, draft.features > 0 ? 0 : limits.depth);
+    limits.guesses = tree["guesses"].integer(1, 255);
+  }
+
+  StepSpec read_step(const Field& field) const {
+    const SizeTable sizes = read_sizes(field["sizes"]);
+    const auto size = [&](const char* name) { return sizes.count(name) ? sizes.at(name) : 0; };
+    const int span = size(sizes.count("span") ? "span" : "width");
+    StepSpec step{field["name"].text(), {size("width"), size("rows"), size("window"), span}, {}};
+    for (const Field& name : field["graphs"].items()) {
+      const Field graph = root_["graphs"][name.text()];
+      const std::string& placement = graph["placement"].text();
+      step.calls.push_back(
+          {placement,
+           {name.text(), file(graph["onnx"]), graph.has("engine") ? file(graph["engine"]) : "",
+            find_profile(graph["profiles"], sizes), read_bindings(graph["inputs"], sizes),
+            read_bindings(graph["outputs"], sizes),
+            built_by_.count(placement) ? built_by_.at(placement) : "",
+            graph.has("kernels") && graph["kernels"].flag()}});
+    }
+    if (step.calls.empty()) field["graphs"].fail("must name a graph");
+    return step;
+  }
+
+  static int find_profile(const Field& profiles, const SizeTable& sizes) {
+    int index = 0;
+    for (const Field& profile : profiles.items()) {
+      if (read_sizes(profile) == sizes) return index;
+      ++index;
+    }
+    profiles.fail("lacks the sizes of a step that runs the graph");
+  }
+
+  std::vector<Binding> read_bindings(const Field& ports, const SizeTable& sizes) const {
+    std::vector<Binding> bindings;
+    for (const auto& [tensor, port] : ports.members()) {
+      const BufferSpec& spec = buffer(port["buffer"]);
+      auto shape = read_shape(port["shape"], sizes);
+      if (tensor_size(spec.dtype, shape) > spec.size) port.fail("is larger than its buffer");
+      bindings.push_back({tensor, port["buffer"].text(), spec.dtype, std::move(shape)});
+    }
+    return bindings;
+  }
+
+  fs::path bundle_;
+  Field root_;
+  std::map<std::string, std::string> built_by_;  // by placement
+  Manifest manifest_{};
+};
+
+}  // namespace
+
+std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape) {
+  std::int64_t bytes = dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 4;
+  for (const std::int64_t size : shape) {
+    if (size > kMostBytes / bytes) throw BundleError("the manifest has a tensor of over 1 TiB");
+    bytes *= size;
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+double assumed_draft_pass(const Manifest& manifest) {
+  // A small model spends more of its pass on overhead than a large one does.
+  return std::min(1.0, 1.5 * manifest.draft->parameters / manifest.target.parameters);
+}
+
+Manifest read_manifest(const fs::path& bundle) {
+  const fs::path path = bundle / "manifest.json";
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored))
+    throw BundleError(bundle.string() +
+                      " is not a bundle: it has no manifest.json; make one with `ssdc build`");
+  std::ifstream file(path);
+  if (!file) throw BundleError("cannot open " + path.string());
+  const auto document = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
+  if (document.is_discarded()) throw BundleError(path.string() + " is not valid JSON");
+  return Reader(fs::absolute(bundle), Field(document, path.string() + ":")).read();
+}
+
+}  // namespace ssdc

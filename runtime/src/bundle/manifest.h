@@ -1,0 +1,109 @@
+// A bundle's manifest.json, checked so that nothing later has to doubt it.
+#pragma once
+
+#include <map>
+
+#include "names.h"
+#include "ssdc/backend.h"
+
+namespace ssdc {
+
+inline constexpr int kFormat = 2;
+
+struct TreeLimits {
+  int depth;
+  int nodes;  // without the root
+  int branching;
+  int frontier;        // nodes that the draft expands in one pass
+  bool adaptive;       // whether a policy may choose a smaller tree
+  int candidates = 0;  // that `propose` gives for each node
+  int chain = 0;       // the length of SSD's chains; 0 if the bundle cannot run it
+  int guesses = 0;     // the most outcomes that SSD drafts for
+};
+
+// A step's static shape. 0 stands for a size that its graphs do not have.
+struct Sizes {
+  int width = 0;   // tokens through the decoder
+  int rows = 0;    // rows of logits
+  int window = 0;  // cache rows that attention reads
+  int span = 0;    // tokens that each slot attends for; with one slot, the width
+};
+
+struct BufferSpec {
+  std::string placement;
+  DType dtype;
+  std::size_t size;  // bytes
+};
+
+struct PlacedCall {
+  std::string placement;
+  Call call;
+};
+
+struct StepSpec {
+  std::string name;
+  Sizes sizes;
+  std::vector<PlacedCall> calls;
+};
+
+struct ModelSpec {
+  int vocabulary;  // tokens that its head scores
+  int capacity;    // rows of each cache
+  std::vector<std::string> caches;
+  double parameters = 1;
+  std::string precision{};
+  std::string kind = "model";  // of a draft: its row in drafters/table.cpp
+  int features = 0;            // values of the target's that it reads for each token
+  int levels = 0;              // of the deepest tree that a draft can offer
+};
+
+inline std::string describe_capability(int capability) {
+  return "SM " + std::to_string(capability / 10) + "." + std::to_string(capability % 10);
+}
+
+struct Gpu {
+  std::string name;
+  int capability;  // 87 for SM 8.7
+  std::size_t memory = 0;
+
+  std::string describe() const { return name + " (" + describe_capability(capability) + ")"; }
+};
+
+struct Placement {
+  // What its engines were built by, and for.
+  struct Engines {
+    std::string tensorrt;
+    std::optional<Gpu> gpu;  // TensorRT-RTX builds for any
+  };
+
+  std::string platform;
+  int device = 0;
+  std::optional<Engines> engines{};
+};
+
+struct Manifest {
+  std::string platform;  // the target's
+  std::map<std::string, Placement> placements;
+  int context;
+  int slots = 1;
+  int chunk;
+  TreeLimits tree;
+  std::vector<Token> end_tokens;
+  Options defaults;
+  ModelSpec target;
+  std::optional<ModelSpec> draft;
+  std::map<std::string, BufferSpec> buffers;
+  std::vector<StepSpec> steps;
+  std::filesystem::path folder;
+};
+
+// A draft's pass in passes of the target, judged by their sizes.
+double assumed_draft_pass(const Manifest& manifest);
+
+// Also checks that every file is present and whole. Throws BundleError.
+Manifest read_manifest(const std::filesystem::path& bundle);
+
+// In bytes. Throws BundleError if it is absurdly large.
+std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape);
+
+}  // namespace ssdc

@@ -1,0 +1,232 @@
+#include "decode/loop.h"
+
+#include "decode/draft_thread.h"
+#include "passes/features.h"
+
+namespace ssdc {
+namespace {
+
+bool needs_features(const Manifest& manifest) {
+  return manifest.draft && draft_kind(manifest)->reads_features;
+}
+
+bool runs_ssd(const Draft& draft) {
+  return draft.depth > 0 && draft.request.options.mode == Mode::ssd;
+}
+
+void count_round(Stats& stats, const Tree& tree) {
+  stats.rounds += 1;
+  stats.drafted += tree.size() - 1;
+  std::size_t deepest = 0;
+  for (const int node : tree.all()) deepest = std::max<std::size_t>(deepest, tree[node].depth);
+  stats.reached_by_depth.resize(std::max(deepest, stats.reached_by_depth.size()));
+  stats.accepted_by_depth.resize(stats.reached_by_depth.size());
+  for (std::size_t level = 0; level < deepest; ++level) stats.reached_by_depth[level] += 1;
+}
+
+RoundResult numeric_failure(const Request& request) {
+  RoundResult result;
+  result.error = std::make_exception_ptr(
+      NumericError("the target's logits at position " + std::to_string(request.size() - 1) +
+                   " are not finite; if it is built in fp16 it has overflowed, so build it with "
+                   "`precision: bf16`"));
+  return result;
+}
+
+}  // namespace
+
+Loop::Loop(const Manifest& manifest, const BackendFactory& backends)
+    : manifest_(manifest),
+      target_side_(manifest, backends),
+      draft_side_(target_side_),
+      target_(needs_features(manifest) ? std::make_unique<FeatureDecoder>(target_side_, manifest)
+                                       : std::make_unique<Decoder>(target_side_, manifest,
+                                                                   names::TARGET, manifest.target)),
+      verifier_(target_side_, manifest),
+      drafters_(draft_side_, manifest, *target_) {}
+
+int Loop::shared_with(int slot, const Request& request) const {
+  return target_->cache(slot).shared_with(request.tokens);
+}
+
+void Loop::begin(Job& job) {
+  // A reused prefix was computed at other widths, where a GPU's kernels round differently.
+  target_->cache(job.slot).begin(/*reuse=*/!job.request.options.deterministic);
+  for (Drafter* drafter : drafters_.serving(job.request)) drafter->begin(job.request, job.slot);
+  if (!job.policy) job.policy = drafters_.make_policy(job.request);
+}
+
+bool Loop::is_ready(const Job& job) {
+  Cache& cache = target_->cache(job.slot);
+  cache.rewind(job.request);
+  if (job.restarts || cache.held() < job.request.size() - 1) return false;
+  for (Drafter* drafter : drafters_.serving(job.request))
+    if (!drafter->is_ready(job.request, job.slot)) return false;
+  return true;
+}
+
+std::optional<RoundResult> Loop::prefill(Job& job) {
+  Stopwatch watch;
+  const Request& request = job.request;
+  const Cache& cache = target_->cache(job.slot);
+  const int count = request.size() - !job.restarts;
+  const Tree root(request.tokens.back());
+  std::optional<Verdict> verdict;
+  const auto read_chunk = [&] {
+    const Pass pass = target_->read_chunk(job.slot, request, count);
+    job.stats.prefill_tokens += static_cast<int>(pass.entries.size());
+    if (cache.held() < request.size()) return;
+    target_->select_logits(pass);
+    verdict = verifier_.verify(request, job.slot, root);
+  };
+  const auto has_failed = [&] { return cache.held() == request.size() && !verdict; };
+
+  if (cache.held() < count) {
+    read_chunk();
+  } else {
+    for (Drafter* drafter : drafters_.serving(request))
+      if (!drafter->is_ready(request, job.slot)) drafter->prefill(request, job.slot);
+  }
+  // NaN may have come from another request or a rejected branch. Only if the request's own tokens
+  // give it again, on a zeroed cache, would the target alone have failed. No other pass may come
+  // between those chunks, because an idle slot attends for the tokens of others.
+  if (has_failed()) {
+    target_->clear(job.slot);
+    while (cache.held() < count && !request.cancelled) read_chunk();
+  }
+  job.stats.prefill_seconds += watch.lap();
+  if (verdict) return emit(job, root, std::move(*verdict));
+  if (!has_failed()) return std::nullopt;
+  target_->clear(job.slot);
+  return numeric_failure(request);
+}
+
+std::vector<std::optional<RoundResult>> Loop::round(const std::vector<Job*>& jobs) {
+  Round round{jobs};
+  RoundTimer timer(target_side_, draft_side_);
+  draft(round);
+  timer.drafted();
+  choose(round);
+
+  DraftThread ssd;
+  if (std::any_of(round.drafts.begin(), round.drafts.end(), runs_ssd))
+    ssd.start([&](const std::atomic<bool>& judged) {
+      drafters_.for_each(round.drafts, [&](Drafter& drafter, const Drafts& drafts) {
+        drafter.draft_ahead(drafts, round.nodes, judged);
+      });
+    });
+  score(round);
+  timer.scored();
+  verify(round);
+  timer.verified();
+  ssd.finish();
+  timer.draft_thread_ended();
+  commit(round, timer);
+  timer.committed();
+
+  std::vector<std::optional<RoundResult>> results(jobs.size());
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    count_round(jobs[index]->stats, round.trees[index]);
+    timer.add_to(jobs[index]->stats);
+    if (auto& verdict = round.verdicts[index])
+      results[index] = emit(*jobs[index], round.trees[index], std::move(*verdict));
+  }
+  return results;
+}
+
+void Loop::draft(Round& round) {
+  const int batch = static_cast<int>(round.jobs.size());
+  for (Job* job : round.jobs) {
+    const int depth = drafters_.useful_depth(job->request);
+    job->policy->begin_round(batch, depth);
+    round.drafts.push_back({job->request, job->slot, depth, *job->policy, job->memory, job->stats,
+                            Tree(job->request.tokens.back())});
+  }
+  drafters_.for_each(round.drafts,
+                     [&](Drafter& drafter, const Drafts& drafts) { drafter.grow(drafts, batch); });
+}
+
+void Loop::choose(Round& round) {
+  for (const Draft& draft : round.drafts) {
+    round.chosen.push_back(draft.policy.select(draft.tree));
+    round.nodes += round.trees.emplace_back(draft.tree.subtree(round.chosen.back())).size();
+  }
+}
+
+void Loop::score(Round& round) {
+  for (std::size_t index = 0; index < round.jobs.size(); ++index) {
+    const Tree& tree = round.trees[index];
+    round.passes.push_back(target_->cache(round.jobs[index]->slot).nodes(tree, tree.all()));
+  }
+  target_->run(round.passes);
+}
+
+void Loop::verify(Round& round) {
+  for (std::size_t index = 0; index < round.jobs.size(); ++index) {
+    const Job& job = *round.jobs[index];
+    target_->select_logits(round.passes[index]);
+    round.verdicts.push_back(verifier_.verify(job.request, job.slot, round.trees[index]));
+  }
+}
+
+void Loop::commit(Round& round, const RoundTimer& timer) {
+  // One policy learns from the round's times, unless work that no policy planned is in them.
+  bool timed = std::none_of(round.drafts.begin(), round.drafts.end(), [](const Draft& draft) {
+    return draft.depth > 0 && draft.request.speculation == Speculation::chains;
+  });
+  for (std::size_t index = 0; index < round.jobs.size(); ++index) {
+    const Draft& draft = round.drafts[index];
+    const auto& verdict = round.verdicts[index];
+    if (!verdict) {
+      target_->clear(draft.slot);
+      round.jobs[index]->restarts = true;
+      continue;
+    }
+    target_->keep(draft.slot, round.trees[index], verdict->path);
+    if (draft.depth == 0) continue;
+    const Outcome outcome{draft.tree.path(round.chosen[index][verdict->path.back()]),
+                          verdict->token,
+                          round.nodes,
+                          timer.drafting,
+                          timer.scoring + timer.verifying,
+                          std::exchange(timed, false)};
+    for (Drafter* drafter : drafters_.serving(draft.request)) drafter->accept(draft, outcome);
+    draft.policy.learn(draft.tree, outcome);
+  }
+}
+
+RoundResult Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
+  const std::vector<Token>& ends = manifest_.end_tokens;
+  RoundResult result;
+  for (std::size_t next = 1; next <= verdict.path.size() && result.reason == FinishReason::none;
+       ++next) {
+    Token token = verdict.token;
+    if (next < verdict.path.size()) {
+      const Tree::Node& node = tree[verdict.path[next]];
+      token = node.token;
+      result.accepted.push_back(node.evidence);
+      count_accepted(job.stats, next - 1, node.evidence, 1);
+    }
+    result.tokens.push_back(token);
+    job.request.tokens.push_back(token);
+    if (std::find(ends.begin(), ends.end(), token) != ends.end()) {
+      result.reason = FinishReason::stop;
+    } else if (job.request.size() == job.request.limit) {
+      result.reason = FinishReason::length;
+    }
+  }
+  result.logprobs = std::move(verdict.logprobs);
+  result.logprobs.resize(std::min(result.logprobs.size(), result.tokens.size()));
+  result.stats = job.stats;
+  job.restarts = false;
+  return result;
+}
+
+std::vector<float> Loop::logits(const std::string& role, int slot, const Request& request,
+                                const Tree& tree) {
+  if (role == names::TARGET || needs_features(manifest_)) target_->read_prompt(slot, request);
+  return role == names::TARGET ? target_->logits(slot, tree)
+                               : drafters_.learned().logits(slot, request, tree);
+}
+
+}  // namespace ssdc

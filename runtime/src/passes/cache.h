@@ -1,0 +1,70 @@
+// The bookkeeping of one model's cache in one slot.
+#pragma once
+
+#include <map>
+
+#include "passes/request.h"
+#include "passes/tree.h"
+
+namespace ssdc {
+
+// One slot's part of a pass.
+struct Pass {
+  // A token sees the first `prefix` cache rows, and those of `path`.
+  struct Entry {
+    Token token;
+    int position;
+    int prefix;
+    std::vector<int> path;  // its own row, then its ancestors' as far as the prefix
+    int follows = -1;       // the row of the token before it
+  };
+
+  int slot;
+  int start;  // the cache row of the first entry; the others follow it
+  std::vector<Entry> entries;
+  std::vector<int> wanted;  // the entries that get logits
+  int settled = 0;          // how many of the leading entries are settled tokens, and not a tree's
+  bool in_tree = false;     // whether the wanted ones are nodes, as the newest token is
+  int first_row = 0;        // of its logits among all slots', once it has run
+};
+
+// The cache is [held tokens | scratch]. A held token's row is its position. Tree nodes go to the
+// scratch rows in the order computed, and the accepted ones are then moved down. To undo a token is
+// to shorten a list. The list is right even when a backend throws part-way.
+class Cache {
+ public:
+  explicit Cache(int slot) : slot_(slot) {}
+
+  int held() const { return static_cast<int>(held_.size()); }
+  int end() const { return held() + static_cast<int>(scratch_.size()); }
+  // How many of the leading `tokens` it holds.
+  int shared_with(const std::vector<Token>& tokens) const;
+  // Whether all in it was computed since it was last zeroed, and for this request.
+  bool is_clean() const { return clean_; }
+
+  // When a request takes the slot.
+  void begin(bool reuse);
+  // Drops the scratch, and whatever is not among the request's tokens before its newest.
+  void rewind(const Request& request);
+  void drop_scratch() { scratch_.clear(); }
+
+  // A pass over the request's next tokens, up to `count`, with logits for the last.
+  Pass text(const Request& request, int count) const;
+  // A pass over nodes whose parents are computed or held, with logits for each.
+  Pass nodes(const Tree& tree, const std::vector<int>& nodes);
+  // Both in one: the rest of the request's tokens, which end with the root, and the other `nodes`.
+  Pass text_and_nodes(const Request& request, const Tree& tree, const std::vector<int>& nodes);
+
+ private:
+  friend class Decoder;
+
+  // Adds nodes to a pass, after which `settled` tokens are held.
+  void append(Pass& pass, int settled, const Tree& tree, const std::vector<int>& nodes);
+
+  int slot_;
+  std::vector<Token> held_;
+  std::map<int, int> scratch_;  // the cache row of each tree node there
+  bool clean_ = true;
+};
+
+}  // namespace ssdc

@@ -1,0 +1,43 @@
+// What a session asks for, and the tokens that it has so far.
+#pragma once
+
+#include <atomic>
+
+#include "bundle/manifest.h"
+
+namespace ssdc {
+
+// How children are proposed and judged. It names the variant of `propose` and `verify` that runs.
+enum class Rule { greedy, coupled, rejection };
+
+// How a request's drafts are made: not at all, as a policy's trees, as those with SSD growing them
+// ahead of the target, or as SSD's chains.
+enum class Speculation { none, trees, lookahead, chains };
+
+std::string step_name(const std::string& graph, Rule rule);
+
+// What holds for any bundle. Throws ArgumentError.
+void check_options(const Options& options);
+
+struct Request {
+  // Throws ArgumentError.
+  Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest,
+          std::uint64_t number);
+
+  int size() const { return static_cast<int>(tokens.size()); }
+  bool has_penalties() const;
+  Rule rule() const;
+  // Whether its trees may depend on nothing that varies between runs.
+  bool must_repeat() const;
+
+  const std::uint64_t id;     // from 1, among its model's requests
+  std::vector<Token> tokens;  // the prompt, then the output
+  const int prompt_size;
+  const Options options;
+  const std::uint64_t seed;
+  Speculation speculation;
+  int limit;  // the size at which it ends with the reason `length`
+  std::atomic<bool> cancelled{false};
+};
+
+}  // namespace ssdc

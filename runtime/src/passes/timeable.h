@@ -1,0 +1,16 @@
+// What a policy needs of a model in order to learn the cost of its passes.
+#pragma once
+
+namespace ssdc {
+
+class Timeable {
+ public:
+  virtual ~Timeable() = default;
+
+  // The width that a pass of `nodes` tree nodes, spread over the slots, is padded to.
+  virtual int width_for(int nodes) const = 0;
+  // Runs such a pass to its end, only so that it can be timed. The caches are forgotten.
+  virtual void run_for_timing(int nodes) = 0;
+};
+
+}  // namespace ssdc

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.22)
+project(programs LANGUAGES C CXX)
+find_package(ssdc 0.1 REQUIRED)
+foreach(source generate.cpp documented.cpp main.c)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ssdc::runtime)
+endforeach()
