@@ -185,6 +185,7 @@ void bind_loop(nb::module_& module) {
       .def_ro("first_token_seconds", &Reader::first_token_seconds)
       .def_prop_ro("finished", &Session::finished)
       .def_prop_ro("finish_reason", &Session::finish_reason)
+      .def_prop_ro("logprobs", &Session::logprobs, nb::rv_policy::copy)
       .def_prop_ro("stats", &Session::stats, nb::rv_policy::copy);
 }
 

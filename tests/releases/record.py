@@ -145,6 +145,6 @@ def main(clone, folder, work):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    sys.modules["cuda.bindings.driver"] = None  # no GPU, so a build only exports
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # no GPU, so a build only exports
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(sys.argv[1]), Path(sys.argv[2]), Path(temporary).resolve())

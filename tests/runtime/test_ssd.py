@@ -67,11 +67,17 @@ def test_after_a_hit_the_target_waits_for_no_draft_pass(toy_bundle):
     assert beside[:35] == [5, 24, 24, 24, 24] * 7
 
 
+def one_round(stream):
+    count = len(stream._session.tokens_from(0))
+    while not stream._session.tokens_from(count):
+        stream._session.read()
+
+
 def test_the_draft_works_while_the_target_does_and_stops_when_it_is_done(toy_bundle, expected):
     """Each side waits inside a pass for the other, which only real overlap can satisfy."""
     generator, target, draft = apart(toy_bundle("perfect", "chain"))
     stream = generator.stream(PROMPT, max_tokens=41, **SSD | {"deterministic": False})
-    stream._round()
+    one_round(stream)
     guessing, verified = threading.Event(), threading.Event()
     wide = []
 
@@ -88,7 +94,7 @@ def test_the_draft_works_while_the_target_does_and_stops_when_it_is_done(toy_bun
             verified.set()
 
     draft.before, target.after = hold_draft, hold_target
-    stream._round()
+    one_round(stream)
     assert len(wide) == 1
     del draft.before, target.after
     result = stream.result()  # the next chain is finished from the one token that it has

@@ -124,8 +124,8 @@ def test_the_runtime_imports_nothing_heavy(toy_bundle):
         ".generate('Hi', max_tokens=3); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "onnxruntime" in loaded
-    assert not loaded & {"torch", "transformers", "onnx", "onnx_ir", "ssdc"}
+    assert "tokenizers" in loaded
+    assert not loaded & {"torch", "transformers", "onnx", "onnx_ir", "onnxruntime", "ssdc"}
 
 
 def test_a_continuation_keeps_its_leading_space():

@@ -57,13 +57,13 @@ class StandInDriver:
         self.allocations = {}  # by address: its owner, a device or "pinned", and its bytes
         self.streams, self.graphs = {}, {}
         self.launches = 0
-        self._thread = threading.local()
+        self._contexts = {}  # by thread; C's threads keep no threading.local between calls
         self.library = _core.Library(lambda symbol: c_function(getattr(self, symbol)))
 
     @property
     def contexts(self):
         """This thread's stack of them, as devices."""
-        return vars(self._thread).setdefault("contexts", [])
+        return self._contexts.setdefault(threading.get_ident(), [])
 
     @property
     def current(self):

@@ -169,7 +169,7 @@ class Model {
   int context() const;              // the most tokens of prompt and output together
   int vocabulary() const;
   int slots() const;       // requests that are decoded together
-  int free_slots() const;  // of those, how many no unfinished session holds
+  int free_slots() const;  // of those, how many no unfinished session holds, or is about to
   int waiting() const;     // sessions and tickets in the queue, for which no slot is free
   const std::vector<Token>& end_tokens() const;
   const std::vector<std::string>& warnings() const;  // from loading, such as of a slow operator

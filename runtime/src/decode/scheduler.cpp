@@ -79,7 +79,7 @@ Scheduler::Scheduler(const Manifest& manifest, const BackendFactory& backends)
 
 std::uint64_t Scheduler::reserve(int most_waiting) {
   const Lock lock(*this);
-  if (static_cast<int>(queue_.size()) - count_free() >= most_waiting)
+  if (-spare_slots() >= most_waiting)
     throw QueueFullError("every slot is busy and the queue is at its limit of " +
                          std::to_string(most_waiting) + "; try again later");
   queue_[++places_] = nullptr;
@@ -169,12 +169,12 @@ void Scheduler::cancel(Job& job) {
 
 int Scheduler::free_slots() {
   const Lock lock(*this);
-  return count_free();
+  return std::max(0, spare_slots());
 }
 
 int Scheduler::waiting() {
   const Lock lock(*this);
-  return std::max(0, static_cast<int>(queue_.size()) - count_free());
+  return std::max(0, -spare_slots());
 }
 
 std::vector<float> Scheduler::logits(const std::string& role, const Request& request,
@@ -193,8 +193,8 @@ bool Scheduler::is_free(int slot) const {
   return !slots_[slot] || slots_[slot]->done || slots_[slot]->request.cancelled;
 }
 
-int Scheduler::count_free() const {
-  int count = 0;
+int Scheduler::spare_slots() const {
+  int count = -static_cast<int>(queue_.size());
   for (int slot = 0; slot < static_cast<int>(slots_.size()); ++slot) count += is_free(slot);
   return count;
 }

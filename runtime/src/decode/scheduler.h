@@ -40,7 +40,7 @@ class Scheduler {
 
   // These need the mutex.
   bool is_free(int slot) const;
-  int count_free() const;
+  int spare_slots() const;  // those that are free, less one for each place in the queue
   // Gives slots to those in the queue, in order. During a turn it does nothing.
   void admit();
   // The free slot that shares the longest prefix with it; of equals, the longest unused. But an
