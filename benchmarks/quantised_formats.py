@@ -28,9 +28,9 @@ import transformers
 
 import ssdc
 from accuracy import mean_kl
-from ssdc.check.probe import TEXT
 from ssdc.checkpoint.source import FolderSource
 from ssdc.checkpoint.weights import open_weights
+from ssdc.decoder.probe import TEXT
 from ssdc.models import read_model
 from ssdc_runtime import Generator
 

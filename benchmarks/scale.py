@@ -22,7 +22,7 @@ import ssdc
 from scale_checkpoints import SIZES, write_checkpoint
 from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import summarise
-from ssdc.check.probe import probe_file
+from ssdc.decoder.probe import probe_file
 from ssdc.recipe import read_recipe
 
 GIB = 1 << 30

@@ -2,15 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ssdc.errors import BuildError
+from ssdc.placements import Placements, recipe_placements
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
-from ssdc.sites import Sites, recipe_sites
 from ssdc_runtime.backends.cuda import DeviceError, Driver, Gpu
 from ssdc_runtime.backends.onnx_runtime_cuda import import_onnx_runtime
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
@@ -36,10 +35,10 @@ def _best_platform(recipe: Recipe) -> tuple[str, str]:
     obstacles = []
     for name in _BEST_FIRST:
         try:
-            sites = recipe_sites(recipe, PLATFORMS[name])
+            placements = recipe_placements(recipe, PLATFORMS[name])
             for role, section in recipe.models.items():
-                sites[role].platform.precision(section.precision, role)
-            library = _import_library(name, [gpu])
+                placements[role].platform.precision(section.precision, role)
+            library = _import_library(name, gpu)
         except (BuildError, DeviceError) as error:
             obstacles.append(f"\n  {error}")
         else:
@@ -47,27 +46,26 @@ def _best_platform(recipe: Recipe) -> tuple[str, str]:
     return "cpu", f"no platform can use {gpu.name}:{''.join(obstacles)}"
 
 
-def find_gpus(sites: Sites) -> dict[int, Gpu]:
+def find_gpus(placements: Placements) -> dict[int, Gpu]:
     """The GPUs that a bundle names, or none unless they and their platforms' libraries are here."""
     try:
-        return require_gpus(sites)
+        return require_gpus(placements)
     except DeviceError:
         return {}
 
 
-def require_gpus(sites: Sites) -> dict[int, Gpu]:
+def require_gpus(placements: Placements) -> dict[int, Gpu]:
     gpus = {}
-    for site in sites.values():
-        if site.platform.gpu:
-            gpus[site.device] = Driver().gpu(site.device)
-            _import_library(site.platform.name, [gpus[site.device]])
+    for place in placements.values():
+        if place.platform.gpu:
+            gpus[place.device] = Driver().gpu(place.device)
+            _import_library(place.platform.name, gpus[place.device])
     return gpus
 
 
-def _import_library(platform: str, gpus: Iterable[Gpu]) -> Any:
-    for gpu in gpus:
-        if platform == "rtx" and gpu.capability not in _RTX_CAPABILITIES:
-            raise DeviceError(f"TensorRT-RTX does not cover {gpu.name}; use the platform tensorrt")
+def _import_library(platform: str, gpu: Gpu) -> Any:
+    if platform == "rtx" and gpu.capability not in _RTX_CAPABILITIES:
+        raise DeviceError(f"TensorRT-RTX does not cover {gpu.name}; use the platform tensorrt")
     return import_onnx_runtime() if platform == "cuda" else import_tensorrt(platform)
 
 

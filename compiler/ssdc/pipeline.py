@@ -8,25 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.blueprint import draw_blueprint
-from ssdc.bundle.export import compiler_key, export
+from ssdc.bundle.cache import BuildCache, damaged_pieces, key_of
 from ssdc.bundle.manifest import write_manifest
+from ssdc.bundle.specification import read_models, specify
 from ssdc.bundle.staging import check_replaceable, restore, staging
-from ssdc.bundle.workshop import Workshop, key_of
 from ssdc.check import comparisons
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
-from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
-from ssdc.engines.assembly import Builders, build_engines, engines_are_current, open_builders
+from ssdc.drafters import kind_of, shared_tokens
+from ssdc.engines.builders import ENGINE_SUFFIX, Builders, build_engines, is_current, open_builders
 from ssdc.errors import BuildError
-from ssdc.heads import kind_of
+from ssdc.export import compiler_key, export
 from ssdc.machine import choose_platform, find_gpus, require_gpus
+from ssdc.placements import Placements, bundle_placements, recipe_placements, role_of
+from ssdc.planning.capacity import device_limits, device_problem, export_problems, host_problems
 from ssdc.planning.estimate import device_name, estimate
-from ssdc.planning.fit import device_limits, device_problem, export_problems, host_problems
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import DraftSection, Recipe, read_recipe, read_size
-from ssdc.sites import Sites, bundle_sites, recipe_sites, role_of
+from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe, read_size
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.backends.placements import check_precision
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
@@ -35,13 +34,13 @@ AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Job:
     """A recipe, with all that it leaves open decided."""
 
     recipe: Recipe
     platform: Platform
     sources: Mapping[str, Source]
-    sites: Sites
+    placements: Placements
     gpus: Mapping[int, Gpu]  # empty unless the bundle can run on GPUs here
     bundle: Path
 
@@ -79,33 +78,35 @@ def build(
             raise BuildError(f"{path} is a folder; output, platform and memory apply to a recipe")
         return _finish(path, force, check, progress)
 
-    order = _read_order(path, output, platform, memory, progress)
-    builders = open_builders(order.sites, order.gpus)
-    identities = {role: source.identity() for role, source in order.sources.items()}
-    settings = order.recipe.model_dump_json(exclude={"platform", "memory"})
-    fingerprint = key_of(settings, order.platform.name, identities, compiler_key())
-    current = not force and _is_current(order.bundle, fingerprint, builders)
+    job = _read_job(path, output, platform, memory, progress)
+    builders = open_builders(job.placements, job.gpus)
+    identities = {role: source.identity() for role, source in job.sources.items()}
+    settings = job.recipe.model_dump_json(exclude={"platform", "memory"})
+    fingerprint = key_of(settings, job.platform.name, identities, compiler_key())
+    current = not force and is_current(job.bundle, fingerprint, builders)
     if current and not memory:
-        progress.note(f"{order.bundle} is up to date")
-        return order.bundle
+        progress.note(f"{job.bundle} is up to date")
+        return job.bundle
 
-    blueprint = draw_blueprint(order.recipe, order.platform, order.sources, _shared_tokens(order))
-    plan = estimate(blueprint)
-    if problem := device_problem(plan, {} if memory else order.gpus):
+    target, drafter = read_models(job.recipe, job.sources)
+    shared = shared_tokens(target.source, drafter)
+    spec = specify(job.recipe, job.platform, target, drafter, shared)
+    plan = estimate(spec)
+    if problem := device_problem(plan, {} if memory else job.gpus):
         raise BuildError(problem)
     if current:
-        progress.note(f"{order.bundle} is up to date, and fits")
-        return order.bundle
-    check_replaceable(order.bundle)
-    if problems := list(host_problems(plan, order.bundle, engines=bool(builders))):
+        progress.note(f"{job.bundle} is up to date, and fits")
+        return job.bundle
+    check_replaceable(job.bundle)
+    if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
-    with _workshop(order.bundle, force) as workshop:
+    with _staged(job.bundle, force) as cache:
         if force:
-            workshop.ignore_previous()
-        manifest = export(blueprint, workshop, fingerprint, progress)
+            cache.ignore_previous()
+        manifest = export(spec, cache, fingerprint, progress)
         manifest["built"]["activation_bytes"] = plan.activation_bytes
-        _complete(workshop, manifest, builders, check and bool(order.gpus), progress)
-    return order.bundle
+        _complete(cache, manifest, builders, check and bool(job.gpus), progress)
+    return job.bundle
 
 
 @_device_errors_as_ours()
@@ -118,105 +119,96 @@ def plan(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
-    order = _read_order(Path(recipe), output, platform, memory, progress or Progress())
-    sizes = estimate(draw_blueprint(order.recipe, order.platform, order.sources))
-    found = {} if memory else order.gpus  # `memory` asks about other devices than these
+    job = _read_job(Path(recipe), output, platform, memory, progress or Progress())
+    sizes = estimate(specify(job.recipe, job.platform, *read_models(job.recipe, job.sources)))
+    found = {} if memory else job.gpus  # `memory` asks about other devices than these
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
-    engines = bool(order.gpus) or any(site.platform.name == "rtx" for site in order.sites.values())
+    engines = bool(job.gpus) or any(
+        place.platform.name == "rtx" for place in job.placements.values()
+    )
     return sizes.as_document() | {
         "limits": {device_name(device): limit for device, limit in limits.items()},
         "limit_bytes": min(limits.values(), default=None),
         "fits": problem is None,
         "problem": problem,
-        "host_problems": list(host_problems(sizes, order.bundle, engines=engines)),
+        "host_problems": list(host_problems(sizes, job.bundle, engines=engines)),
     }
 
 
-def _read_order(
+def _read_job(
     path: Path,
     output: AnyPath | None,
     platform: str | None,
     memory: int | str | None,
     progress: Progress,
-) -> _Order:
+) -> _Job:
     recipe = read_recipe(path)
     if memory is not None:
         recipe = recipe.model_copy(update={"memory": read_size(memory)})
     chosen = choose_platform(platform or recipe.platform, recipe, progress)
-    sites = recipe_sites(recipe, chosen)
-    gpus = find_gpus(sites)
-    sources = {
-        role: open_source(section.model, path.parent, section.revision)
-        for role, section in recipe.models.items()
-    }
-    recipe = _as_checkpoints_say(recipe, sources, sites)
-    precisions = {
-        role: sites[role].platform.precision(section.precision, role)
-        for role, section in recipe.models.items()
-    }
-    _check_precisions(precisions, sites, gpus)
-    bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
-    return _Order(recipe, chosen, sources, sites, gpus, bundle)
-
-
-def _as_checkpoints_say(recipe: Recipe, sources: Mapping[str, Source], sites: Sites) -> Recipe:
-    """With the draft's kind, and a quantised checkpoint's precision where the recipe has none."""
-    sections = {}
+    placements = recipe_placements(recipe, chosen)
+    gpus = find_gpus(placements)
+    sources, sections, precisions = {}, {}, {}
     for role, section in recipe.models.items():
-        found = {}
-        scheme = read_scheme(sources[role])
-        if scheme and not section.precision and scheme.precision in sites[role].platform.formats:
-            found["precision"] = scheme.precision
-        if isinstance(section, DraftSection):
-            found["kind"] = kind_of(sources[role], section.kind)
-        sections[role] = section.model_copy(update=found)
-    return recipe.model_copy(update=sections)
+        source = sources[role] = open_source(section.model, path.parent, section.revision)
+        sections[role] = _as_checkpoint_says(section, source, placements[role].platform)
+        precisions[role] = placements[role].platform.precision(sections[role].precision, role)
+    _check_precisions(precisions, placements, gpus)
+    bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
+    return _Job(recipe.model_copy(update=sections), chosen, sources, placements, gpus, bundle)
 
 
-def _check_precisions(precisions: Mapping[str, str], sites: Sites, gpus: Mapping[int, Gpu]) -> None:
-    for name, site in sites.items():
-        if site.platform.gpu and gpus:
-            check_precision(precisions[role_of(name)], gpus[site.device])
+def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platform) -> ModelSection:
+    """With a draft's kind, and a quantised checkpoint's precision where the recipe has none."""
+    scheme, found = read_scheme(source), {}
+    if scheme and not section.precision and scheme.precision in platform.formats:
+        found["precision"] = scheme.precision
+    if isinstance(section, DraftSection):
+        found["kind"] = kind_of(source, section.kind)
+    return section.model_copy(update=found)
 
 
-def _shared_tokens(order: _Order) -> int | None:
-    draft = order.recipe.draft
-    if draft and draft.kind == "model":  # heads have no tokenizer
-        return count_shared_tokens(order.sources["target"], order.sources["draft"])
-    read_vocabulary(order.sources["target"])
-    return None
+def _check_precisions(
+    precisions: Mapping[str, str], placements: Placements, gpus: Mapping[int, Gpu]
+) -> None:
+    for name, place in placements.items():
+        if place.platform.gpu and gpus:
+            check_precision(precisions[role_of(name)], gpus[place.device])
 
 
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     """Build the engines of an exported bundle. It needs no checkpoint."""
     manifest = _read_export(bundle)
-    sites = bundle_sites(manifest)
+    placements = bundle_placements(manifest)
     try:
-        needs_gpus = any(s.platform.engines and s.platform.name != "rtx" for s in sites.values())
-        gpus = (require_gpus if needs_gpus else find_gpus)(sites)
+        needs_gpus = any(
+            s.platform.engines and s.platform.name != "rtx" for s in placements.values()
+        )
+        gpus = (require_gpus if needs_gpus else find_gpus)(placements)
     except DeviceError as error:
         raise BuildError(f"the engines of {bundle} are built on its GPU, but {error}") from error
-    builders = open_builders(sites, gpus)
-    if not builders or (
-        not force and _is_current(bundle, manifest["built"]["fingerprint"], builders)
-    ):
+    builders = open_builders(placements, gpus)
+    current = not force and is_current(bundle, manifest["built"]["fingerprint"], builders)
+    if current or not builders:
         progress.note(f"{bundle} is up to date")
         if check and gpus:
             _check(bundle, progress)
         return bundle
 
     check_replaceable(bundle)
-    _check_precisions({role: m["precision"] for role, m in manifest["models"].items()}, sites, gpus)
+    _check_precisions(
+        {role: m["precision"] for role, m in manifest["models"].items()}, placements, gpus
+    )
     if problems := list(export_problems(bundle, manifest, gpus)):
         raise BuildError("; ".join(problems))
-    with _workshop(bundle, force) as workshop:
+    with _staged(bundle, force) as cache:
         for name, piece in manifest["built"]["pieces"].items():
-            if not name.endswith(".plan") and not workshop.reuse(name, piece["key"]):
+            if not name.endswith(ENGINE_SUFFIX) and not cache.reuse(name, piece["key"]):
                 files = " or ".join(piece["files"])
                 raise BuildError(f"{files} in {bundle} is missing or cut short; copy it again")
         if force:
-            workshop.ignore_previous()
-        _complete(workshop, manifest, builders, check and bool(gpus), progress)
+            cache.ignore_previous()
+        _complete(cache, manifest, builders, check and bool(gpus), progress)
     return bundle
 
 
@@ -224,19 +216,18 @@ def _read_export(bundle: Path) -> dict[str, Any]:
     """The manifest, even if an engine is damaged, since that is what a build mends."""
     try:
         manifest = read_manifest(bundle)
-    except BundleError as error:
-        if ".plan " not in str(error):
+    except BundleError:
+        if not any(name.endswith(ENGINE_SUFFIX) for name in damaged_pieces(bundle)):
             raise
         manifest = json.loads((bundle / MANIFEST).read_bytes())
-    if manifest["platform"] not in PLATFORMS or not {"pieces", "fingerprint"} <= {
-        *manifest["built"]
-    }:
+    resumable = {"pieces", "fingerprint"} <= manifest["built"].keys()
+    if manifest["platform"] not in PLATFORMS or not resumable:
         raise BuildError(f"{bundle} was made by another version of ssdc; build it from its recipe")
     return manifest
 
 
 def _complete(
-    workshop: Workshop,
+    cache: BuildCache,
     manifest: dict[str, Any],
     builders: Builders,
     check: bool,
@@ -244,11 +235,11 @@ def _complete(
 ) -> None:
     """Never replace a bundle with one that the runtime refuses, or that computes wrong values."""
     if builders:
-        build_engines(builders, workshop, manifest, progress)
-    write_manifest(workshop.folder, manifest, workshop.pieces)
-    read_manifest(workshop.folder)
+        build_engines(builders, cache, manifest, progress)
+    write_manifest(cache.folder, manifest, cache.pieces)
+    read_manifest(cache.folder)
     if check:
-        _check(workshop.folder, progress)
+        _check(cache.folder, progress)
 
 
 def _check(folder: Path, progress: Progress) -> None:
@@ -265,18 +256,9 @@ def _check(folder: Path, progress: Progress) -> None:
 
 
 @contextmanager
-def _workshop(bundle: Path, afresh: bool) -> Iterator[Workshop]:
+def _staged(bundle: Path, afresh: bool) -> Iterator[BuildCache]:
     try:
-        with staging(bundle.resolve(), afresh=afresh) as workshop:
-            yield workshop
+        with staging(bundle.resolve(), afresh=afresh) as cache:
+            yield cache
     except OSError as error:
         raise BuildError(f"could not build {bundle}: {error}") from error
-
-
-def _is_current(bundle: Path, fingerprint: str, builders: Builders) -> bool:
-    try:
-        manifest = read_manifest(bundle)
-    except BundleError:
-        return False
-    same_export = manifest["built"].get("fingerprint") == fingerprint
-    return same_export and engines_are_current(manifest, builders)

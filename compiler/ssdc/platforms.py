@@ -9,15 +9,16 @@ from onnx_ir import DataType
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.graphs.sampler import STANDARD, Sampler
+from ssdc.kernels.products import block_product
 from ssdc.kernels.sampling import KernelSampler
-from ssdc.lowering import keepers
 from ssdc.lowering.cpu import CpuLowering
 from ssdc.lowering.format import Format
 from ssdc.lowering.jetpack6 import Jetpack6Lowering
-from ssdc.lowering.quantisers import FP8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
 from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
+from ssdc.quantisation import prequantised as kept
+from ssdc.quantisation.quantisers import FP8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,26 @@ def _gpu_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
     return {
         "fp16": Format(lowering, DataType.FLOAT16),
         "bf16": Format(lowering, DataType.BFLOAT16),
-        "int8": Format(lowering, DataType.FLOAT16, INT8, INT8, keepers.ROW_INT8),
-        "int4": Format(lowering, DataType.FLOAT16, INT4, INT8, keepers.TENSORRT_INT4),
+        "int8": Format(lowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8),
+        "int4": Format(lowering, DataType.FLOAT16, INT4, INT8, kept.TENSORRT_INT4),
     }
 
 
+# Arithmetic is in int8, and activations get a scale for each block, so a short one is better.
+_CPU_INT4 = kept.Prequantised(DataType.INT4, block_product, (32, 16))
+_CPU_INT8 = replace(_CPU_INT4, storage=DataType.INT8)
 _CPU = {
     "fp32": Format(CpuLowering, DataType.FLOAT),
-    "int8": Format(RotatedInt8Lowering, DataType.FLOAT, keeper=keepers.CPU_INT8),
-    "int4": Format(RotatedInt4Lowering, DataType.FLOAT, keeper=keepers.CPU_INT4),
+    "int8": Format(RotatedInt8Lowering, DataType.FLOAT, prequantised=_CPU_INT8),
+    "int4": Format(RotatedInt4Lowering, DataType.FLOAT, prequantised=_CPU_INT4),
 }
 _STANDARD = _gpu_formats(StandardLowering) | {
-    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, keepers.ROW_FP8)
+    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, kept.ROW_FP8)
 }
-_RTX = _STANDARD | {"int4": replace(_STANDARD["int4"], keeper=keepers.RTX_INT4)}
+_RTX = _STANDARD | {"int4": replace(_STANDARD["int4"], prequantised=kept.RTX_INT4)}
 _CUDA = _STANDARD | {
-    "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, keepers.CUDA_INT8),
-    "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, keepers.CUDA_INT4),
+    "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, kept.CUDA_INT8),
+    "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, kept.CUDA_INT4),
 }
 _GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from ssdc.machine import require_gpus
+from ssdc.placements import Placement as Site
 from ssdc.platforms import PLATFORMS
-from ssdc.sites import Site
 from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime._core import Call
 from ssdc_runtime.backends.cuda import Driver

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import ssdc
-from ssdc.lowering.quantisers import FP8, INT4, INT8
 from ssdc.platforms import PLATFORMS
+from ssdc.quantisation.quantisers import FP8, INT4, INT8
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus

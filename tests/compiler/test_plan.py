@@ -12,7 +12,7 @@ import ssdc
 from scale_checkpoints import write_config
 from ssdc.bundle.summary import summarise
 from ssdc.cli import main
-from ssdc.planning import fit
+from ssdc.planning import capacity
 from toys import checkpoints
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -137,6 +137,6 @@ def test_a_build_too_large_is_refused_before_it_needs_weights(
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp16", platform="cuda")
     (tmp_path / "target/model.safetensors").unlink()
     if shortage != "memory":
-        monkeypatch.setattr(fit, shortage, lambda *folder: 1024)
+        monkeypatch.setattr(capacity, shortage, lambda *folder: 1024)
     with pytest.raises(ssdc.BuildError, match=message):
         ssdc.build(recipe, tmp_path / "bundle", memory="1MiB" if shortage == "memory" else "1GiB")

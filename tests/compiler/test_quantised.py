@@ -72,7 +72,7 @@ def matrix_in_graph(form, weight, folder):
     """What a lowering really multiplies by, found by giving it the identity."""
     graph, (outputs, inputs) = Graph("linear", folder, form.opset), weight.shape
     caches = form.lowering.cache_layout("target", None, form.dtype, 1)
-    ops = form.lowering(graph, caches, form.quantiser, form.keeper)
+    ops = form.lowering(graph, caches, form.quantiser, form.prequantised)
     product = ops.linear(graph.input("x", form.dtype, [inputs, inputs]), [weight])
     graph.output("y", product, [inputs, outputs])
     options = onnxruntime.SessionOptions()

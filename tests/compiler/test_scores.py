@@ -9,9 +9,9 @@ import scipy.stats
 
 from ssdc.graphs.builder import INT32, Graph
 from ssdc.graphs.limits import TreeLimits
-from ssdc.graphs.noise import KEY_WORDS, gumbel
-from ssdc.graphs.scores import Status
+from ssdc.graphs.noise import gumbel
 from ssdc.graphs.verify import write_scores
+from ssdc_runtime import names
 from toys import reference
 
 VOCABULARY = 49152
@@ -62,7 +62,7 @@ def test_filters_keep_what_transformers_keeps(process, options, too_wide):
         logits = np.random.default_rng(seed).normal(0, 3, VOCABULARY).astype(np.float32)
         expected = reference.process(logits, [0], [], options)
         narrow, wide = process(logits, False, **options), process(logits, True, **options)
-        assert narrow[1] == (Status.TOO_WIDE if too_wide else Status.OK)
+        assert narrow[1] == (names.STATUS_TOO_WIDE if too_wide else names.STATUS_OK)
         for probabilities, _ in [wide] if too_wide else [wide, narrow]:
             np.testing.assert_allclose(probabilities, expected, rtol=1e-4)
 
@@ -72,13 +72,15 @@ def test_filters_keep_what_transformers_keeps(process, options, too_wide):
 def test_one_bad_logit_is_noticed(process, wide, value):
     logits = np.zeros(VOCABULARY, np.float32)
     logits[777] = value
-    assert process(logits, wide)[1] == Status.NOT_FINITE
+    assert process(logits, wide)[1] == names.STATUS_NOT_FINITE
 
 
 def test_noise_is_gumbel_and_fair_between_neighbours(tmp_path):
     graph = Graph("noise", tmp_path)
-    graph.output("noise", gumbel(graph.input("keys", INT32, ["rows", KEY_WORDS]), 16), ["rows", 16])
-    keys = np.random.default_rng(0).integers(2**31, size=(100_000, KEY_WORDS), dtype=np.int32)
+    graph.output(
+        "noise", gumbel(graph.input("keys", INT32, ["rows", names.KEY_WORDS]), 16), ["rows", 16]
+    )
+    keys = np.random.default_rng(0).integers(2**31, size=(100_000, names.KEY_WORDS), dtype=np.int32)
     (noise,) = onnxruntime.InferenceSession(graph.save()).run(None, {"keys": keys})
     assert scipy.stats.kstest(noise.ravel(), "gumbel_r").pvalue > 1e-3
     assert scipy.stats.chisquare(np.bincount(noise.argmax(axis=1))).pvalue > 1e-3

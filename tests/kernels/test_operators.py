@@ -10,11 +10,11 @@ from onnx_ir import DataType
 from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.scores import Rows
+from ssdc.graphs.tree_pass import Pass
 from ssdc.kernels import attention, products, rows
 from ssdc.kernels.sampling import KernelSampler
-from ssdc.lowering.products import Matrix
 from ssdc.lowering.rotated_int8 import turn
-from ssdc.lowering.tree_pass import Pass
+from ssdc.quantisation.products import Matrix
 from toys import reference
 
 seeds = pytest.mark.parametrize("seed", range(12))

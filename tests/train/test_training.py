@@ -15,7 +15,7 @@ from ssdc.checkpoint.source import open_source
 from ssdc.cli import main
 from ssdc.progress import Progress
 from ssdc.recipe import read_recipe
-from ssdc.train import fitting, int8, train
+from ssdc.train import int8, optimisation, train
 from ssdc.train.encoding import Encoding
 from ssdc.train.folders import recipe_heads
 from ssdc.train.loss import SampledLoss
@@ -172,7 +172,7 @@ def test_the_sampled_loss_estimates_the_whole_softmax():
 def test_an_interrupted_run_resumes_to_the_same_heads(inputs, tmp_path, monkeypatch):
     whole, output = Watcher(), tmp_path / "resumed"
     expected = train(*inputs, tmp_path / "whole", progress=whole, **SMALL)
-    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(optimisation, "CHECKPOINT_SECONDS", 0)
     watchers = [Watcher("Answering", 2 * 16 + 5), Watcher("Fitting", 5), Watcher()]
     for watcher in watchers[:2]:
         with pytest.raises(KeyboardInterrupt):

@@ -6,17 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.blueprint import Blueprint
+from ssdc.bundle.cache import Pieces
 from ssdc.bundle.program import Program
-from ssdc.bundle.workshop import Pieces
+from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.text import TextSettings
-from ssdc.heads import Head, Medusa
-from ssdc.models.family import Model
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import DEFAULT_KIND, Network
 from ssdc_runtime.bundle import MANIFEST
 
 
 def describe_bundle(
-    blueprint: Blueprint, program: Program, text: TextSettings, fingerprint: str
+    spec: Specification, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
     # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
     needs_kernels = any("kernels" in graph for graph in program.graphs.values())
@@ -25,45 +25,42 @@ def describe_bundle(
         "built": {
             "ssdc": version("ssdc"),
             "fingerprint": fingerprint,
-            "recipe": blueprint.recipe.model_dump(mode="json", exclude_none=True),
+            "recipe": spec.recipe.model_dump(mode="json", exclude_none=True),
         },
-        "platform": blueprint.platform.name,
-        "context": blueprint.context,
-        "slots": blueprint.recipe.slots,
-        "chunk": blueprint.chunk,
-        "tree": asdict(blueprint.tree),
-        "models": {
-            role: {
-                "name": part.name,
-                "source": part.source.name,
-                "precision": part.precision,
-                **_head(part.decoder.model),
-                "parameters": part.decoder.model.parameters,
-                "vocabulary": part.decoder.outputs,
-                "capacity": part.decoder.caches.capacity,
-                "caches": part.decoder.cache_names,
-            }
-            for role, part in blueprint.models.items()
-        },
+        "platform": spec.layout.platform.name,
+        "context": spec.layout.context,
+        "slots": spec.recipe.slots,
+        "chunk": spec.layout.chunk,
+        "tree": asdict(spec.layout.tree),
+        "models": {role: _model(spec, *pair) for role, pair in spec.models.items()},
         **asdict(text),
-        "placements": {name: _placement(blueprint, name) for name in blueprint.sites},
+        "placements": {name: _placement(spec, name) for name in spec.placements},
         "buffers": program.buffers,
         "graphs": program.graphs,
         "steps": program.steps,
     }
 
 
-def _head(model: Model) -> dict[str, Any]:
-    if not isinstance(model, Head):
-        return {}
-    levels = {"levels": model.levels} if isinstance(model, Medusa) else {}
-    return {"kind": model.kind, "features": model.dimensions.hidden, **levels}
+def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any]:
+    entries = {
+        "name": spec.recipe.models[layout.role].model,
+        "source": model.source.name,
+        "precision": layout.precision,
+        "kind": None if model.kind == DEFAULT_KIND else model.kind,
+        "features": model.features,
+        "levels": model.levels,
+        "parameters": model.parameters,
+        "vocabulary": layout.outputs,
+        "capacity": layout.capacity,
+        "caches": model.cache_names(layout),
+    }
+    return {key: value for key, value in entries.items() if value is not None}
 
 
-def _placement(blueprint: Blueprint, name: str) -> dict[str, Any]:
-    platform = blueprint.sites[name].platform.name
-    own = {"platform": platform} if platform != blueprint.platform.name else {}
-    return {"device": blueprint.sites[name].device, **own}
+def _placement(spec: Specification, name: str) -> dict[str, Any]:
+    platform = spec.placements[name].platform.name
+    own = {"platform": platform} if platform != spec.layout.platform.name else {}
+    return {"device": spec.placements[name].device, **own}
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any], pieces: Pieces) -> None:

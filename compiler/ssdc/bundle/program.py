@@ -27,8 +27,7 @@ class Sketch:
     opset: int
     write: Callable[[Graph], None]
     digest: str  # of all but the values of its weights
-    graph_bytes: int
-    weight_bytes: int
+    size: int  # in bytes, with its weights
 
     def save(self, folder: Path) -> list[str]:
         """Write the graph, and return the names of its files."""
@@ -52,9 +51,7 @@ class Program:
         write(graph)
         content = graph.serialise()
         digest = hashlib.sha256(content).hexdigest()
-        self.sketches[name] = Sketch(
-            name, graph.opset, write, digest, len(content), graph.weight_bytes
-        )
+        self.sketches[name] = Sketch(name, opset, write, digest, len(content) + graph.weight_bytes)
         self._ports[name] = [*graph.inputs.values(), *graph.outputs.values()]
         self.graphs[name] = {
             "placement": placement,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from ssdc.bundle.workshop import Workshop, flush
+from ssdc.bundle.cache import BuildCache, flush
 from ssdc.errors import BuildError
 from ssdc_runtime.bundle import MANIFEST
 
@@ -41,8 +41,8 @@ def partial_folder(output: Path) -> Path:
 
 
 @contextmanager
-def staging(output: Path, *, afresh: bool = False) -> Iterator[Workshop]:
-    """A workshop whose folder becomes `output` if the block succeeds.
+def staging(output: Path, *, afresh: bool = False) -> Iterator[BuildCache]:
+    """A cache whose folder becomes `output` if the block succeeds.
 
     If it does not, what it finished is kept for the next build, unless that one starts `afresh`.
     """
@@ -53,19 +53,19 @@ def staging(output: Path, *, afresh: bool = False) -> Iterator[Workshop]:
         restore(output)
         for leftover in (previous, partial) if afresh else (previous,):
             shutil.rmtree(leftover, ignore_errors=True)
-        workshop = Workshop(partial, output)
+        cache = BuildCache(partial, output)
         try:
-            yield workshop
+            yield cache
             flush(partial / MANIFEST)
             check_replaceable(output)
-            workshop.tidy()
+            cache.tidy()
             if output.exists():
                 output.rename(previous)
             partial.rename(output)
         finally:
             restore(output)
             shutil.rmtree(previous, ignore_errors=True)
-            workshop.drop_unfinished()
+            cache.drop_unfinished()
 
 
 def restore(output: Path) -> None:

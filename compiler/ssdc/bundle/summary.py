@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.program import buffer_bytes
+from ssdc.decoder.network import DEFAULT_KIND
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 
@@ -47,7 +48,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         },
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
-            | {"kind": model.get("kind", "model")}
+            | {"kind": model.get("kind", DEFAULT_KIND)}
             for role, model in manifest["models"].items()
         },
         "graphs": graphs,

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.check.probe import probe_file
 from ssdc.check.report import Comparison, Report
 from ssdc.check.sampling import compare_sampling
-from ssdc.heads.eagle3 import UNSCORED
+from ssdc.decoder.probe import UNSCORED, probe_file
 from ssdc.machine import find_gpus, require_gpus
+from ssdc.placements import bundle_placements
 from ssdc.progress import Progress
-from ssdc.sites import bundle_sites
-from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result
+from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result, names
+from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import platform_of, read_manifest
 
@@ -42,7 +42,9 @@ _LEAST_SLOTS_CONTEXT = 8  # for a prompt of its own in each slot, and an answer
 def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> Report:
     folder, progress = Path(bundle), progress or Progress()
     manifest, sampling = read_manifest(folder), []
-    if find_gpus(bundle_sites(manifest)):  # first, since beside the models a Jetson has no room
+    if find_gpus(
+        bundle_placements(manifest)
+    ):  # first, since beside the models a Jetson has no room
         backends = open_backends(folder, manifest, None, {})
         sampling = list(compare_sampling(folder, manifest, backends, progress))
         del backends
@@ -55,12 +57,10 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
     """On the bundle's own devices, or else on the CPU. Also gives which, in words."""
     manifest = read_manifest(bundle)
     try:
-        gpus = require_gpus(bundle_sites(manifest))
+        gpus = require_gpus(bundle_placements(manifest))
     except DeviceError as error:
         if any(model["precision"] == "bf16" for model in manifest["models"].values()):
             raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
-        from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
-
         generator = Generator(bundle, backend=OnnxRuntimeBackend())
         return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
     return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values()) or "the CPU"
@@ -68,12 +68,8 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
 
 def compare(bundle: Path, generator: Generator, device: str) -> Report:
     manifest = read_manifest(bundle)
-    comparisons = [
-        comparison
-        for role in manifest["models"]
-        for comparison in _Subject(bundle, manifest, generator, role).comparisons()
-    ]
-    return Report(device, comparisons)
+    subjects = (_Subject(bundle, manifest, generator, role) for role in manifest["models"])
+    return Report(device, [each for subject in subjects for each in subject.comparisons()])
 
 
 def _margin(manifest: Mapping[str, Any], role: str) -> float:
@@ -103,11 +99,10 @@ class _Subject:
                 self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
-        self._is_head = manifest["models"][role].get("kind", "model") != "model"
-        # A head's error adds to that of the features which it is given.
-        self._margin = sum(
-            _margin(manifest, r) for r in {role, "target" if self._is_head else role}
-        )
+        self._reads_features = "features" in manifest["models"][role]
+        self._margin = _margin(manifest, role)
+        if self._reads_features:  # its error adds to theirs
+            self._margin += _margin(manifest, names.TARGET)
         self._scored = self._saved[0] != UNSCORED
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -127,7 +122,7 @@ class _Subject:
             for rows in sorted(widths - {1}):
                 yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
-        if self._role == "target":
+        if self._role == names.TARGET:
             if self._generator.slots > 1 and self._generator.context >= _LEAST_SLOTS_CONTEXT:
                 yield from self._slots(max(widths))
             yield from (self._sampling(name, options) for name, options in _SAMPLING.items())
@@ -155,7 +150,7 @@ class _Subject:
         for index in range(rows - 1 - depth):  # the other nodes, which the path must not see
             tokens[index] = chance.choice(self._tokens)
         ours = self._logits(prompt, tokens[:-1], parents)[path]
-        if self._is_head:  # its nodes have guessed features, which a prompt's tokens have not
+        if self._reads_features:  # its nodes have guessed ones, which a prompt's tokens have not
             return ours, self._logits(prompt, followed, range(depth))
         if depth:
             followed.append(tokens[-1])

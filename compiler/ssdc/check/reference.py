@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ssdc.check.probe import probe_tokens
+from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError
-from ssdc_runtime import Generator
+from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import TOKENIZER, read_manifest
 
 _TOKENS = 64
@@ -30,7 +30,7 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
 
     manifest, agreements = read_manifest(bundle), {}
     for role, model in manifest["models"].items():
-        if model.get("kind", "model") != "model":  # transformers has no heads
+        if "features" in model:  # transformers has no heads
             continue
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
@@ -49,7 +49,7 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original
-        chain = manifest["tree"]["depth"] + 1 if role == "target" else 1  # tokens in one pass
+        chain = manifest["tree"]["depth"] + 1 if role == names.TARGET else 1  # tokens in one pass
         rows = [
             generator.logits(tokens[: start + 1], tokens[start + 1 : start + chain], role=role)
             for start in range(0, len(tokens), chain)

@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 from ssdc.bundle.calls import call_of
 from ssdc.bundle.program import buffer_bytes
 from ssdc.check.report import Comparison
-from ssdc.graphs.noise import KEY_WORDS
-from ssdc.graphs.scores import Status
+from ssdc.graphs.verify import SCORES, STATUS
 from ssdc.progress import Progress
-from ssdc_runtime import BundleError
+from ssdc_runtime import BundleError, names
 from ssdc_runtime._core import Binding, Call, DType
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -31,8 +30,17 @@ Arrays = dict[str, NDArray[Any]]
 _LEAST_ROWS = 16  # of an output, at each shape
 _MARGIN = 0.25  # the share of those that may differ, since a near-tie can go either way
 _TOLERANCE = 0.05  # how much of a row of probabilities may lie elsewhere
-_LOGARITHMS = ("verify.scores", "verify.logprobs")
-_SETTINGS = [0.8, 1, 50, 0.95, math.log(1e-4), 1.2, 0.3, 0.2]  # all of `scores.Settings`, turned on
+_LOGARITHMS = (SCORES, names.VERIFY_LOGPROBS)
+_SETTINGS = {  # all turned on
+    names.SETTING_TEMPERATURE: 0.8,
+    names.SETTING_NOISE: 1,
+    names.SETTING_TOP_K: 50,
+    names.SETTING_TOP_P: 0.95,
+    names.SETTING_LOG_MIN_P: math.log(1e-4),
+    names.SETTING_REPETITION_PENALTY: 1.2,
+    names.SETTING_PRESENCE_PENALTY: 0.3,
+    names.SETTING_FREQUENCY_PENALTY: 0.2,
+}
 
 
 def compare_sampling(
@@ -42,7 +50,7 @@ def compare_sampling(
     graphs = [
         (name, graph)
         for name, graph in manifest["graphs"].items()
-        if name.startswith(("verify.", "propose."))
+        if name.partition(".")[0] in (names.VERIFY, names.PROPOSE)
         and platform_of(manifest, graph["placement"]) != "cpu"
     ]
     allocated: dict[int, set[str]] = defaultdict(set)  # placements may share a backend
@@ -103,9 +111,10 @@ def _differs(buffer: str, ours: NDArray[Any], expected: NDArray[Any]) -> NDArray
 
 def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
     """A full tree. A few tokens share each row's probability, and its children are among them."""
-    ports = {port.buffer.partition(".")[2]: port for port in call.inputs}
-    rows, vocabulary = (ports.get("logits") or ports["scores"]).shape
-    branching = ports["children"].shape[1] if "children" in ports else 1
+    ports, scope = {port.buffer: port for port in call.inputs}, call.graph.partition(".")[0]
+    scored = names.LOGITS.format(names.TARGET if scope == names.VERIFY else names.DRAFT)
+    rows, vocabulary = (ports.get(scored) or ports[SCORES]).shape
+    branching = ports[names.VERIFY_CHILDREN].shape[1] if names.VERIFY_CHILDREN in ports else 1
     likely = chance.integers(vocabulary, size=(rows, branching + 3))
     logits = chance.standard_normal((rows, vocabulary), np.float32)
     children = 1 + np.arange(rows * branching).reshape(rows, branching)
@@ -118,23 +127,23 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     known = {
-        "logits": logits,
-        "scores": logits,
-        "status": Status.OK,
-        "settings": _SETTINGS,
-        "damping": [2, math.log(0.5)],
-        "keys": chance.integers(2**31, size=(rows, KEY_WORDS)),
-        "counts": chance.integers(6, size=vocabulary),
-        "drafted": likely[:, :1],
-        "chosen": likely[:, :1],
-        "children": children,
-        "tokens": likely[:, :branching],
-        "drawn": chance.integers(2, size=children.shape),
-        "uniforms": chance.random(children.shape),
-        "draft": draft() if "draft" in ports else 0,
+        scored: logits,
+        SCORES: logits,
+        STATUS: names.STATUS_OK,
+        names.SETTINGS.format(scope): [_SETTINGS[place] for place in range(names.SETTINGS_SIZE)],
+        names.PROPOSE_DAMPING: [2, math.log(0.5)],
+        names.KEYS.format(scope): chance.integers(2**31, size=(rows, names.KEY_WORDS)),
+        names.COUNTS.format(scope): chance.integers(6, size=vocabulary),
+        names.DRAFTED.format(scope): likely[:, :1],
+        names.VERIFY_CHOSEN: likely[:, :1],
+        names.VERIFY_CHILDREN: children,
+        names.VERIFY_TOKENS: likely[:, :branching],
+        names.VERIFY_DRAWN: chance.integers(2, size=children.shape),
+        names.VERIFY_UNIFORMS: chance.random(children.shape),
+        names.VERIFY_DRAFT: draft() if names.VERIFY_DRAFT in ports else 0,
     }
     return {
-        port.buffer: np.broadcast_to(np.asarray(known[name], _type_of(port)), port.shape)
+        name: np.broadcast_to(np.asarray(known[name], _type_of(port)), port.shape)
         for name, port in ports.items()
     }
 

@@ -58,7 +58,7 @@ class Stored:
 
 def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
     """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
-    files = _files(source, modules)
+    files = fetch_files(source, modules)
     return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in list_file(file)}
 
 
@@ -66,7 +66,8 @@ def module_of(tensor: str) -> str:
     return tensor.rpartition(".")[0]
 
 
-def _files(source: Source, modules: Collection[str]) -> list[Path]:
+def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[Path]:
+    """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched."""
     # The same order of preference as transformers, and no other file in the folder is read.
     if single := source.find("model.safetensors"):
         return [single]
@@ -75,7 +76,7 @@ def _files(source: Source, modules: Collection[str]) -> list[Path]:
         names = {
             str(file)
             for name, file in index.items()
-            if module_of(_WRAPPER.sub("", name)) in modules
+            if modules is None or module_of(_WRAPPER.sub("", name)) in modules
         }
     elif stem := source.read_json("quantize_config.json", optional=True).get(
         "model_file_base_name"

@@ -11,8 +11,8 @@ from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.machine import require_gpus
+from ssdc.placements import bundle_placements
 from ssdc.recipe import PlatformName
-from ssdc.sites import bundle_sites
 from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
 
@@ -56,13 +56,13 @@ def build(
 
 
 def _next_step(bundle: Path, summary: dict[str, Any]) -> str | None:
-    sites = bundle_sites(summary)
+    placements = bundle_placements(summary)
     try:
-        require_gpus(sites)
+        require_gpus(placements)
     except DeviceError as error:
         unbuilt = any(
-            site.platform.engines and "engines" not in summary["placements"][name]
-            for name, site in sites.items()
+            place.platform.engines and "engines" not in summary["placements"][name]
+            for name, place in placements.items()
         )
         done, command = (
             ("No engine was built", "build") if unbuilt else ("Nothing was run", "check")

@@ -9,13 +9,10 @@ import click
 
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import FolderSource, Source, open_source
-from ssdc.checkpoint.vocabulary import count_shared_tokens
 from ssdc.cli.terminal import print_json
+from ssdc.drafters import kind_of, read_drafter, shared_tokens
 from ssdc.errors import BuildError
-from ssdc.heads import kind_of, read_head
 from ssdc.models import DEFAULT_CONTEXT, read_model
-from ssdc.models.family import Family
-from ssdc.planning.pairing import size_warning
 from ssdc.recipe import json_schema
 from ssdc.recipe.starter import write_starter
 
@@ -54,7 +51,10 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
     model = read_model(sources["target"])
     schemes = {role: read_scheme(source) for role, source in sources.items()}
     if draft:
-        _check_draft(model, sources["target"], sources["draft"])
+        drafter = read_drafter(kind_of(sources["draft"]), sources["draft"], model, DEFAULT_CONTEXT)
+        if advice := drafter.advice(model):
+            click.echo(f"Warning: {advice}", err=True)
+        shared_tokens(sources["target"], drafter)
 
     stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
     output = output.expanduser() if output else Path(f"{stem}.yaml")
@@ -73,15 +73,6 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
     click.echo(output)
-
-
-def _check_draft(model: Family, target: Source, draft: Source) -> None:
-    if (kind := kind_of(draft, None)) != "model":
-        read_head(kind, draft, model, DEFAULT_CONTEXT)
-        return
-    if warning := size_warning(model, read_model(draft)):
-        click.echo(f"Warning: {warning}", err=True)
-    count_shared_tokens(target, draft)
 
 
 def _as_seen_from(folder: Path, source: Source, typed: str) -> str:

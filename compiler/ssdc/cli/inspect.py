@@ -9,6 +9,7 @@ from rich.table import Table
 
 from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import json_option, print_json
+from ssdc.decoder.network import DEFAULT_KIND
 from ssdc.sizes import readable_size
 
 
@@ -32,7 +33,7 @@ def _overview(summary: dict[str, Any]) -> Table:
     table.add_row("Platform", summary["platform"])
     for role, model in summary["models"].items():
         millions = model["parameters"] / 1e6
-        kind = "" if model["kind"] == "model" else f"{model['kind']}, "
+        kind = "" if model["kind"] == DEFAULT_KIND else f"{model['kind']}, "
         table.add_row(
             role.title(),
             f"{model['name']}, {kind}{millions:,.0f}M parameters, {model['precision']}",

@@ -11,6 +11,7 @@ import yaml
 
 from ssdc import train as training
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc.drafters.medusa import Medusa
 from ssdc.sizes import readable_size
 from ssdc.train.settings import Settings
 
@@ -49,7 +50,7 @@ def train(recipe: Path, as_json: bool, **settings: Any) -> None:
     result = training.train(recipe, progress=progress, **settings)
     size = sum(path.stat().st_size for path in result.work.rglob("*") if path.is_file())
     progress.note(f"{result.work} keeps {readable_size(size)} for later runs; you may delete it")
-    draft = {"model": _as_in_recipe(result.folder, recipe), "kind": "medusa"}
+    draft = {"model": _as_in_recipe(result.folder, recipe), "kind": Medusa.kind}
     if as_json:
         paths = {"folder": str(result.folder), "work": str(result.work)}
         print_json(asdict(result) | paths | {"draft": draft})

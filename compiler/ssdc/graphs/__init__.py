@@ -1,1 +1,1 @@
-"""The ONNX graphs of a bundle. docs/bundle.md describes their inputs and outputs."""
+"""Writing ONNX, and the graphs that hold no weights. docs/bundle.md describes their buffers."""

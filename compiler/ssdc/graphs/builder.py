@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -134,6 +134,10 @@ class Graph:
         return Tensor(self, value, tensor.dtype)
 
 
+def _binary(op: str) -> Callable[[Tensor, Tensor | float], Tensor]:
+    return lambda left, right: left.apply(op, right)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A value in a graph. A Python number beside it becomes a constant of the same type."""
@@ -151,41 +155,20 @@ class Tensor:
     def like(self, operand: Tensor | float) -> Tensor:
         return operand if isinstance(operand, Tensor) else self.graph.constant(operand, self.dtype)
 
-    def __add__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Add", other)
-
-    def __sub__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Sub", other)
-
-    def __mul__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Mul", other)
-
-    def __truediv__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Div", other)
-
-    def __mod__(self, other: Tensor | int) -> Tensor:
-        return self.apply("Mod", other)
+    __add__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = _binary("Mul")
+    __truediv__ = _binary("Div")
+    __mod__ = _binary("Mod")
+    __lt__ = _binary("Less")
+    __gt__ = _binary("Greater")
+    __ge__ = _binary("GreaterOrEqual")
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
+    equals = _binary("Equal")
 
     def __neg__(self) -> Tensor:
         return self.apply("Neg")
-
-    def __lt__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Less", other)
-
-    def __gt__(self, other: Tensor | float) -> Tensor:
-        return self.apply("Greater", other)
-
-    def __ge__(self, other: Tensor | float) -> Tensor:
-        return self.apply("GreaterOrEqual", other)
-
-    def __and__(self, other: Tensor) -> Tensor:
-        return self.apply("And", other)
-
-    def __or__(self, other: Tensor) -> Tensor:
-        return self.apply("Or", other)
-
-    def equals(self, other: Tensor | float) -> Tensor:
-        return self.apply("Equal", other)
 
     def cast(self, dtype: DataType) -> Tensor:
         if dtype == self.dtype:
@@ -260,9 +243,8 @@ class Tensor:
 
 
 def where(condition: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
-    return condition.graph.node(
-        "Where", [condition, chosen, chosen.like(otherwise)], [chosen.dtype]
-    )[0]
+    other = chosen.like(otherwise)
+    return condition.graph.node("Where", [condition, chosen, other], [chosen.dtype])[0]
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:

@@ -8,6 +8,7 @@ from onnx_ir import DataType
 from ssdc.graphs.builder import FLOAT, INT64, Graph, Tensor
 
 DOMAIN = "ssdc"
+_TYPES = {float: ir.AttributeType.FLOAT, int: ir.AttributeType.INT}
 
 Definition = Callable[..., Tensor | Sequence[Tensor]]
 
@@ -20,28 +21,18 @@ def call(name: str, define: Definition, *inputs: Tensor, **attributes: float) ->
     """
     graph = inputs[0].graph
     if name not in graph.functions:
-        graph.functions[name] = _Body(name, graph.opset).write(define, inputs, attributes)
+        graph.functions[name] = _Body(name, None, graph.opset).write(define, inputs, attributes)
     dtypes = [output.dtype or FLOAT for output in graph.functions[name].outputs]
     return graph.node(name, inputs, dtypes, DOMAIN, **attributes)
 
 
 class _Body(Graph):
-    def __init__(self, name: str, opset: int) -> None:
-        super().__init__(name, None, opset)
-
     def write(
         self, define: Definition, inputs: Sequence[Tensor], attributes: dict[str, float]
     ) -> ir.Function:
         arguments = [ir.Value(name=f"input_{index}") for index in range(len(inputs))]
         self._graph.inputs.extend(arguments)
-        declared = [
-            ir.Attr(
-                name,
-                ir.AttributeType.FLOAT if isinstance(value, float) else ir.AttributeType.INT,
-                None,
-            )
-            for name, value in attributes.items()
-        ]
+        declared = [ir.Attr(name, _TYPES[type(value)], None) for name, value in attributes.items()]
         results = define(
             *(Tensor(self, value, x.dtype) for value, x in zip(arguments, inputs, strict=True)),
             **{attribute.name: self._read(attribute) for attribute in declared},

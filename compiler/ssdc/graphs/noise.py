@@ -7,8 +7,8 @@ made of int64 squares modulo a prime. A linear hash is cheaper, but it biases th
 import numpy as np
 
 from ssdc.graphs.builder import FLOAT, INT64, Tensor
+from ssdc_runtime import names
 
-KEY_WORDS = 4  # 31-bit words in a key: one for the token id, and one for each round
 _PRIME = 2**31 - 1
 
 
@@ -16,7 +16,7 @@ def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
     """[rows, KEY_WORDS] keys to [rows, vocabulary] noise."""
     keys = keys.cast(INT64)
     x = keys.graph.constant([np.arange(vocabulary)]) + keys.column(0)  # below 2^31.5, so x * x fits
-    for word in range(1, KEY_WORDS):
+    for word in range(1, names.KEY_WORDS):
         x = (x * x + keys.column(word)) % _PRIME
     # 23 bits and a half are exact in fp32, so the result is never rounded to 0 or 1.
     uniform = ((x / 256).cast(FLOAT) + 0.5) * 2.0**-23

@@ -3,6 +3,7 @@
 from ssdc.graphs import scores as processing
 from ssdc.graphs.builder import Tensor
 from ssdc.graphs.noise import gumbel
+from ssdc_runtime import names
 
 
 class Sampler:
@@ -10,7 +11,7 @@ class Sampler:
 
     def scores(self, rows: processing.Rows, *, wide: bool) -> tuple[Tensor, Tensor | None]:
         """Also gives, unless it cannot be so, whether each row's filters were too wide."""
-        settings = processing.split_settings(rows.settings)
+        settings = rows.settings.split([1] * names.SETTINGS_SIZE)
         scores = processing.penalised_scores(rows, settings)
         if wide:
             return processing.filter_wide(scores, settings, rows.vocabulary), None

@@ -4,37 +4,18 @@ The result is called scores: log-probabilities up to a constant, 0 at the best t
 a filtered one. Each row is one node of a tree.
 """
 
-from dataclasses import dataclass, fields
-from enum import IntEnum
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import inf
 
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
+from ssdc_runtime import names
 
 NARROW = 256  # the most tokens that the quick filters rank
 _FLOOR = -128.0  # below this score a probability is 0 in fp32
 _BISECTIONS = 31  # down to 2^-24, where two fp32 probabilities no longer differ
 
-
-class Status(IntEnum):
-    """What a row's result is worth. runtime/src/sampling.h has the same values."""
-
-    OK = 0
-    TOO_WIDE = 1  # the filters keep more than NARROW tokens; run the wide graph
-    NOT_FINITE = 2
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The entries of a `settings` buffer, in order, each [1, 1]."""
-
-    temperature: Tensor  # 1 when greedy
-    noise: Tensor  # 0 when greedy, else 1
-    top_k: Tensor  # 0 when off
-    top_p: Tensor
-    log_min_p: Tensor
-    repetition_penalty: Tensor
-    presence_penalty: Tensor
-    frequency_penalty: Tensor
+Settings = Sequence[Tensor]  # the entries of a settings buffer, each [1, 1]
 
 
 @dataclass(frozen=True)
@@ -51,31 +32,23 @@ class Rows:
 
 def read_rows(graph: Graph, role: str, scope: str, vocabulary: int, depth: int) -> Rows:
     return Rows(
-        graph.input(f"{role}.logits", FLOAT, ["rows", vocabulary]),
+        graph.input(names.LOGITS.format(role), FLOAT, ["rows", vocabulary]),
         read_settings(graph, scope),
-        graph.input(f"{scope}.counts", INT32, [vocabulary]),
-        graph.input(f"{scope}.drafted", INT32, ["rows", depth]),
+        graph.input(names.COUNTS.format(scope), INT32, [vocabulary]),
+        graph.input(names.DRAFTED.format(scope), INT32, ["rows", depth]),
         vocabulary,
         depth,
     )
 
 
 def read_settings(graph: Graph, scope: str) -> Tensor:
-    return graph.input(f"{scope}.settings", FLOAT, [1, len(fields(Settings))])
-
-
-def split_settings(settings: Tensor) -> Settings:
-    return Settings(*settings.split([1] * len(fields(Settings))))
-
-
-def noise_setting(settings: Tensor) -> Tensor:
-    return settings.column([field.name for field in fields(Settings)].index("noise"))
+    return graph.input(names.SETTINGS.format(scope), FLOAT, [1, names.SETTINGS_SIZE])
 
 
 def finite_status(logits: Tensor) -> Tensor:
     """[rows, 1]. A comparison is used because TensorRT may simplify x - x or 0 * x away."""
     finite = logits.reduce("Sum").apply("Abs") < 3e38
-    return where(finite, logits.graph.constant(Status.OK, INT32), Status.NOT_FINITE)
+    return where(finite, logits.graph.constant(names.STATUS_OK, INT32), names.STATUS_NOT_FINITE)
 
 
 def penalised_scores(rows: Rows, settings: Settings) -> Tensor:
@@ -87,14 +60,14 @@ def penalised_scores(rows: Rows, settings: Settings) -> Tensor:
     own_counts = counts.take(columns) + repeats.reshape(-1, rows.depth) * 2
     own = _penalise(logits.pick(columns), own_counts, settings)
     penalised = _penalise(logits, counts.unsqueeze(0), settings).put(columns, own)
-    return (penalised - penalised.reduce("Max")) / settings.temperature
+    return (penalised - penalised.reduce("Max")) / settings[names.SETTING_TEMPERATURE]
 
 
 def _penalise(logits: Tensor, counts: Tensor, settings: Settings) -> Tensor:
     generated = (counts / 2).cast(FLOAT)
-    factor = where(counts > 0, settings.repetition_penalty, 1.0)
-    toll = generated * settings.frequency_penalty
-    toll = toll + generated.apply("Min", 1.0) * settings.presence_penalty
+    factor = where(counts > 0, settings[names.SETTING_REPETITION_PENALTY], 1.0)
+    toll = generated * settings[names.SETTING_FREQUENCY_PENALTY]
+    toll = toll + generated.apply("Min", 1.0) * settings[names.SETTING_PRESENCE_PENALTY]
     return logits.apply("Max", 0.0) / factor + logits.apply("Min", 0.0) * factor - toll
 
 
@@ -103,18 +76,19 @@ def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[
 
     A filter that reaches past those tokens is left out.
     """
+    top_k, top_p = settings[names.SETTING_TOP_K], settings[names.SETTING_TOP_P]
     ranked = min(NARROW, vocabulary)
     best, _ = scores.top(ranked)
 
-    k_too_wide = settings.top_k > ranked
-    index = (settings.top_k.apply("Min", ranked).apply("Max", 1.0) - 1).cast(INT32).reshape(1)
-    k_applies = (settings.top_k > 0) & k_too_wide.apply("Not")
+    k_too_wide = top_k > ranked
+    index = (top_k.apply("Min", ranked).apply("Max", 1.0) - 1).cast(INT32).reshape(1)
+    k_applies = (top_k > 0) & k_too_wide.apply("Not")
     k_cutoff = where(k_applies, best.take(index, axis=1), -inf)
 
-    goal = _weights(scores, k_cutoff).reduce("Sum") * settings.top_p
+    goal = _weights(scores, k_cutoff).reduce("Sum") * top_p
     weights = _weights(best, k_cutoff)
     before = weights.sum_before(ranked)
-    p_is_set = settings.top_p < 1
+    p_is_set = top_p < 1
     reached = weights.reduce("Sum") >= goal
     p_cutoff = where(p_is_set & reached, where(before < goal, best, 0.0).reduce("Min"), -inf)
 
@@ -124,10 +98,11 @@ def filter_narrow(scores: Tensor, settings: Settings, vocabulary: int) -> tuple[
 
 def filter_wide(scores: Tensor, settings: Settings, vocabulary: int) -> Tensor:
     """Filter however many tokens are kept. It bisects, because TensorRT's TopK stops at 3840."""
-    k_cutoff = where(settings.top_k > 0, _bisect(scores, None, -settings.top_k + vocabulary), -inf)
+    top_k, top_p = settings[names.SETTING_TOP_K], settings[names.SETTING_TOP_P]
+    k_cutoff = where(top_k > 0, _bisect(scores, None, -top_k + vocabulary), -inf)
     weights = _weights(scores, k_cutoff)
-    tail = weights.reduce("Sum") * (-settings.top_p + 1)
-    p_cutoff = where(settings.top_p < 1, _bisect(scores, weights, tail), -inf)
+    tail = weights.reduce("Sum") * (-top_p + 1)
+    p_cutoff = where(top_p < 1, _bisect(scores, weights, tail), -inf)
     return _cut(scores, k_cutoff.apply("Max", p_cutoff), settings)
 
 
@@ -154,4 +129,4 @@ def _weights(scores: Tensor, cutoff: Tensor) -> Tensor:
 
 
 def _cut(scores: Tensor, cutoff: Tensor, settings: Settings) -> Tensor:
-    return where(scores >= cutoff.apply("Max", settings.log_min_p), scores, -inf)
+    return where(scores >= cutoff.apply("Max", settings[names.SETTING_LOG_MIN_P]), scores, -inf)

@@ -9,18 +9,17 @@ import numpy as np
 from ssdc.graphs import scores as processing
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate, where
 from ssdc.graphs.limits import TreeLimits
-from ssdc.graphs.noise import KEY_WORDS
 from ssdc.graphs.sampler import STANDARD, Sampler
+from ssdc_runtime import names
 
 _TINY = 1e-30  # keeps an emptied distribution from dividing by zero
-_MOST_LOGPROBS = 20  # kMostLogprobs in ssdc.h
+SCORES, STATUS = "verify.scores", "verify.status"  # what `write_scores` hands to either rule
+_LOGITS = names.LOGITS.format(names.TARGET)
 
 
-def write_greedy(
-    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
-) -> None:
+def write_greedy(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """Greedy with no penalties needs no logit processing."""
-    logits = graph.input("target.logits", FLOAT, ["rows", vocabulary])
+    logits = graph.input(_LOGITS, FLOAT, ["rows", vocabulary])
     _match(sampler.argmax(logits), processing.finite_status(logits), tree)
 
 
@@ -28,35 +27,31 @@ def write_scores(
     graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD, *, wide: bool
 ) -> None:
     """Logit processing, which runs before either rule of sampling."""
-    rows = processing.read_rows(graph, "target", "verify", vocabulary, tree.depth)
+    rows = processing.read_rows(graph, names.TARGET, names.VERIFY, vocabulary, tree.depth)
     scores, too_wide = sampler.scores(rows, wide=wide)
     status = processing.finite_status(rows.logits)
     if too_wide:
-        status = status.apply("Max", too_wide.cast(INT32) * processing.Status.TOO_WIDE)
-    graph.output("verify.scores", scores, ["rows", vocabulary])
-    graph.output("verify.status", status, ["rows", 1])
+        status = status.apply("Max", too_wide.cast(INT32) * names.STATUS_TOO_WIDE)
+    graph.output(SCORES, scores, ["rows", vocabulary])
+    graph.output(STATUS, status, ["rows", 1])
 
 
-def write_coupled(
-    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
-) -> None:
+def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """Each row draws its token by itself, and a child that guessed it is accepted."""
     scores, status, keys = _processed(graph, vocabulary)
-    noise = processing.noise_setting(processing.read_settings(graph, "verify"))
+    noise = processing.read_settings(graph, names.VERIFY).column(names.SETTING_NOISE)
     _match(sampler.argmax(sampler.perturb(scores, keys, noise, vocabulary)), status, tree)
 
 
-def write_rejection(
-    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
-) -> None:
+def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """Multi-candidate rejection sampling. A row's children are tried in the order drawn."""
     scores, status, keys = _processed(graph, vocabulary)
     children, tokens = _children(graph, tree)
     trials = ("rows", tree.branching)
     # 1 for a child drawn from its parent's row of `verify.draft`, and 0 for a point mass.
-    drawn = graph.input("verify.drawn", INT32, trials) > 0
-    uniforms = graph.input("verify.uniforms", FLOAT, trials)
-    draft = graph.input("verify.draft", FLOAT, ["rows", vocabulary])
+    drawn = graph.input(names.VERIFY_DRAWN, INT32, trials) > 0
+    uniforms = graph.input(names.VERIFY_UNIFORMS, FLOAT, trials)
+    draft = graph.input(names.VERIFY_DRAFT, FLOAT, ["rows", vocabulary])
 
     target = scores.apply("Softmax")
     accepted = []
@@ -82,16 +77,15 @@ def write_rejection(
     _write_result(path, sampler.argmax(noisy), status, tree)
 
 
-def write_logprobs(
-    graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler = STANDARD
-) -> None:
+def write_logprobs(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """For each row, of the token that was chosen after it and then of the likeliest."""
-    logprobs = graph.input("target.logits", FLOAT, ["rows", vocabulary]).apply("LogSoftmax")
-    chosen = graph.input("verify.chosen", INT32, ["rows", 1])
-    count = min(_MOST_LOGPROBS, vocabulary)
+    logprobs = graph.input(_LOGITS, FLOAT, ["rows", vocabulary]).apply("LogSoftmax")
+    chosen = graph.input(names.VERIFY_CHOSEN, INT32, ["rows", 1])
+    count = min(names.MOST_LOGPROBS, vocabulary)
     best, tokens = sampler.top(logprobs, count)
-    graph.output("verify.ranked", concatenate([chosen, tokens]), ["rows", 1 + count])
-    graph.output("verify.logprobs", concatenate([logprobs.pick(chosen), best]), ["rows", 1 + count])
+    shape = ("rows", 1 + count)
+    graph.output(names.VERIFY_RANKED, concatenate([chosen, tokens]), shape)
+    graph.output(names.VERIFY_LOGPROBS, concatenate([logprobs.pick(chosen), best]), shape)
 
 
 def _without(distribution: Tensor, token: Tensor, condition: Tensor) -> Tensor:
@@ -101,16 +95,17 @@ def _without(distribution: Tensor, token: Tensor, condition: Tensor) -> Tensor:
 
 def _processed(graph: Graph, vocabulary: int) -> tuple[Tensor, Tensor, Tensor]:
     return (
-        graph.input("verify.scores", FLOAT, ["rows", vocabulary]),
-        graph.input("verify.status", INT32, ["rows", 1]),
-        graph.input("verify.keys", INT32, ["rows", KEY_WORDS]),
+        graph.input(SCORES, FLOAT, ["rows", vocabulary]),
+        graph.input(STATUS, INT32, ["rows", 1]),
+        graph.input(names.KEYS.format(names.VERIFY), INT32, ["rows", names.KEY_WORDS]),
     )
 
 
 def _children(graph: Graph, tree: TreeLimits) -> tuple[Tensor, Tensor]:
     """Each row's children as rows, with 0 for none, and their tokens."""
     shape = ("rows", tree.branching)
-    return graph.input("verify.children", INT32, shape), graph.input("verify.tokens", INT32, shape)
+    children = graph.input(names.VERIFY_CHILDREN, INT32, shape)
+    return children, graph.input(names.VERIFY_TOKENS, INT32, shape)
 
 
 def _match(chosen: Tensor, status: Tensor, tree: TreeLimits) -> None:
@@ -135,4 +130,4 @@ def _write_result(path: list[Tensor], token: Tensor, status: Tensor, tree: TreeL
     rows = concatenate(path)
     worst = status.take(rows).reduce("Max", axis=0)
     result = concatenate([worst.reshape(1), token.reshape(1), rows])
-    token.graph.output("verify.result", result, [tree.depth + 3])
+    token.graph.output(names.VERIFY_RESULT, result, [tree.depth + 3])

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate, where
 from ssdc.graphs.functions import call
-from ssdc.lowering.tree_pass import Pass
+from ssdc.graphs.tree_pass import Packing, Pass
 
 _OWN_INPUTS = 6  # of each slot
 
 
 def tree_attention(
     qkv: Tensor,
-    packing: tuple[Tensor, Tensor],
+    packing: Packing,
     tables: Sequence[Tensor],
     slots: Sequence[tuple[Sequence[Tensor], Pass]],
     heads: int,
@@ -19,8 +19,7 @@ def tree_attention(
 ) -> list[Tensor]:
     """The attended values, and then each slot's updated keys and values.
 
-    `packing` is the `members` and `places` of graphs/slots.py. Only a member that has a place is
-    written to its cache.
+    Only a member that has a place is written to its cache.
     """
     own = [x for cache, p in slots for x in (*cache, p.positions, p.start, p.prefix, p.paths)]
     sizes = {"heads": heads, "first": slots[0][1].first, "sliding": sliding}

@@ -17,7 +17,7 @@ from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, INT32, INT64, Tensor, concatenate, where
 from ssdc.graphs.functions import call
 from ssdc.kernels.panels import PANEL, by_input, count_panels, in_panels, store_matrix
-from ssdc.lowering.products import Matrix
+from ssdc.quantisation.products import Matrix
 
 LARGEST_TURN = 1024
 INT4_BLOCK = 32  # inputs that share a scale

@@ -28,9 +28,10 @@ def describe_conversion(
 ) -> Conversion:
     matrices = [w for w in weights.values() if w.grid and ".layers." in w.name]
     others = [weight for weight in matrices if not form.keeps(weight)]
-    rounded = others if form.keeper else []  # only formats that round have a keeper
+    rounded = others if form.prequantised else []  # a format without it is floating point
     error = _error(form, rounded, head=False)
-    head_error = _error(form, [head] if form.keeper and not form.keeps(head) else [], head=True)
+    rounds_head = form.prequantised and not form.keeps(head)
+    head_error = _error(form, [head] if rounds_head else [], head=True)
     kept, expanded = len(matrices) - len(others), len(others) - len(rounded)
 
     parts = []

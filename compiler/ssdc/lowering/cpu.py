@@ -7,20 +7,21 @@ import onnx_ir as ir
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
-from ssdc.graphs.caches import Caches
-from ssdc.graphs.slots import Packing
+from ssdc.graphs.tree_pass import Packing
 from ssdc.kernels import rows
 from ssdc.kernels.attention import move_rows, tree_attention
 from ssdc.kernels.products import float_product
+from ssdc.lowering.caches import Caches
 from ssdc.lowering.standard import StandardLowering
 from ssdc.models.family import Activation
 from ssdc.models.rope import Rope
+from ssdc_runtime import names
 
 
 class CpuCaches(Caches):
     def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
-        sources = graph.input(f"{self.role}.sources", INT32, [depth])
-        destination = graph.input(f"{self.role}.destination", INT32, [1])
+        sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
+        destination = graph.input(names.DESTINATION.format(self.scope), INT32, [1])
         caches = [cache for layer in layers for cache in self.read(graph, layer)]
         moved = move_rows(sources, destination, caches)
         for index, layer in enumerate(layers):
@@ -49,21 +50,10 @@ class CpuLowering(StandardLowering):
         return rows.gate(x, activation)
 
     def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
-        return self.packed_attention([self], self._alone, layer, qkv, rope, sliding)
-
-    def packed_attention(
-        self,
-        slots: Sequence[StandardLowering],
-        packing: Packing,
-        layer: int,
-        qkv: Tensor,
-        rope: Rope,
-        sliding: int | None,
-    ) -> Tensor:
-        capacity = self.caches.capacity
+        capacity, slots = self.caches.capacity, (self, *self.later_slots)
         attended, *updated = tree_attention(
             qkv,
-            (packing.members, packing.places),
+            self.packing or self._alone,
             self.rope_tables(rope),
             [(slot.caches.read(self.graph, layer), slot.this_pass) for slot in slots],
             self.caches.dimensions.heads,
@@ -76,4 +66,4 @@ class CpuLowering(StandardLowering):
     @cached_property
     def _alone(self) -> Packing:
         tokens = self.this_pass.positions.size().count().cast(INT32)
-        return Packing(tokens.unsqueeze(0), tokens, 1)
+        return Packing(tokens.unsqueeze(0), tokens)

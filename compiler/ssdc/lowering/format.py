@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight
-from ssdc.lowering.keepers import Keeper
-from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.standard import StandardLowering
+from ssdc.quantisation.prequantised import Prequantised
+from ssdc.quantisation.quantisers import Quantiser
 
 _BLOCKED_OPSET = 21  # the first whose DequantizeLinear has blocks and int4
 
@@ -18,10 +18,10 @@ class Format:
     dtype: DataType  # of activations and caches
     quantiser: Quantiser | None = None  # of the layers, unless the lowering has its own way
     head: Quantiser | None = None  # of the output head, whose errors nothing averages out
-    keeper: Keeper | None = None  # of a quantised checkpoint's values; floating point needs none
+    prequantised: Prequantised | None = None  # for a quantised checkpoint, unless in floats
 
     def keeps(self, weight: Weight) -> bool:
-        return bool(self.keeper and self.keeper.block(weight))
+        return bool(self.prequantised and self.prequantised.block(weight))
 
     @property
     def opset(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate, where
-from ssdc.graphs.caches import AppendedCaches
+from ssdc.lowering.caches import AppendedCaches
 from ssdc.lowering.standard import StandardLowering
 from ssdc.models.rope import Rope
 
@@ -23,7 +23,7 @@ class Jetpack6Lowering(StandardLowering):
         size = ((wide * wide).reduce("Mean") + epsilon).apply("Sqrt")
         return (wide / size).cast(self.dtype) * self.stored([gain])
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+    def slot_attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size = self.caches.dimensions
         heads, kv_heads, head_dim = size.heads, size.kv_heads, size.head_dim
         qkv = qkv.reshape(-1, heads + 2 * kv_heads, head_dim)

@@ -16,9 +16,9 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import Tensor
 from ssdc.kernels.products import INT4_BLOCK, INT4_SCALES, int4_product
-from ssdc.lowering.products import Matrix
-from ssdc.lowering.quantisers import Quantiser
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, turn
+from ssdc.quantisation.products import Matrix
+from ssdc.quantisation.quantisers import Quantiser
 
 _ROTATION = 64
 _LOWEST, _HIGHEST = -8, 7

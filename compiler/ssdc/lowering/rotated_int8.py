@@ -18,8 +18,8 @@ from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import Tensor
 from ssdc.kernels.products import LARGEST_TURN, int8_product
 from ssdc.lowering.cpu import CpuLowering
-from ssdc.lowering.products import Matrix
-from ssdc.lowering.quantisers import Quantiser
+from ssdc.quantisation.products import Matrix
+from ssdc.quantisation.quantisers import Quantiser
 
 _FACTOR = 64  # a larger Hadamard matrix is applied as the Kronecker product of two
 # Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, and saturates. So this

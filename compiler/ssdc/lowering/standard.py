@@ -1,6 +1,7 @@
 """Standard ONNX, opset 24, in the form that TensorRT fuses. Other lowerings override parts."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,33 +12,33 @@ from onnx_ir import DataType
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
-from ssdc.graphs.caches import Caches
-from ssdc.graphs.slots import Packing
-from ssdc.lowering.keepers import Keeper
-from ssdc.lowering.quantisers import Quantiser
-from ssdc.lowering.tree_pass import Pass
+from ssdc.graphs.tree_pass import Packing, Pass
+from ssdc.lowering.caches import Caches
 from ssdc.models.family import Operations
 from ssdc.models.rope import Rope
+from ssdc.quantisation.prequantised import Prequantised
+from ssdc.quantisation.quantisers import Quantiser
 
 
+@dataclass(eq=False)
 class StandardLowering(Operations):
     """Weights and activations have the type of the caches."""
 
     opset = OPSET
     cache_layout = Caches
 
-    def __init__(
-        self,
-        graph: Graph,
-        caches: Caches,
-        quantiser: Quantiser | None = None,
-        keeper: Keeper | None = None,
-    ) -> None:
-        self.graph = graph
-        self.caches = caches
-        self.quantiser = quantiser
-        self.keeper = keeper
-        self.dtype = caches.dtype
+    graph: Graph
+    caches: Caches
+    quantiser: Quantiser | None = None
+    prequantised: Prequantised | None = None
+    # Attention needs the rest. Several sequences are packed through the linear layers, and apart
+    # in attention, where the first slot's lowering calls on the others.
+    this_pass: Pass = field(init=False)
+    later_slots: Sequence["StandardLowering"] = ()
+    packing: Packing | None = None
+
+    def __post_init__(self) -> None:
+        self.dtype = self.caches.dtype
         self._masks: dict[Hashable, Tensor] = {}
 
     @classmethod
@@ -48,10 +49,6 @@ class StandardLowering(Operations):
         rows = quantiser.restored(weight, dtype) if quantiser else weight.blocks()
         return np.concatenate(list(rows))
 
-    def begin(self, this_pass: Pass) -> None:
-        """Before the first attention layer. A graph that has none needs no such inputs."""
-        self.this_pass = this_pass
-
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return self.stored([table]).take(tokens)
 
@@ -60,8 +57,8 @@ class StandardLowering(Operations):
             product = concatenate([self.linear(x, [weight]) for weight in weights])
         elif weights[0].spared:
             product = self.multiply_unrounded(x, weights)
-        elif self.keeper and all(map(self.keeper.block, weights)):
-            product = self.keeper.multiply(x, weights)
+        elif self.prequantised and all(map(self.prequantised.block, weights)):
+            product = self.prequantised.multiply(x, weights)
         else:
             product = self.multiply(x, weights)
         return product + self.stored(biases) if biases else product
@@ -79,6 +76,15 @@ class StandardLowering(Operations):
         return x.apply("RMSNormalization", self.stored([gain]), axis=-1, epsilon=float(epsilon))
 
     def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+        if not self.packing:
+            return self.slot_attention(layer, qkv, rope, sliding)
+        attended = [
+            slot.slot_attention(layer, qkv.take(members), rope, sliding)
+            for slot, members in zip((self, *self.later_slots), self._members, strict=True)
+        ]
+        return concatenate(attended, axis=0).take(self.packing.places)
+
+    def slot_attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size = self.caches.dimensions
         heads = (size.heads, size.kv_heads, size.kv_heads)
         parts = qkv.split([count * size.head_dim for count in heads])
@@ -101,22 +107,6 @@ class StandardLowering(Operations):
         attended = self._attend(query, updated[0], updated[1], self.mask(sliding, self._folded))
         attended = attended.reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
-
-    def packed_attention(
-        self,
-        slots: Sequence["StandardLowering"],
-        packing: Packing,
-        layer: int,
-        qkv: Tensor,
-        rope: Rope,
-        sliding: int | None,
-    ) -> Tensor:
-        """For several slots, of which this is the first."""
-        attended = [
-            slot.attention(layer, qkv.take(members), rope, sliding)
-            for slot, members in zip(slots, packing.each, strict=True)
-        ]
-        return concatenate(attended, axis=0).take(packing.places)
 
     def _attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         head_dim = self.caches.dimensions.head_dim
@@ -142,9 +132,7 @@ class StandardLowering(Operations):
         keys = [(rope, self.caches.capacity, self.dtype, kind) for kind in ("cos", "sin")]
         if keys[0] not in self.graph.shared:
             shape = (self.caches.capacity, len(rope.frequencies))
-            tables = rope.tables(
-                0 if self.graph.is_sketch else shape[0]
-            )  # a sketch reads no values
+            tables = rope.tables(0 if self.graph.is_sketch else shape[0])  # a sketch has no values
             for key, table in zip(keys, tables, strict=True):
                 blocks = [table.astype(self.dtype.numpy())]
                 self.graph.shared[key] = self.graph.weight("rope", self.dtype, shape, blocks)
@@ -157,6 +145,12 @@ class StandardLowering(Operations):
         if (sliding, shaped) not in self._masks:
             self._masks[sliding, shaped] = shaped(self.this_pass.mask(sliding))
         return self._masks[sliding, shaped]
+
+    @cached_property
+    def _members(self) -> list[Tensor]:
+        assert self.packing
+        slots = range(1 + len(self.later_slots))
+        return [self.packing.members.slice(n, n + 1, axis=0).reshape(-1) for n in slots]
 
     @cached_property
     def position_ids(self) -> Tensor:

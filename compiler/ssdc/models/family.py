@@ -81,7 +81,6 @@ class Layer:
 class Model(ABC):
     """A language model, or heads on one."""
 
-    kind = "model"
     dimensions: Dimensions
     variant = ""  # what the context chose, if it changes the logits
 

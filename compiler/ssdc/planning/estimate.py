@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ssdc.bundle.blueprint import Blueprint, ModelBlueprint
-from ssdc.bundle.drawing import draw_program
+from ssdc.bundle.assembly import assemble
 from ssdc.bundle.program import Program, buffer_bytes
+from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
+from ssdc.decoder.layout import Layout
+from ssdc.lowering.caches import CACHE
 from ssdc.progress import Progress
 
-_EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
+EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
 # Fitted to TensorRT-RTX 1.7 by benchmarks/scale.py.
 _BUILDER_BYTES = 600 << 20
 _BUILDER_FACTOR = 2.7  # times the weights of the largest engine
@@ -42,12 +44,11 @@ class Memory:
 
 @dataclass(frozen=True)
 class Plan:
-    blueprint: Blueprint
+    spec: Specification
     devices: Mapping[int, Memory]
     onnx_bytes: int
     engine_bytes: int
     download_bytes: int
-    export_peak_bytes: int
     engine_peak_bytes: int
 
     @property
@@ -60,49 +61,48 @@ class Plan:
             for part in ("weights", "caches", "scratch")
         }
         return {
-            "platform": self.blueprint.platform.name,
-            "context": self.blueprint.context,
+            "platform": self.spec.layout.platform.name,
+            "context": self.spec.layout.context,
             "models": {
                 role: {
-                    "name": part.name,
-                    "precision": part.precision,
-                    "kind": part.decoder.model.kind,
-                    "parameters": part.decoder.model.parameters,
-                    "groups": len(part.groups),
+                    "name": self.spec.recipe.models[role].model,
+                    "precision": layout.precision,
+                    "kind": model.kind,
+                    "parameters": model.parameters,
+                    "groups": sum(stage.step == role for stage in model.stages(layout, Progress())),
                 }
-                for role, part in self.blueprint.models.items()
+                for role, (model, layout) in self.spec.models.items()
             },
             "memory": memory,
             "device_bytes": sum(memory.values()),
             "devices": {device_name(device): part.total for device, part in self.devices.items()},
             "disk_bytes": self.onnx_bytes + self.engine_bytes,
             "download_bytes": self.download_bytes,
-            "host_peak_bytes": max(self.export_peak_bytes, self.engine_peak_bytes),
-            "export_peak_bytes": self.export_peak_bytes,
+            "host_peak_bytes": max(EXPORT_BYTES, self.engine_peak_bytes),
+            "export_peak_bytes": EXPORT_BYTES,
         }
 
 
-def estimate(blueprint: Blueprint) -> Plan:
-    weights = {
-        role: absent_weights(part.source, part.decoder.model.tensor_shapes())
-        for role, part in blueprint.models.items()
+def estimate(spec: Specification) -> Plan:
+    models = {role: model for role, (model, _) in spec.models.items()}
+    weights = {role: absent_weights(m.source, m.tensor_shapes()) for role, m in models.items()}
+    program = assemble(spec, weights, Progress())
+    sizes = {name: sketch.size for name, sketch in program.sketches.items()}
+    engines = {
+        name: sizes[name] + _profile_bytes(graph)
+        for name, graph in program.graphs.items()
+        if spec.placements[graph["placement"]].platform.engines
     }
-    program = draw_program(blueprint, weights, Progress())
-    sizes = {name: s.graph_bytes + s.weight_bytes for name, s in program.sketches.items()}
-    engines = [name for name in program.graphs if _has_engine(blueprint, program, name)]
+    devices = sorted({_device(spec, name) for name in spec.placements})
     return Plan(
-        blueprint=blueprint,
-        devices={
-            device: _memory(blueprint, program, device)
-            for device in sorted({_device(blueprint, name) for name in blueprint.sites})
-        },
+        spec=spec,
+        devices={device: _memory(spec, program, sizes | engines, device) for device in devices},
         onnx_bytes=sum(sizes.values()),
-        engine_bytes=sum(_loaded_bytes(blueprint, program, name) for name in engines),
+        engine_bytes=sum(engines.values()),
         download_bytes=sum(
-            part.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
-            for role, part in blueprint.models.items()
+            model.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
+            for role, model in models.items()
         ),
-        export_peak_bytes=_EXPORT_BYTES,
         engine_peak_bytes=builder_peak(max(sizes[name] for name in engines)) if engines else 0,
     )
 
@@ -116,55 +116,36 @@ def builder_peak(graph_bytes: int) -> int:
     return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes)
 
 
-def _loaded_bytes(blueprint: Blueprint, program: Program, name: str) -> int:
-    """The size of a graph's engine, or of the graph itself where there are no engines."""
-    sketch, graph = program.sketches[name], program.graphs[name]
-    size = sketch.graph_bytes + sketch.weight_bytes
-    if not _has_engine(blueprint, program, name):
-        return size
-    layers = {tuple(tensor.split(".")[:3]) for tensor in graph["inputs"] if ".cache." in tensor}
-    return size + len(graph["profiles"]) * (_SHAPE_BYTES + _LAYER_SHAPE_BYTES * len(layers))
+def _profile_bytes(graph: Mapping[str, Any]) -> int:
+    """What a graph's shapes add to its engine."""
+    layers = {tuple(tensor.split(".")[:3]) for tensor in graph["inputs"] if CACHE in tensor}
+    return len(graph["profiles"]) * (_SHAPE_BYTES + _LAYER_SHAPE_BYTES * len(layers))
 
 
-def _device(blueprint: Blueprint, placement: str) -> int:
-    if blueprint.sites[placement].platform.gpu:
-        return blueprint.sites[placement].device
-    return HOST if any(site.platform.gpu for site in blueprint.sites.values()) else 0
+def _device(spec: Specification, placement: str) -> int:
+    if spec.placements[placement].platform.gpu:
+        return spec.placements[placement].device
+    return HOST if any(place.platform.gpu for place in spec.placements.values()) else 0
 
 
-def _has_engine(blueprint: Blueprint, program: Program, graph: str) -> bool:
-    return blueprint.sites[program.graphs[graph]["placement"]].platform.engines
-
-
-def _memory(blueprint: Blueprint, program: Program, device: int) -> Memory:
-    here = {name for name in blueprint.sites if _device(blueprint, name) == device}
-    caches = {name for part in blueprint.models.values() for name in part.decoder.cache_names}
-    buffers = {
-        name: buffer_bytes(buffer)
-        for name, buffer in program.buffers.items()
-        if buffer["placement"] in here
-    }
-    cache_bytes = sum(size for name, size in buffers.items() if name in caches)
-    # The graphs on a device take turns with one block of activation memory.
-    activations = max(
-        _activation_bytes(blueprint, part)
-        for part in blueprint.models.values()
-        if any(group.placement in here for group in part.groups)
-    )
+def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], device: int) -> Memory:
+    """`sizes` has each graph's engine, or the graph itself where there are no engines."""
+    here = {name for name in spec.placements if _device(spec, name) == device}
+    graphs = [name for name, graph in program.graphs.items() if graph["placement"] in here]
+    buffers = {n: buffer_bytes(b) for n, b in program.buffers.items() if b["placement"] in here}
+    cached = [name for model, layout in spec.models.values() for name in model.cache_names(layout)]
+    caches = sum(buffers.get(name, 0) for name in cached)
+    layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
     return Memory(
-        weights=sum(
-            _loaded_bytes(blueprint, program, name)
-            for name, graph in program.graphs.items()
-            if graph["placement"] in here
-        ),
-        caches=cache_bytes,
-        buffers=sum(buffers.values()) - cache_bytes,
-        activations=activations,
+        weights=sum(sizes[name] for name in graphs),
+        caches=caches,
+        buffers=sum(buffers.values()) - caches,
+        activations=max(map(_activation_bytes, layouts)),  # graphs take turns with one block
     )
 
 
-def _activation_bytes(blueprint: Blueprint, part: ModelBlueprint) -> int:
+def _activation_bytes(layout: Layout) -> int:
     """The larger of a GPU's unfused attention over its cache, and sampling for the widest tree."""
-    decoder, rows = part.decoder, blueprint.tree.nodes + 1
-    scores = decoder.model.dimensions.heads * max(blueprint.chunk, rows) * decoder.caches.capacity
-    return 4 * max(2 * scores * part.platform.gpu, _LIVE_LOGITS * rows * decoder.outputs)
+    rows = layout.tree.nodes + 1
+    scores = layout.dimensions.heads * max(layout.chunk, rows) * layout.capacity
+    return 4 * max(2 * scores * layout.platform.gpu, _LIVE_LOGITS * rows * layout.outputs)

@@ -73,14 +73,17 @@ def _explain(error: yaml.YAMLError, text: str) -> str:
         return str(error)
     lines, number = text.split("\n"), error.problem_mark.line + 1
     problem = ", ".join(filter(None, [error.context, error.problem]))
-    if "'\\t'" in problem:
+    before, after = text[: error.problem_mark.index], text[error.problem_mark.index :]
+    quoted = error.context_mark and text.startswith('"', error.context_mark.index)
+    scanning = isinstance(error, yaml.scanner.ScannerError)
+    if after.startswith("\t"):
         return f"line {number} has a tab; indent with spaces"
-    if "escape" in problem:
+    if scanning and quoted and "\\" in before[-2:]:
         return f"line {number} has a backslash in double quotes; use single quotes or /"
     for earlier, line in enumerate(lines[:number], start=1):
         if _NO_SPACE.match(line):
             return f"line {earlier} needs a colon and a space after its key"
-    if "mapping values are not allowed" in problem:
+    if scanning and not error.context and after.startswith(":"):
         return (
             f"line {number} has a key where none can be; indent keys of one section alike, "
             "and give a section with several keys its `model:` on a line of its own"

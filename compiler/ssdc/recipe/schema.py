@@ -6,6 +6,7 @@ import pydantic
 
 from ssdc.recipe import values
 from ssdc.recipe.values import whole
+from ssdc_runtime import names
 
 
 class Section(pydantic.BaseModel):
@@ -82,7 +83,7 @@ class Recipe(Section):
 
     @property
     def models(self) -> dict[str, ModelSection]:
-        return {"target": self.target} | ({"draft": self.draft} if self.draft else {})
+        return {names.TARGET: self.target} | ({names.DRAFT: self.draft} if self.draft else {})
 
     @pydantic.model_validator(mode="after")
     def _speculation_has_a_draft(self) -> "Recipe":

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, get_args
 import pydantic
 from pydantic import BeforeValidator, Field
 
+from ssdc.drafters import DRAFTERS
 from ssdc.errors import BuildError
 
 PrecisionName = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4"]
 NamedPlatform = Literal["cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
 PlatformName = Literal["auto", NamedPlatform]
-KindName = Literal["model", "medusa", "eagle3"]
+KindName: Any = Literal[tuple(DRAFTERS)]
 
 _PRECISIONS = {
     "fp32": ("float32", "f32"),

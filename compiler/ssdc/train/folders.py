@@ -10,11 +10,12 @@ from pathlib import Path
 
 import filelock
 
-from ssdc.bundle.workshop import flush
+from ssdc.bundle.cache import flush
+from ssdc.drafters import medusa
 from ssdc.errors import BuildError
 from ssdc.recipe import Recipe
 
-CONFIG, WEIGHTS = "config.json", "medusa_lm_head.safetensors"
+CONFIG, WEIGHTS = "config.json", medusa.FILES[0]
 RECORD = "ssdc_training"  # the key in CONFIG that marks heads as ours to replace
 
 
@@ -26,7 +27,7 @@ def recipe_heads(recipe: Recipe, path: Path) -> Path | None:
     folder = path.parent / os.path.expanduser(draft.model.replace("\\", "/"))  # noqa: PTH111
     hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", draft.model) and not folder.parent.is_dir()
     if "kind" in draft.model_fields_set:
-        meant = draft.kind == "medusa" and not hub_id
+        meant = draft.kind == medusa.Medusa.kind and not hub_id
     elif folder.is_dir() and any(folder.iterdir()):
         meant = _is_ours(folder)
     else:

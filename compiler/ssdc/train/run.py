@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bench.prompts import read_prompts
-from ssdc.bundle.workshop import key_of
+from ssdc.bundle.cache import key_of
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.errors import BuildError
 from ssdc.progress import Progress
@@ -76,7 +76,7 @@ def _train(
     import safetensors.torch
 
     from ssdc.train.answering import answer_prompts
-    from ssdc.train.fitting import fit, judge, split
+    from ssdc.train.optimisation import fit, judge, split
     from ssdc.train.store import Store
     from ssdc.train.target import Target, choose_device
 

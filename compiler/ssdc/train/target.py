@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from transformers.masking_utils import sdpa_mask
 
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.tensors import fetch_files
 from ssdc.errors import BuildError
 from ssdc.models import read_model
 from ssdc.train import int8
@@ -43,7 +43,8 @@ class Target:
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
                 "on the model that it was made from, and use those heads with either"
             )
-        encoding, folder = Encoding(source), _fetch(source)
+        encoding = Encoding(source)
+        fetch_files(source)
         transformers.AttentionInterface.register(_ATTENTION, _attend)
         transformers.AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
         dtype = torch.float32
@@ -51,7 +52,7 @@ class Target:
             dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
         try:
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                folder,
+                source.require("config.json").parent,
                 dtype=dtype,
                 use_safetensors=True,
                 attn_implementation=_ATTENTION,
@@ -154,17 +155,3 @@ def _attend(
         grouped, key, value, mask, scale=more.get("scaling")
     )
     return mixed.reshape(rows, 1, heads, -1), None
-
-
-def _fetch(source: Source) -> Path:
-    """A folder with the checkpoint's weights. No code and no pickle is fetched."""
-    if not source.find("model.safetensors"):
-        index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
-        if not isinstance(index, dict):
-            raise BuildError(
-                f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
-                "that lists shards; ssdc reads weights from safetensors only"
-            )
-        for name in sorted(set(index.values())):
-            source.require(name)
-    return source.require("config.json").parent

@@ -7,16 +7,19 @@ from typing import Any
 from ssdc.errors import BuildError
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.recipe import Recipe
+from ssdc_runtime import names
 from ssdc_runtime.bundle import platform_of
 
 
 @dataclass(frozen=True)
-class Site:
+class Placement:
     platform: Platform
     device: int
 
 
-Sites = Mapping[str, Site]  # by placement
+Placements = Mapping[
+    str, Placement
+]  # by name: a role, then role.1 and so on for its further devices
 
 
 def role_of(placement: str) -> str:
@@ -27,27 +30,24 @@ def placement_names(role: str, devices: int) -> list[str]:
     return [role, *(f"{role}.{index}" for index in range(1, devices))]
 
 
-def recipe_sites(recipe: Recipe, platform: Platform) -> Sites:
+def recipe_placements(recipe: Recipe, platform: Platform) -> Placements:
     """`platform` is the target's, and the draft's unless it names its own."""
-    platforms = {"target": platform, "draft": platform}
-    if recipe.draft and recipe.draft.platform:
-        platforms["draft"] = PLATFORMS[recipe.draft.platform]
-    return {
-        name: Site(platforms[role], device)
-        for role, section in recipe.models.items()
-        for name, device in zip(
-            placement_names(role, len(section.devices)), section.devices, strict=True
-        )
-    }
+    named = {names.DRAFT: recipe.draft.platform} if recipe.draft else {}
+    placements: dict[str, Placement] = {}
+    for role, section in recipe.models.items():
+        own = PLATFORMS[name] if (name := named.get(role)) else platform
+        devices = (Placement(own, device) for device in section.devices)
+        placements.update(zip(placement_names(role, len(section.devices)), devices, strict=True))
+    return placements
 
 
-def bundle_sites(manifest: Mapping[str, Any]) -> Sites:
+def bundle_placements(manifest: Mapping[str, Any]) -> Placements:
     """From a manifest, or from a summary."""
-    sites = {}
+    placements = {}
     for name, placement in manifest["placements"].items():
         if (platform := platform_of(manifest, name)) not in PLATFORMS:
             raise BuildError(
                 f"the bundle is for the platform {platform}, which is unknown; upgrade ssdc"
             )
-        sites[name] = Site(PLATFORMS[platform], placement["device"])
-    return sites
+        placements[name] = Placement(PLATFORMS[platform], placement["device"])
+    return placements

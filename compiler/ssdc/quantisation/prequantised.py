@@ -10,15 +10,14 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT32, Tensor
-from ssdc.kernels.products import block_product
-from ssdc.lowering.products import Matrix, by_blocks, by_n_bits, by_rows
-from ssdc.lowering.quantisers import FP16_MAX, LEAST_SCALE
+from ssdc.quantisation.products import Matrix, by_blocks, by_n_bits, by_rows
+from ssdc.quantisation.quantisers import FP16_MAX, LEAST_SCALE
 
 _HOLDS = {DataType.INT4: ["int4"], DataType.INT8: ["int4", "int8"], DataType.FLOAT8E4M3FN: ["fp8"]}
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Prequantised:
     storage: DataType
     product: Callable[[Tensor, Matrix], Tensor]
     blocks: tuple[int, ...] = ()  # inputs that may share a scale, by preference; none is a row
@@ -54,12 +53,9 @@ class Keeper:
         return self.product(x, Matrix(weights, self.storage, block, parts(), grid.symmetric))
 
 
-TENSORRT_INT4 = Keeper(DataType.INT4, by_blocks, (128, 64))
+TENSORRT_INT4 = Prequantised(DataType.INT4, by_blocks, (128, 64))
 RTX_INT4 = replace(TENSORRT_INT4, blocks=(128, 64, 32))
-ROW_INT8 = Keeper(DataType.INT8, by_rows)
-ROW_FP8 = Keeper(DataType.FLOAT8E4M3FN, by_rows)
-CUDA_INT4 = Keeper(DataType.INT4, by_n_bits, (128, 64, 32, 16))
+ROW_INT8 = Prequantised(DataType.INT8, by_rows)
+ROW_FP8 = Prequantised(DataType.FLOAT8E4M3FN, by_rows)
+CUDA_INT4 = Prequantised(DataType.INT4, by_n_bits, (128, 64, 32, 16))
 CUDA_INT8 = replace(CUDA_INT4, storage=DataType.INT8)
-# Arithmetic is in int8, and activations get a scale for each block, so a short one is better.
-CPU_INT4 = Keeper(DataType.INT4, block_product, (32, 16))
-CPU_INT8 = replace(CPU_INT4, storage=DataType.INT8)

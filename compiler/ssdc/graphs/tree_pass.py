@@ -1,8 +1,14 @@
-"""Which cache rows each token of a pass may look at."""
+"""Which slot each token of a pass belongs to, and which cache rows it may look at."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ssdc.graphs.builder import INT32, Tensor
+
+
+class Packing(NamedTuple):
+    members: Tensor  # [slots, span], the tokens of the pass that each slot attends for, padded
+    places: Tensor  # [width], where each token of the pass is among all of those
 
 
 @dataclass(frozen=True)

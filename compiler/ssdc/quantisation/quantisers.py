@@ -14,7 +14,7 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import Tensor
-from ssdc.lowering.products import Matrix, by_blocks, by_n_bits, by_rows
+from ssdc.quantisation.products import Matrix, by_blocks, by_n_bits, by_rows
 
 LEAST_SCALE = 2.0**-24  # the smallest positive fp16
 FP16_MAX = 65504

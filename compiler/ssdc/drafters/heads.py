@@ -1,12 +1,22 @@
-"""Whether a head fits its target, and its tensors its config."""
+"""What drafters that read the target's features share: checks, and the input of those features."""
 
 from collections.abc import Collection, Mapping
 
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored
 from ssdc.checkpoint.weights import Shapes, Weight
+from ssdc.decoder.layout import Layout
 from ssdc.errors import BuildError
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.models.family import Family
+from ssdc_runtime import names
+
+
+def read_features(graph: Graph, layout: Layout) -> Tensor:
+    """For each token, the row that it follows in a table that the loop fills."""
+    shape = (layout.slots * layout.capacity, layout.dimensions.hidden)
+    table = graph.input(names.DRAFT_FEATURES, FLOAT, shape)
+    return table.take(graph.input(names.DRAFT_FOLLOWS, INT32, ["width"])).cast(layout.format.dtype)
 
 
 def check_target(source: Source, hidden: int, vocabulary: int, target: Family) -> None:
@@ -20,14 +30,14 @@ def check_target(source: Source, hidden: int, vocabulary: int, target: Family) -
 
 
 def match_tensors(
-    source: Source, tensors: Mapping[str, Stored], shapes: Shapes, ignored: Collection[str] = ()
+    source: Source, tensors: Mapping[str, Stored], shapes: Shapes, ids: Collection[str] = ()
 ) -> dict[str, Weight]:
-    """A tensor too many is refused as well, since it belongs to a variant that is not known."""
-    problems = [f"{tensors[n].name} is not expected" for n in tensors.keys() - {*shapes, *ignored}]
+    """`ids` hold integers. A tensor too many is refused, since it means an unknown variant."""
+    problems = [f"{tensors[n].name} is not expected" for n in tensors.keys() - shapes.keys()]
     weights = {}
     for name, shape in shapes.items():
         try:
-            stored = tensors[name].expect(("I32", "I64") if name == "d2t" else FLOATS, shape)
+            stored = tensors[name].expect(("I32", "I64") if name in ids else FLOATS, shape)
             weights[name] = Weight(name, shape, DTYPES[stored.stored_as], stored)
         except KeyError:
             problems.append(f"{name.removeprefix('model.')} is missing")

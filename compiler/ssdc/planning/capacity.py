@@ -6,15 +6,14 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from ssdc.bundle.blueprint import draw_blueprint
 from ssdc.bundle.program import buffer_bytes
+from ssdc.bundle.specification import specify
 from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
 from ssdc.machine import file_system, free_disk, host_memory
-from ssdc.models.family import Family
-from ssdc.planning.estimate import HOST, Plan, builder_peak, estimate
-from ssdc.sites import bundle_sites
+from ssdc.placements import bundle_placements
+from ssdc.planning.estimate import EXPORT_BYTES, HOST, Plan, builder_peak, estimate
 from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
 
@@ -24,11 +23,11 @@ _SHORTEST_CONTEXT = 256
 
 def device_limits(plan: Plan, gpus: Mapping[int, Gpu]) -> dict[int, int]:
     """The memory of each device where that is known: the recipe's, unless less is found here."""
-    stated = plan.blueprint.recipe.memory
+    stated = plan.spec.recipe.memory
     smallest = min((gpu.memory for gpu in gpus.values()), default=None)
 
     def limit(device: int) -> int | None:
-        if not plan.blueprint.platform.gpu and len(plan.devices) == 1:
+        if not plan.spec.layout.platform.gpu and len(plan.devices) == 1:
             return stated or host_memory()
         if device == HOST:  # without the GPUs, this is not the machine that will run it
             return host_memory() if gpus else None
@@ -57,7 +56,7 @@ def _shortage(plan: Plan, gpus: Mapping[int, Gpu]) -> tuple[int, int] | None:
 
 def host_problems(plan: Plan, output: Path, *, engines: bool) -> Iterator[str]:
     """Why this machine cannot export the bundle, or also build its `engines`."""
-    peak = max(plan.export_peak_bytes, plan.engine_peak_bytes if engines else 0)
+    peak = max(EXPORT_BYTES, plan.engine_peak_bytes if engines else 0)
     disk = plan.onnx_bytes + (plan.engine_bytes if engines else 0)
     cache = Path(constants.HF_HUB_CACHE)
     if file_system(cache) == file_system(output):
@@ -72,17 +71,19 @@ def export_problems(
 ) -> Iterator[str]:
     """Why an exported bundle cannot get its engines here, or would not fit these GPUs."""
     sizes = {name: onnx_bytes(manifest, name) for name in manifest["graphs"]}
-    sites = bundle_sites(manifest)
+    placements = bundle_placements(manifest)
     engines = [
         sizes[name]
         for name, graph in manifest["graphs"].items()
-        if sites[graph["placement"]].platform.engines
+        if placements[graph["placement"]].platform.engines
     ]
     disk = sum(sizes.values()) + sum(engines)
     yield from _host_problems(builder_peak(max(engines)), disk, bundle)
     held = [(manifest["graphs"][name], size) for name, size in sizes.items()]
     held += [(buffer, buffer_bytes(buffer)) for buffer in manifest["buffers"].values()]
-    devices = {name: site.device if site.platform.gpu else None for name, site in sites.items()}
+    devices = {
+        name: place.device if place.platform.gpu else None for name, place in placements.items()
+    }
     for gpu in gpus.values():
         needed = sum(size for entry, size in held if devices[entry["placement"]] == gpu.ordinal)
         if needed > gpu.memory:
@@ -111,15 +112,15 @@ def _disk_problem(folder: Path, size: int) -> Iterator[str]:
 
 
 def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
-    blueprint, limits = plan.blueprint, device_limits(plan, gpus)
-    recipe, sections = blueprint.recipe, blueprint.recipe.models
+    spec, limits = plan.spec, device_limits(plan, gpus)
+    recipe, sections = spec.recipe, spec.recipe.models
 
     def need(**changes: Any) -> int | None:
         """What the changed recipe needs of its fullest device, if it fits."""
         changed = recipe.model_copy(update=changes)
-        sources = {role: blueprint.models[role].source for role in changed.models}
+        drafter = spec.drafter if changed.draft else None
         try:
-            other = estimate(draw_blueprint(changed, blueprint.platform, sources))
+            other = estimate(specify(changed, spec.layout.platform, spec.target, drafter))
         except BuildError:  # a precision that the platform or the model's sizes rule out
             return None
         sizes = [other.devices[device].total for device in device_limits(other, gpus)]
@@ -134,7 +135,7 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
         if changed and (size := need(**changed)):
             yield f"precision: {precision} for the {' and '.join(changed)} ({readable_size(size)})"
             break
-    context = 1 << (blueprint.context - 1).bit_length() - 1
+    context = 1 << (spec.layout.context - 1).bit_length() - 1
     weights_fit = all(plan.devices[device].weights < limit for device, limit in limits.items())
     while context >= _SHORTEST_CONTEXT and weights_fit:
         if size := need(context=context):
@@ -144,9 +145,9 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
     if recipe.draft and (size := need(draft=None, speculation=None)):
         yield f"no draft ({readable_size(size)})"
     layers = {
-        role: part.decoder.model.dimensions.layers
-        for role, part in blueprint.models.items()
-        if part.platform.gpu and isinstance(part.decoder.model, Family)  # heads take one device
+        role: model.dimensions.layers
+        for role, (model, layout) in spec.models.items()
+        if layout.platform.gpu and model.is_divisible
     }
     if not layers or not (cards := limits.keys() - {HOST}):
         return

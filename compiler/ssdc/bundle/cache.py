@@ -19,7 +19,7 @@ def key_of(*ingredients: object) -> str:
     return hashlib.sha256(repr(ingredients).encode()).hexdigest()
 
 
-class Workshop:
+class BuildCache:
     """Takes pieces from an interrupted build in `folder`, or from the bundle being replaced."""
 
     def __init__(self, folder: Path, bundle: Path) -> None:
@@ -91,6 +91,11 @@ class Workshop:
         draft = self.folder / f"{_LEDGER}.new"
         draft.write_text(json.dumps({"built": {"pieces": self._finished}}))
         draft.replace(self.folder / _LEDGER)
+
+
+def damaged_pieces(bundle: Path) -> list[str]:
+    pieces = _read_pieces(bundle / MANIFEST)
+    return [name for name, piece in pieces.items() if not _is_whole(piece, piece["key"], bundle)]
 
 
 def flush(path: Path) -> None:

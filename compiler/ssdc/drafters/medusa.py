@@ -9,9 +9,16 @@ from typing import Any
 
 from ssdc.checkpoint.heads import list_head_tensors
 from ssdc.checkpoint.source import Source
-from ssdc.graphs.builder import Tensor, concatenate
-from ssdc.heads.fitting import check_target, match_tensors
-from ssdc.models.family import Family, Model, Operations, Weights
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Stage
+from ssdc.decoder.probe import Probe
+from ssdc.decoder.shapes import Sizes, slot_shapes
+from ssdc.drafters.drafter import Drafter
+from ssdc.drafters.heads import check_target, match_tensors, read_features
+from ssdc.graphs.builder import FLOAT, Graph, Tensor, concatenate
+from ssdc.models.family import Family, Operations, Weights
+from ssdc.progress import Progress
+from ssdc_runtime import names
 
 FILES = ("medusa_lm_head.safetensors", "medusa_lm_head.pt")
 _BLOCK = re.compile(r"(\d{1,2})\.(\d{1,2})\.linear\.weight")
@@ -19,16 +26,19 @@ _SHARED = "lm_head.weight"  # the target's, for heads that have no output matrix
 _MOST_HEADS = 32
 
 
-def is_described_by(config: Mapping[str, Any]) -> bool:
-    return "medusa_num_heads" in config or "medusa_num_layers" in config
-
-
-class Medusa(Model):
+class Medusa(Drafter):
     kind = "medusa"
+    has_caches = False
+    levels: int
+
+    @staticmethod
+    def detect(source: Source, config: Mapping[str, Any]) -> bool:
+        described = "medusa_num_heads" in config or "medusa_num_layers" in config
+        return described or (not config and any(map(source.find, FILES)))
 
     def __init__(self, source: Source, target: Family, context: int) -> None:
         """Every size comes from the tensors. Published configs even miscount the heads."""
-        self._source, self._target = source, target
+        self.source, self._target = source, target
         self._tensors = {
             name.removeprefix("medusa_head."): tensor
             for name, tensor in list_head_tensors(source, *FILES).items()
@@ -41,7 +51,7 @@ class Medusa(Model):
         if self.levels > _MOST_HEADS:
             raise ValueError(f"it has {self.levels} heads, and the limit is {_MOST_HEADS}")
         self.dimensions = size = target.dimensions
-        self.taps = (size.layers,)
+        self.taps, self.features = {size.layers: names.TARGET_FEATURES}, size.hidden
         output = self._tensors.get(self._output(0))
         self._shares_output = output is None
         stated = source.read_json("config.json", optional=True).get("vocab_size", size.vocabulary)
@@ -58,12 +68,28 @@ class Medusa(Model):
             shapes[_SHARED if self._shares_output else self._output(head)] = table
         return shapes
 
-    def open(self, target: Weights) -> Weights:
+    def open_weights(self, target: Weights) -> Weights:
         shapes = self.tensor_shapes()
         borrowed = {_SHARED: self._target.head_weight(target)} if shapes.pop(_SHARED, ()) else {}
-        return match_tensors(self._source, self._tensors, shapes) | borrowed
+        return match_tensors(self.source, self._tensors, shapes) | borrowed
 
-    def logits(
+    def shapes(self, layout: Layout) -> list[Sizes]:
+        return slot_shapes(layout)
+
+    def stages(self, layout: Layout, progress: Progress) -> list[Stage]:
+        return [Stage(names.DRAFT, self._write)]
+
+    def reference(self, layout: Layout, probe: Probe) -> Tensor:
+        before = probe.taps[0].slice(0, -1, axis=0)
+        return self._logits(probe.ops, probe.head_ops, probe.weights, before)
+
+    def _write(self, graph: Graph, layout: Layout, weights: Weights) -> None:
+        ops, head_ops = layout.operations(graph), layout.operations(graph, head=True)
+        logits = self._logits(ops, head_ops, weights, read_features(graph, layout)).cast(FLOAT)
+        shape = ("width", self.levels * layout.outputs)
+        graph.output(names.PACKED.format(names.DRAFT), logits, shape)
+
+    def _logits(
         self, ops: Operations, head_ops: Operations, weights: Weights, features: Tensor
     ) -> Tensor:
         """[tokens, levels * vocabulary]. `head_ops` is for the output matrices."""

@@ -1,7 +1,7 @@
 """The static shapes that a bundle's steps run at. The runtime pads up to the nearest one."""
 
-from ssdc.bundle.blueprint import Blueprint
-from ssdc.heads import Medusa
+from ssdc.decoder.layout import Layout
+from ssdc_runtime import names
 
 Sizes = dict[str, int]
 
@@ -14,43 +14,46 @@ _CPU_SPANS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
 _WINDOW_GROWTH = 4  # each window multiplies the shapes, and so an engine's build time
 
 
-def tree_rows(blueprint: Blueprint, role: str) -> list[int]:
+def tree_rows(layout: Layout) -> list[int]:
     """How many of a slot's nodes a model scores in a pass: a tree, a frontier, or SSD's guesses."""
-    tree, most = blueprint.tree, blueprint.tree.rows(role)
-    if not blueprint.models[role].platform.gpu:
+    tree, most = layout.tree, layout.tree.rows(layout.role)
+    if not layout.platform.gpu:
         return _cpu_widths(most)
-    if role == "draft":
+    if layout.role == names.DRAFT:
         between = [max(tree.frontier, tree.chain + 1)]
     else:
         between = [width for width in _ADAPTIVE_WIDTHS if tree.adaptive and width < most]
     return sorted({max(_NARROWEST_ENGINE, rows) for rows in (1, *between, most)})
 
 
-def decoder_shapes(blueprint: Blueprint, role: str) -> list[Sizes]:
+def decoder_shapes(layout: Layout) -> list[Sizes]:
     """Trees want logits for every token, and prompt chunks for their last token only."""
-    part, rows = blueprint.models[role], tree_rows(blueprint, role)
-    if isinstance(part.decoder.model, Medusa):  # one token for each slot
-        most = max(_NARROWEST_ENGINE, part.decoder.slots)
-        return [{"width": width} for width in ([most] if part.platform.gpu else _cpu_widths(most))]
-    chunks = [blueprint.chunk] if part.platform.gpu else _cpu_widths(blueprint.chunk)
+    rows = tree_rows(layout)
+    chunks = [layout.chunk] if layout.platform.gpu else _cpu_widths(layout.chunk)
     triples = {(width, rows[0], width) for width in chunks}
-    triples |= {(width, width, span) for width, span in _tree_passes(blueprint, role)}
+    triples |= {(width, width, span) for width, span in _tree_passes(layout)}
     shapes = [
-        {"width": width, "rows": count} | ({"span": span} if part.decoder.slots > 1 else {})
+        {"width": width, "rows": count} | ({"span": span} if layout.slots > 1 else {})
         for width, count, span in sorted(triples)
     ]
-    if not part.platform.window:
+    if not layout.platform.window:
         return shapes
-    windows = _windows(part.platform.window, part.decoder.caches.capacity)
+    windows = _windows(layout.platform.window, layout.capacity)
     return [shape | {"window": window} for shape in shapes for window in windows]
 
 
-def _tree_passes(blueprint: Blueprint, role: str) -> list[tuple[int, int]]:
+def slot_shapes(layout: Layout) -> list[Sizes]:
+    """For a pass that takes one token of each slot."""
+    most = max(_NARROWEST_ENGINE, layout.slots)
+    return [{"width": width} for width in ([most] if layout.platform.gpu else _cpu_widths(most))]
+
+
+def _tree_passes(layout: Layout) -> list[tuple[int, int]]:
     """The tokens of all slots together, and the most that any one slot has among them."""
-    rows, slots = tree_rows(blueprint, role), blueprint.recipe.slots
+    rows, slots = tree_rows(layout), layout.slots
     if slots == 1:
         return [(count, count) for count in rows]
-    if blueprint.models[role].platform.gpu:
+    if layout.platform.gpu:
         spans = sorted({rows[0], min(_ENGINE_SPAN, rows[-1]), rows[-1]})
         return [(min(busy, slots) * span, span) for span in spans for busy in (*_BUSY_SLOTS, slots)]
     spans = [*(span for span in _CPU_SPANS if span < rows[-1]), rows[-1]]

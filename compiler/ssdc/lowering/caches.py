@@ -7,11 +7,14 @@ from onnx_ir import DataType
 
 from ssdc.graphs.builder import INT32, INT64, Graph, Tensor
 from ssdc.models.family import Dimensions
+from ssdc_runtime import names
+
+CACHE = ".cache."  # in a buffer's name, between the scope and the layer
 
 
 @dataclass(frozen=True)
 class Caches:
-    role: str  # "target" or "draft"; past the first slot, "target-1" and so on
+    scope: str  # the role for the first slot, and names.LATER_SLOT for the others
     dimensions: Dimensions
     dtype: DataType
     capacity: int  # rows: the context, and scratch for the most that one round writes
@@ -21,38 +24,28 @@ class Caches:
     def shape(self) -> tuple[int, ...]:
         return (1, self.dimensions.kv_heads, self.capacity, self.dimensions.head_dim)
 
-    def names(self, layer: int) -> list[str]:
-        return [f"{self.role}.cache.{layer}.{kind}" for kind in ("key", "value")]
-
-    def all_names(self) -> list[str]:
-        return [name for layer in range(self.dimensions.layers) for name in self.names(layer)]
+    def buffers(self, layer: int) -> list[str]:
+        return [f"{self.scope}{CACHE}{layer}.{kind}" for kind in ("key", "value")]
 
     def read(self, graph: Graph, layer: int) -> list[Tensor]:
         """Declare a layer's keys and values as inputs."""
-        return [graph.input(name, self.dtype, self.shape) for name in self.names(layer)]
+        return [graph.input(name, self.dtype, self.shape) for name in self.buffers(layer)]
 
     def update(self, layer: int, updated: list[Tensor]) -> None:
         """Declare them as outputs too. They share the inputs' buffers, so nothing is copied."""
-        for name, tensor in zip(self.names(layer), updated, strict=True):
+        for name, tensor in zip(self.buffers(layer), updated, strict=True):
             tensor.graph.output(name, tensor, self.shape)
 
     def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
         """A `compact` graph: copy the rows `sources` to the run that begins at `destination`."""
-        sources = graph.input(f"{self.role}.sources", INT32, [depth])
-        destination = graph.input(f"{self.role}.destination", INT32, [1]).cast(INT64)
+        sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
+        destination = graph.input(names.DESTINATION.format(self.scope), INT32, [1]).cast(INT64)
         for layer in layers:
             moved = [
                 cache.apply("TensorScatter", cache.take(sources, axis=2), destination, axis=2)
                 for cache in self.read(graph, layer)
             ]
             self.update(layer, moved)
-
-
-class NoCaches(Caches):
-    """For a model with no attention."""
-
-    def names(self, layer: int) -> list[str]:
-        return []
 
 
 class AppendedCaches(Caches):
@@ -66,16 +59,18 @@ class AppendedCaches(Caches):
     def shape(self) -> tuple[int, ...]:
         return (self.capacity, 2 * self.dimensions.kv_heads, self.dimensions.head_dim)
 
-    def names(self, layer: int) -> list[str]:
-        return [f"{self.role}.cache.{layer}"]
+    def buffers(self, layer: int) -> list[str]:
+        return [f"{self.scope}{CACHE}{layer}"]
 
     def read_window(self, graph: Graph, layer: int) -> Tensor:
-        return graph.input(self.names(layer)[0], self.dtype, ["window", *self.shape[1:]])
+        return graph.input(self.buffers(layer)[0], self.dtype, ["window", *self.shape[1:]])
 
     def append(self, layer: int, rows: Tensor, count: int | str) -> None:
-        rows.graph.output(f"{self.names(layer)[0]}.new", rows, [count, *self.shape[1:]])
+        rows.graph.output(
+            names.NEW_ROWS.format(*self.buffers(layer)), rows, [count, *self.shape[1:]]
+        )
 
     def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
-        sources = graph.input(f"{self.role}.sources", INT32, [depth])
+        sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
         for layer in layers:
             self.append(layer, self.read(graph, layer)[0].take(sources), depth)

@@ -16,46 +16,60 @@ from ssdc.checkpoint.heads import list_head_tensors
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import Stored
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Stage
+from ssdc.decoder.probe import UNSCORED, Probe
+from ssdc.drafters.drafter import Drafter
+from ssdc.drafters.heads import check_target, match_tensors, read_features
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate
-from ssdc.heads.fitting import check_target, match_tensors
-from ssdc.models.family import Family, Layer, Model, Operations, Weights
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
+from ssdc.models.family import Family, Layer, Operations, Weights
 from ssdc.models.llama import Llama, sliding_by_layer_type
 from ssdc.models.qwen import Qwen3
+from ssdc.progress import Progress
+from ssdc_runtime import names
 
-UNSCORED = -1e4  # the logit of a token outside the head's vocabulary
 _LAYERS: dict[str, type[Llama]] = {"llama": Llama, "qwen3": Qwen3}
 _TAPS = "eagle_aux_hidden_state_layer_ids"
 _MOST_LAYERS = 64
 _IGNORED = ("t2d", "verifier_norm.weight", "verifier_lm_head.weight")
 
 
-def is_described_by(config: Mapping[str, Any]) -> bool:
-    named = "eagle3" in str(config.get("architectures")).lower()
-    return named or any(key in config for key in ("draft_vocab_size", "speculators_model_type"))
-
-
-def list_tensors(source: Source) -> dict[str, Stored]:
+def _list_tensors(source: Source) -> dict[str, Stored]:
     """By the names of a Llama's. The authors call their one layer `midlayer`."""
     tensors = {}
     for name, tensor in list_head_tensors(source, "model.safetensors", "pytorch_model.bin").items():
         name = re.sub(r"^midlayer\.", "layers.0.", name.removeprefix("model."))
-        if "rotary_emb" not in name:
+        if "rotary_emb" not in name and name not in _IGNORED:
             tensors[re.sub(r"^(?=layers\.|norm\.|embed_tokens\.)", "model.", name)] = tensor
     return tensors
 
 
-class Eagle3(Model):
+class Eagle3(Drafter):
     kind = "eagle3"
 
+    @staticmethod
+    def detect(source: Source, config: Mapping[str, Any]) -> bool:
+        if (algorithm := config.get("speculators_model_type")) not in (None, "eagle3"):
+            raise BuildError(
+                f"{source.name} is a speculator of the type {algorithm}; ssdc reads only eagle3 in "
+                "that layout"
+            )
+        named = "eagle3" in str(config.get("architectures")).lower()
+        if named or algorithm or "draft_vocab_size" in config:
+            return True
+        is_bare = config.get("num_hidden_layers") == 1 and not source.find("tokenizer.json")
+        return is_bare and "fc.weight" in _list_tensors(source)
+
     def __init__(self, source: Source, target: Family, context: int) -> None:
-        self._source, self._target = source, target
+        self.source, self._target = source, target
         self._config = config = source.read_json("config.json")
         self._llama = _read_layers(config.get("transformer_layer_config", config), context)
         self.dimensions = size = self._llama.dimensions
         self._target_hidden = config.get("target_hidden_size") or size.hidden
         check_target(source, self._target_hidden, size.vocabulary, target)
-        self.taps = _read_taps(config, target.dimensions.layers)
+        self.taps = {n: f"{names.TARGET}.tap.{n}" for n in _read_taps(config, target)}
+        self.features = size.hidden
         self._scored = config.get("draft_vocab_size") or size.vocabulary
         if not 0 < self._scored <= size.vocabulary:
             raise ValueError(f"draft_vocab_size is {self._scored}, of {size.vocabulary} tokens")
@@ -83,8 +97,8 @@ class Eagle3(Model):
             shapes[f"fc_norm.{index}.weight"] = (self._target_hidden,)
         return shapes
 
-    def open(self, target: Weights) -> Weights:
-        tensors, shapes, borrowed = list_tensors(self._source), self.tensor_shapes(), {}
+    def open_weights(self, target: Weights) -> Weights:
+        tensors, shapes, borrowed = _list_tensors(self.source), self.tensor_shapes(), {}
         lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
         for name, weight in lent.items():
             if name not in tensors and weight.shape == shapes[name]:
@@ -92,9 +106,37 @@ class Eagle3(Model):
                 del shapes[name]
         if "d2t" in tensors and "d2t" not in shapes and not tensors["d2t"].mapped().any():
             del tensors["d2t"]
-        return match_tensors(self._source, tensors, shapes, _IGNORED) | borrowed
+        return match_tensors(self.source, tensors, shapes, ids=["d2t"]) | borrowed
 
-    def project(self, ops: Operations, weights: Weights, taps: Sequence[Tensor]) -> Tensor:
+    def stages(self, layout: Layout, progress: Progress) -> list[Stage]:
+        projection = Stage(f"{names.DRAFT}.projection", self._write_projection, step=names.TARGET)
+        return [Stage(names.DRAFT, self._write), projection]
+
+    def reference(self, layout: Layout, probe: Probe) -> Tensor:
+        weights, tokens = probe.weights, probe.tokens.slice(1, probe.tokens.size())
+        taps = [tap.slice(0, -1, axis=0) for tap in probe.taps]
+        before = self._project(probe.head_ops, weights, taps)
+        hidden = self._advance(probe.ops, weights, tokens, before)
+        return self._head(probe.head_ops, weights, hidden)[0]
+
+    def _write(self, graph: Graph, layout: Layout, weights: Weights) -> None:
+        tokens = layout.read_tokens(graph)
+        # No features come before the first token, so the head was trained without it.
+        ops = layout.attending(graph, hide_first=True)
+        hidden = self._advance(ops, weights, tokens, read_features(graph, layout))
+        head_ops = layout.operations(graph, head=True)
+        logits, states = self._head(head_ops, weights, layout.wanted_rows(hidden))
+        layout.write_logits(logits)
+        graph.output(names.DRAFT_STATES, states, ["rows", self.dimensions.hidden])
+
+    def _write_projection(self, graph: Graph, layout: Layout, weights: Weights) -> None:
+        shape, dtype = ("width", self._target_hidden), layout.format.dtype
+        taps = [graph.input(name, FLOAT, shape).cast(dtype) for name in self.taps.values()]
+        # A few of the taps' values are huge, so this matrix gets the output head's finer precision.
+        features = self._project(layout.operations(graph, head=True), weights, taps)
+        graph.output(names.TARGET_FEATURES, features.cast(FLOAT), ["width", self.dimensions.hidden])
+
+    def _project(self, ops: Operations, weights: Weights, taps: Sequence[Tensor]) -> Tensor:
         """The features that the target's tapped layers leave for the next token."""
         norm = self._llama.norm
         if self._flag("fc_norm"):
@@ -104,13 +146,11 @@ class Eagle3(Model):
             x = norm(ops, x, weights["input_norm.weight"])
         return ops.linear(x, [weights["fc.weight"]])
 
-    def advance(
-        self, ops: Operations, weights: Weights, tokens: Tensor, features: Tensor
-    ) -> Tensor:
+    def _advance(self, ops: Operations, weights: Weights, tokens: Tensor, before: Tensor) -> Tensor:
         llama, layer = self._llama, Layer(ops, weights, 0)
         embedded = llama.layer_norm(layer, llama.embed(ops, weights, tokens), "input_layernorm")
-        normed = llama.layer_norm(layer, features, "hidden_norm")
-        residual = normed if self._flag("norm_before_residual") else features
+        normed = llama.layer_norm(layer, before, "hidden_norm")
+        residual = normed if self._flag("norm_before_residual") else before
         hidden = residual + llama.attend(layer, concatenate([embedded, normed]))
         x = llama.layer_norm(layer, hidden, "post_attention_layernorm")
         hidden = hidden + llama.feed_forward(layer, x)
@@ -118,7 +158,7 @@ class Eagle3(Model):
             hidden = llama.layer(ops, weights, index, hidden)
         return hidden
 
-    def read_out(self, ops: Operations, weights: Weights, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def _head(self, ops: Operations, weights: Weights, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits over the target's vocabulary, and the features for each token's children."""
         normed = self._llama.final_norm(ops, weights, hidden)
         logits = ops.linear(normed, [weights[HEAD]]).cast(FLOAT)
@@ -135,7 +175,7 @@ class Eagle3(Model):
         columns = np.full(self.dimensions.vocabulary, self._scored, np.int32)
         if tokens.min() < 0 or tokens.max() >= len(columns) or len({*tokens}) < len(tokens):
             raise BuildError(
-                f"d2t in {self._source.name} does not give each of its tokens its own id below "
+                f"d2t in {self.source.name} does not give each of its tokens its own id below "
                 f"{len(columns)}"
             )
         columns[tokens] = own
@@ -163,9 +203,9 @@ class _SlidingLlama(Llama):
         return sliding_by_layer_type(self.config, index)
 
 
-def _read_taps(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
+def _read_taps(config: Mapping[str, Any], target: Family) -> tuple[int, ...]:
     """The layers whose inputs are read. Under `eagle_config`, a number means that one's output."""
-    nested = config.get("eagle_config") or {}
+    layers, nested = target.dimensions.layers, config.get("eagle_config") or {}
     if nested.get("use_aux_hidden_state") is False:
         raise ValueError("use_aux_hidden_state is false, which is not supported")
     stated = config.get(_TAPS) or [layer + 1 for layer in nested.get(_TAPS) or ()]

@@ -1,0 +1,106 @@
+"""Every ONNX graph of a bundle, and the steps that run them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from ssdc.bundle.program import Program
+from ssdc.bundle.specification import Specification
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Stage
+from ssdc.decoder.shapes import tree_rows
+from ssdc.graphs import propose, verify
+from ssdc.graphs.builder import Graph
+from ssdc.models.family import Weights
+from ssdc.progress import Progress
+from ssdc_runtime import names
+
+
+def assemble(spec: Specification, weights: Mapping[str, Weights], progress: Progress) -> Program:
+    """No weight is read until one of the program's sketches is saved."""
+    program, stages = Program(), []
+    for role, (model, layout) in spec.models.items():
+        for stage in model.stages(layout, progress):
+            write = partial(_write_stage, stage, layout, weights[role])
+            program.add_graph(stage.name, stage.placement, write, layout.format.opset)
+            stages.append(stage)
+    for role, (model, layout) in spec.models.items():
+        own = [stage for stage in stages if stage.step == role]
+        program.add_steps(role, [stage.name for stage in own], model.shapes(layout))
+        _add_compact(program, layout, own)
+    _add_verify(program, spec.layout)
+    if spec.drafter:
+        _add_propose(program, spec.models[names.DRAFT][1])
+    return program
+
+
+def _write_stage(stage: Stage, layout: Layout, weights: Weights, graph: Graph) -> None:
+    if graph.is_sketch:  # it gets only the weights' shapes
+        with np.errstate(all="ignore"):  # arrays that weights would fill hold anything
+            stage.write(graph, layout, {name: weight.absent() for name, weight in weights.items()})
+    else:
+        stage.write(graph, layout, weights)
+
+
+def _add_compact(program: Program, layout: Layout, stages: list[Stage]) -> None:
+    held: dict[str, list[int]] = {}
+    for stage in stages:
+        for layer in stage.compacted:
+            held.setdefault(stage.placement, []).append(layer)
+    for caches in layout.caches if held else ():
+        step = names.COMPACT.format(caches.scope)
+        graphs = [step + placement.removeprefix(layout.role) for placement in held]
+        for name, (placement, layers) in zip(graphs, held.items(), strict=True):
+            write = partial(caches.write_compact, layers=layers, depth=layout.tree.depth)
+            program.add_graph(name, placement, write, layout.platform.opset)
+        program.add_steps(step, graphs, [{}])
+        # The loop writes this even for graphs that leave the rows to it.
+        program.add_buffer(names.DESTINATION.format(caches.scope), layout.role, "int32", [1])
+
+
+def _add_verify(program: Program, layout: Layout) -> None:
+    greedy, *rules = _step_names(names.VERIFY)
+    add, shapes = partial(_add_sampling, program, layout), _sampling_shapes(layout)
+    wide, is_narrow = names.WIDE.format(verify.SCORES), layout.platform.sampler.is_narrow
+    add(greedy, verify.write_greedy)
+    add(verify.SCORES, partial(verify.write_scores, wide=False))
+    add(rules[0], verify.write_coupled)
+    add(rules[1], verify.write_rejection)
+    add(names.VERIFY_LOGPROBS, verify.write_logprobs)
+    if is_narrow:
+        add(wide, partial(verify.write_scores, wide=True))
+
+    for name in (greedy, names.VERIFY_LOGPROBS):
+        program.add_steps(name, [name], shapes)
+    for rule in rules:
+        program.add_steps(rule, [verify.SCORES, rule], shapes)
+        if is_narrow:
+            program.add_steps(names.WIDE.format(rule), [wide, rule], shapes)
+    if layout.slots > 1:  # each slot's VERIFY_DRAFT, until it is judged
+        shape = [layout.slots * layout.tree.rows(layout.role), layout.outputs]
+        program.add_buffer(names.VERIFY_DRAFTS, layout.placements[-1], "fp32", shape)
+
+
+def _add_propose(program: Program, layout: Layout) -> None:
+    writers = (propose.write_greedy, propose.write_coupled, propose.write_rejection)
+    for name, write in zip(_step_names(names.PROPOSE), writers, strict=True):
+        _add_sampling(program, layout, name, write)
+        program.add_steps(name, [name], _sampling_shapes(layout))
+    if layout.tree.chain:  # what SSD drew each guess's chain from, in case that guess is right
+        shape = [layout.slots * layout.tree.chain * layout.tree.guesses, layout.outputs]
+        program.add_buffer(names.PROPOSE_KEPT, layout.placements[-1], "fp32", shape)
+
+
+def _add_sampling(program: Program, layout: Layout, name: str, write: Callable[..., None]) -> None:
+    platform = layout.platform
+    sized = partial(write, vocabulary=layout.outputs, tree=layout.tree, sampler=platform.sampler)
+    program.add_graph(name, layout.placements[-1], sized, platform.opset)
+
+
+def _step_names(scope: str) -> list[str]:
+    return [name.format(scope) for name in (names.GREEDY, names.COUPLED, names.REJECTION)]
+
+
+def _sampling_shapes(layout: Layout) -> list[dict[str, int]]:
+    return [{"rows": rows} for rows in tree_rows(layout)]

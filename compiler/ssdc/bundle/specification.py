@@ -1,0 +1,100 @@
+"""Every decision about a bundle, made from the recipe and configs before any weights are read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ssdc.checkpoint.source import Source
+from ssdc.decoder.language_model import LanguageModel
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Network
+from ssdc.drafters import read_drafter
+from ssdc.drafters.drafter import Drafter
+from ssdc.errors import BuildError
+from ssdc.graphs.limits import fixed_tree, limits_for
+from ssdc.models import DEFAULT_CONTEXT
+from ssdc.placements import Placements, placement_names, recipe_placements
+from ssdc.platforms import Platform
+from ssdc.recipe import Recipe
+from ssdc_runtime import names
+
+
+@dataclass(frozen=True)
+class Specification:
+    recipe: Recipe
+    target: LanguageModel
+    drafter: Drafter | None
+    models: Mapping[str, tuple[Network, Layout]]  # those two, by role
+    placements: Placements
+
+    @property
+    def layout(self) -> Layout:
+        """The target's, whose platform, context, chunk and tree are the bundle's."""
+        return self.models[names.TARGET][1]
+
+
+def read_models(
+    recipe: Recipe, sources: Mapping[str, Source]
+) -> tuple[LanguageModel, Drafter | None]:
+    """The recipe must state its draft's kind."""
+    target = LanguageModel(sources[names.TARGET], recipe.context)
+    context = _context(recipe, target)
+    if not recipe.draft:
+        return target, None
+    kind, depth = str(recipe.draft.kind), recipe.speculation and recipe.speculation.depth
+    drafter = read_drafter(kind, sources[names.DRAFT], target.family, context)
+    if drafter.features and context < 3:
+        raise BuildError(f"context is {context}, which leaves {kind} heads nothing to read")
+    if len(recipe.draft.devices) > 1 and not drafter.is_divisible:
+        raise BuildError(f"draft.devices names several devices, and {kind} heads take one")
+    if drafter.levels and depth and depth > drafter.levels:
+        raise BuildError(
+            f"speculation.depth is {depth}, but {recipe.draft.model} has only "
+            f"{drafter.levels} heads"
+        )
+    return target, drafter
+
+
+def specify(
+    recipe: Recipe,
+    platform: Platform,
+    target: LanguageModel,
+    drafter: Drafter | None,
+    shared_tokens: int | None = None,
+) -> Specification:
+    """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
+    placements, context = recipe_placements(recipe, platform), _context(recipe, target)
+    # The draft scores only ids that both models know, so it never offers padding.
+    known = [model.dimensions.vocabulary for model in (target, drafter) if model]
+    common, wish = min(shared_tokens or known[0], *known), recipe.speculation
+    fixed = fixed_tree(wish.depth, wish.nodes or wish.depth) if wish else None
+    ssd = not drafter or drafter.runs_ssd
+    tree = limits_for(fixed, platform.tree, common, recipe.slots, ssd=ssd)
+
+    models: dict[str, tuple[Network, Layout]] = {}
+    for role, section in recipe.models.items():
+        model = drafter if drafter and role == names.DRAFT else target
+        own = placements[role].platform
+        layout = Layout(
+            role=role,
+            dimensions=model.dimensions,
+            platform=own,
+            precision=own.precision(section.precision, role),
+            placements=placement_names(role, len(section.devices)),
+            engine_size=recipe.engine_size or own.engine_size,
+            outputs=known[0] if model is target else common,
+            context=context,
+            chunk=min(platform.chunk, context),
+            slots=recipe.slots,
+            tree=tree,
+            taps=drafter.taps if drafter and model is target else {},
+        )
+        models[role] = model, layout
+    return Specification(recipe, target, drafter, models, placements)
+
+
+def _context(recipe: Recipe, target: LanguageModel) -> int:
+    positions = target.dimensions.positions
+    context = recipe.context or min(DEFAULT_CONTEXT, positions)
+    if context > positions:
+        raise BuildError(f"context is {context}, but the target has only {positions} positions")
+    return context

@@ -1,0 +1,100 @@
+"""How one role of a bundle is laid out, and the inputs and outputs that every pass has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
+from ssdc.graphs.limits import TreeLimits
+from ssdc.graphs.tree_pass import Packing, Pass
+from ssdc.lowering.caches import Caches
+from ssdc.lowering.format import Format
+from ssdc.models.family import Dimensions, Operations
+from ssdc.platforms import Platform
+from ssdc_runtime import names
+
+_ROW_MULTIPLE = 16  # of a cache, since fused attention kernels work in such tiles
+
+
+@dataclass(frozen=True)
+class Layout:
+    role: str
+    dimensions: Dimensions
+    platform: Platform
+    precision: str
+    placements: Sequence[str]  # one for each device; the last has the logits
+    engine_size: float  # the most bytes of weights in one graph
+    outputs: int  # tokens that the head scores
+    context: int
+    chunk: int
+    slots: int
+    tree: TreeLimits
+    taps: Mapping[int, str]  # of the target: what its drafter asks for
+
+    @property
+    def format(self) -> Format:
+        return self.platform.formats[self.precision]
+
+    @property
+    def capacity(self) -> int:
+        """Past a round's nodes, a pass may still write its padding, or an idle slot's part."""
+        rows = self.context + self.tree.scratch(self.role)
+        rows += max(self.chunk, self.tree.rows(self.role))
+        return rows + -rows % _ROW_MULTIPLE
+
+    @property
+    def caches(self) -> list[Caches]:
+        """Of each slot."""
+        form, span = self.format, "width" if self.slots == 1 else "span"
+        later = [names.LATER_SLOT.format(self.role, slot) for slot in range(1, self.slots)]
+        return [
+            form.lowering.cache_layout(scope, self.dimensions, form.dtype, self.capacity, span)
+            for scope in (self.role, *later)
+        ]
+
+    def operations(self, graph: Graph, *, head: bool = False) -> Operations:
+        """For all but attention. With `head`, matrices get the output head's finer precision."""
+        form = self.format
+        quantiser = form.head if head else form.quantiser
+        return form.lowering(graph, self.caches[0], quantiser, form.prequantised)
+
+    def attending(self, graph: Graph, *, hide_first: bool = False) -> Operations:
+        """With `hide_first`, no other token sees a sequence's first."""
+        form = self.format
+        slots = [form.lowering(graph, c, form.quantiser, form.prequantised) for c in self.caches]
+        for slot in slots:
+            slot.this_pass = self._read_pass(graph, slot.caches, hide_first)
+        if self.slots > 1:
+            members = graph.input(names.MEMBERS.format(self.role), INT32, [self.slots, "span"])
+            places = graph.input(names.PLACES.format(self.role), INT32, ["width"])
+            slots[0].later_slots, slots[0].packing = slots[1:], Packing(members, places)
+        return slots[0]
+
+    def read_tokens(self, graph: Graph) -> Tensor:
+        return graph.input(names.TOKENS.format(self.role), INT32, ["width"])
+
+    def wanted_rows(self, hidden: Tensor) -> Tensor:
+        return hidden.take(hidden.graph.input(names.WANTED.format(self.role), INT32, ["rows"]))
+
+    def write_logits(self, logits: Tensor) -> None:
+        name = names.LOGITS if self.slots == 1 else names.PACKED  # the loop takes each slot's rows
+        logits.graph.output(name.format(self.role), logits.cast(FLOAT), ("rows", self.outputs))
+
+    def _read_pass(self, graph: Graph, caches: Caches, hide_first: bool) -> Pass:
+        """A token sees the first `prefix` cache rows, and the rows of its path."""
+        scope, span = caches.scope, caches.span
+        prefix = graph.input(names.PREFIX.format(scope), INT32, [span, 1])
+        paths = graph.input(names.PATHS.format(scope), INT32, [span, self.tree.depth + 1])
+        numbers = np.arange(caches.capacity)
+        numbers[0] = caches.capacity if hide_first else 0  # which no prefix reaches
+        rows, window = graph.constant([numbers], INT32), None
+        if self.platform.window:
+            # A size taken from a value would rule out CUDA graphs, so this input's shape carries
+            # it. Nothing writes to it. It is added only because TensorRT warns of an unused input.
+            zeros = graph.input(f"{scope}.window", INT32, ["window"])
+            window = zeros.size()
+            rows = rows.slice(0, window) + zeros
+        positions = graph.input(names.POSITIONS.format(scope), INT32, [span])
+        start = graph.input(names.START.format(scope), INT32, [1])
+        return Pass(positions, start, prefix, paths, rows, window, first=int(hide_first))

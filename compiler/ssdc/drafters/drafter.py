@@ -1,0 +1,31 @@
+"""What a drafter adds to a `Network`: how it is recognised, and what it needs of the target."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from ssdc.checkpoint.source import Source
+from ssdc.decoder.network import Network
+from ssdc.models.family import Family
+
+
+class Drafter(Network):
+    """It also sets `kind`, and `has_caches`, `features` and `levels` where those differ."""
+
+    # The buffer for the input of each layer that it reads. One past the last is the output head's.
+    taps: Mapping[int, str] = {}
+    has_tokenizer = False  # of its own, which must then agree with the target's
+    runs_ssd = False  # whether it can draft before the target has finished
+
+    @abstractmethod
+    def __init__(self, source: Source, target: Family, context: int) -> None:
+        """Set `source` and `dimensions`. Raises ValueError if it cannot draft for this target."""
+
+    @staticmethod
+    def detect(source: Source, config: Mapping[str, Any]) -> bool:
+        """Whether the checkpoint is surely of this kind. `config` is empty if it has none."""
+        return False
+
+    def advice(self, target: Family) -> str | None:
+        """For `ssdc init`: why the pair is unlikely to pay."""
+        return None

@@ -1,0 +1,59 @@
+"""Giving every graph of a bundle its engine."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ssdc.bundle.cache import BuildCache, key_of
+from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.placements import Placements
+from ssdc.progress import Progress
+from ssdc_runtime.backends.cuda import Gpu
+from ssdc_runtime.bundle import BundleError, read_manifest
+
+ENGINE_SUFFIX = ".plan"
+Builders = Mapping[str, EngineBuilder]  # by placement
+
+
+def open_builders(placements: Placements, gpus: Mapping[int, Gpu]) -> Builders:
+    """For the placements that have engines, unless those are built on GPUs that are not here."""
+    builders = {}
+    for name, place in placements.items():
+        if place.platform.name == "rtx":
+            builders[name] = EngineBuilder()
+        elif place.platform.engines and gpus:
+            builders[name] = EngineBuilder(place.platform.name, gpus[place.device])
+    return builders
+
+
+def is_current(bundle: Path, fingerprint: str, builders: Builders) -> bool:
+    """Whether the bundle is whole, has this fingerprint, and has these builders' engines."""
+    try:
+        manifest = read_manifest(bundle)
+    except BundleError:
+        return False
+    return manifest["built"].get("fingerprint") == fingerprint and all(
+        manifest["placements"].get(name, {}).get("engines") == builder.identity
+        for name, builder in builders.items()
+    )
+
+
+def build_engines(
+    builders: Builders, cache: BuildCache, manifest: dict[str, Any], progress: Progress
+) -> None:
+    """Add engines to the bundle, and to the manifest."""
+    graphs = [(name, g) for name, g in manifest["graphs"].items() if g["placement"] in builders]
+    for name, graph in progress.track(graphs, "Building engines"):
+        builder = builders[graph["placement"]]
+        manifest["placements"][graph["placement"]]["engines"] = builder.identity
+        graph["engine"] = name + ENGINE_SUFFIX
+        key = key_of(cache.pieces[graph["onnx"]]["key"], graph["profiles"], builder.identity)
+        cache.make(graph["engine"], key, partial(_write_engine, builder, graph))
+    for message in dict.fromkeys(m for builder in builders.values() for m in builder.messages):
+        progress.note(f"TensorRT: {message}")
+
+
+def _write_engine(builder: EngineBuilder, graph: Mapping[str, Any], folder: Path) -> list[str]:
+    builder.build(folder, graph, folder / graph["engine"])
+    return [graph["engine"]]

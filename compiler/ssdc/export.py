@@ -1,0 +1,93 @@
+"""Writing the part of a bundle that needs the checkpoints: graphs, tokenizer and saved logits."""
+
+import warnings
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssdc.bundle.assembly import assemble
+from ssdc.bundle.cache import BuildCache, key_of
+from ssdc.bundle.manifest import describe_bundle
+from ssdc.bundle.specification import Specification
+from ssdc.checkpoint.text import read_text_settings
+from ssdc.checkpoint.tokenizer import read_tokenizer
+from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Network
+from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_file, probe_tokens
+from ssdc.graphs.builder import INT64
+from ssdc.lowering.eager import EagerOperations, eager, values_of
+from ssdc.models.family import Weights
+from ssdc.progress import Progress
+from ssdc_runtime import names
+from ssdc_runtime.bundle import TOKENIZER
+
+
+def compiler_key() -> str:
+    """Changes whenever the compiler does."""
+    modules = sorted(Path(__file__).parent.rglob("*.py"))
+    return key_of(*(module.read_bytes() for module in modules))
+
+
+def export(
+    spec: Specification, cache: BuildCache, fingerprint: str, progress: Progress
+) -> dict[str, Any]:
+    """Returns the manifest so far."""
+    tokenizer, compiler = read_tokenizer(spec.target.source), compiler_key()
+    text = read_text_settings(spec.target.source, tokenizer.special_tokens)
+    # Both checkpoints are fetched and checked before the slow work starts on either.
+    weights: dict[str, Weights] = {}
+    origins, conversions = {}, {}
+    for role, (model, layout) in spec.models.items():
+        weights[role] = model.open_weights(weights.get(names.TARGET, {}))
+        origins[role] = [model.source.identity(), layout.precision]
+        if model.features:  # it may borrow weights, and its probe reads the target's
+            origins[role] += origins[names.TARGET]
+        if conversion := model.conversion(layout, weights[role]):
+            conversions[role] = asdict(conversion)
+            tell = warnings.warn if conversion.rounded else progress.note
+            tell(f"{spec.recipe.models[role].model} is {conversion.text}")
+
+    def write_tokenizer(folder: Path) -> list[str]:
+        (folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+        return [TOKENIZER]
+
+    program = assemble(spec, weights, progress)
+    for name, sketch in program.sketches.items():
+        key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
+        cache.make(program.graphs[name]["onnx"], key, sketch.save)
+    cache.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
+    for role, (model, layout) in spec.models.items():
+        tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
+        made_for = (spec.layout.platform.name, layout.platform.name, layout.outputs, model.variant)
+        key = key_of(compiler, origins[role], made_for, tokens, layout.taps)
+        write = partial(_write_probe, model, layout, weights[role], tokens, progress)
+        cache.make(probe_file(role), key, write)
+    manifest = describe_bundle(spec, program, text, fingerprint)
+    manifest["built"]["conversions"] = conversions
+    return manifest
+
+
+def _write_probe(
+    model: Network,
+    layout: Layout,
+    weights: Weights,
+    tokens: list[int],
+    progress: Progress,
+    folder: Path,
+) -> list[str]:
+    """The target's holds its taps, so it must be in the folder before a drafter's is written."""
+    form, taps = layout.format, []
+    if model.features:
+        with np.load(folder / probe_file(names.TARGET)) as target:
+            taps = [eager(tap) for tap in target["taps"]]
+    ops, head_ops = (
+        EagerOperations(model.dimensions, form, q) for q in (form.quantiser, form.head)
+    )
+    probe = Probe(ops, head_ops, weights, eager(np.array(tokens), INT64), taps, progress)
+    logits = values_of(model.reference(layout, probe))[-SAVED_ROWS:, : layout.outputs]
+    tapped: dict[str, Any] = {"taps": np.stack([*map(values_of, taps)])} if layout.taps else {}
+    np.savez(folder / probe_file(layout.role), tokens=tokens, logits=logits, **tapped)
+    return [probe_file(layout.role)]

@@ -1,0 +1,1 @@
+"""Quantised matrices: rounding weights or keeping their levels, and multiplying by either."""
