@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ssdc.progress import Progress
 from ssdc.recipe import Recipe
 from ssdc_runtime.backends.cuda import DeviceError, Driver, Gpu
 from ssdc_runtime.backends.onnx_runtime_cuda import import_onnx_runtime
+from ssdc_runtime.backends.placements import check_precision
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 
 _BEST_FIRST = ("tensorrt", "rtx", "jetpack6", "cuda")
@@ -61,6 +63,13 @@ def require_gpus(placements: Placements) -> dict[int, Gpu]:
             gpus[place.device] = Driver().gpu(place.device)
             _import_library(place.platform.name, gpus[place.device])
     return gpus
+
+
+def check_gpus(role: str, precision: str, placements: Placements, gpus: Mapping[int, Gpu]) -> None:
+    """Refuse a precision that one of the role's GPUs lacks, if they are here."""
+    for name, place in placements.items():
+        if gpus and place.platform.gpu and name.partition(".")[0] == role:
+            check_precision(precision, gpus[place.device])
 
 
 def _import_library(platform: str, gpu: Gpu) -> Any:

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,17 +16,17 @@ from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.drafters import kind_of, shared_tokens
 from ssdc.engines.builders import ENGINE_SUFFIX, Builders, build_engines, is_current, open_builders
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error, listing
 from ssdc.export import compiler_key, export
-from ssdc.machine import choose_platform, find_gpus, require_gpus
-from ssdc.placements import Placements, bundle_placements, recipe_placements, role_of
+from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
+from ssdc.placements import Placements, bundle_placements, recipe_placements
 from ssdc.planning.capacity import device_limits, device_problem, export_problems, host_problems
 from ssdc.planning.estimate import device_name, estimate
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe, read_size
+from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe
+from ssdc.recipe.values import read_size
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
-from ssdc_runtime.backends.placements import check_precision
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 AnyPath = str | os.PathLike[str]
@@ -45,15 +44,7 @@ class _Job:
     bundle: Path
 
 
-@contextmanager
-def _device_errors_as_ours() -> Iterator[None]:
-    try:
-        yield
-    except DeviceError as error:
-        raise BuildError(str(error)) from error
-
-
-@_device_errors_as_ours()
+@as_build_error("", DeviceError)
 def build(
     recipe: AnyPath,
     output: AnyPath | None = None,
@@ -88,9 +79,8 @@ def build(
         progress.note(f"{job.bundle} is up to date")
         return job.bundle
 
-    target, drafter = read_models(job.recipe, job.sources)
-    shared = shared_tokens(target.source, drafter)
-    spec = specify(job.recipe, job.platform, target, drafter, shared)
+    target, drafter = pair = read_models(job.recipe, job.sources)
+    spec = specify(job.recipe, job.platform, pair, shared_tokens(target.source, drafter))
     plan = estimate(spec)
     if problem := device_problem(plan, {} if memory else job.gpus):
         raise BuildError(problem)
@@ -100,16 +90,16 @@ def build(
     check_replaceable(job.bundle)
     if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
-    with _staged(job.bundle, force) as cache:
+    with staging(job.bundle, afresh=force) as cache:
         if force:
             cache.ignore_previous()
         manifest = export(spec, cache, fingerprint, progress)
-        manifest["built"]["activation_bytes"] = plan.activation_bytes
+        manifest["built"]["activation_bytes"] = sum(m.activations for m in plan.devices.values())
         _complete(cache, manifest, builders, check and bool(job.gpus), progress)
     return job.bundle
 
 
-@_device_errors_as_ours()
+@as_build_error("", DeviceError)
 def plan(
     recipe: AnyPath,
     output: AnyPath | None = None,
@@ -120,12 +110,10 @@ def plan(
 ) -> dict[str, Any]:
     """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
     job = _read_job(Path(recipe), output, platform, memory, progress or Progress())
-    sizes = estimate(specify(job.recipe, job.platform, *read_models(job.recipe, job.sources)))
+    sizes = estimate(specify(job.recipe, job.platform, read_models(job.recipe, job.sources)))
     found = {} if memory else job.gpus  # `memory` asks about other devices than these
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
-    engines = bool(job.gpus) or any(
-        place.platform.name == "rtx" for place in job.placements.values()
-    )
+    engines = bool(job.gpus) or any(place.platform.portable for place in job.placements.values())
     return sizes.as_document() | {
         "limits": {device_name(device): limit for device, limit in limits.items()},
         "limit_bytes": min(limits.values(), default=None),
@@ -148,12 +136,12 @@ def _read_job(
     chosen = choose_platform(platform or recipe.platform, recipe, progress)
     placements = recipe_placements(recipe, chosen)
     gpus = find_gpus(placements)
-    sources, sections, precisions = {}, {}, {}
+    sources, sections = {}, {}
     for role, section in recipe.models.items():
         source = sources[role] = open_source(section.model, path.parent, section.revision)
         sections[role] = _as_checkpoint_says(section, source, placements[role].platform)
-        precisions[role] = placements[role].platform.precision(sections[role].precision, role)
-    _check_precisions(precisions, placements, gpus)
+        precision = placements[role].platform.precision(sections[role].precision, role)
+        check_gpus(role, precision, placements, gpus)
     bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
     return _Job(recipe.model_copy(update=sections), chosen, sources, placements, gpus, bundle)
 
@@ -168,25 +156,13 @@ def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platfor
     return section.model_copy(update=found)
 
 
-def _check_precisions(
-    precisions: Mapping[str, str], placements: Placements, gpus: Mapping[int, Gpu]
-) -> None:
-    for name, place in placements.items():
-        if place.platform.gpu and gpus:
-            check_precision(precisions[role_of(name)], gpus[place.device])
-
-
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     """Build the engines of an exported bundle. It needs no checkpoint."""
     manifest = _read_export(bundle)
     placements = bundle_placements(manifest)
-    try:
-        needs_gpus = any(
-            s.platform.engines and s.platform.name != "rtx" for s in placements.values()
-        )
+    needs_gpus = any(p.platform.engines and not p.platform.portable for p in placements.values())
+    with as_build_error(f"the engines of {bundle} are built on its GPU, but ", DeviceError):
         gpus = (require_gpus if needs_gpus else find_gpus)(placements)
-    except DeviceError as error:
-        raise BuildError(f"the engines of {bundle} are built on its GPU, but {error}") from error
     builders = open_builders(placements, gpus)
     current = not force and is_current(bundle, manifest["built"]["fingerprint"], builders)
     if current or not builders:
@@ -196,12 +172,11 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
         return bundle
 
     check_replaceable(bundle)
-    _check_precisions(
-        {role: m["precision"] for role, m in manifest["models"].items()}, placements, gpus
-    )
+    for role, model in manifest["models"].items():
+        check_gpus(role, model["precision"], placements, gpus)
     if problems := list(export_problems(bundle, manifest, gpus)):
         raise BuildError("; ".join(problems))
-    with _staged(bundle, force) as cache:
+    with staging(bundle, afresh=force) as cache:
         for name, piece in manifest["built"]["pieces"].items():
             if not name.endswith(ENGINE_SUFFIX) and not cache.reuse(name, piece["key"]):
                 files = " or ".join(piece["files"])
@@ -227,11 +202,7 @@ def _read_export(bundle: Path) -> dict[str, Any]:
 
 
 def _complete(
-    cache: BuildCache,
-    manifest: dict[str, Any],
-    builders: Builders,
-    check: bool,
-    progress: Progress,
+    cache: BuildCache, manifest: dict[str, Any], builders: Builders, check: bool, progress: Progress
 ) -> None:
     """Never replace a bundle with one that the runtime refuses, or that computes wrong values."""
     if builders:
@@ -244,21 +215,10 @@ def _complete(
 
 def _check(folder: Path, progress: Progress) -> None:
     report = comparisons.check(folder, progress)
-    if failures := [c for c in report.comparisons if not c.passed]:
+    failures = [c for c in report.comparisons if not c.passed]
+    if lines := [f"{c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures]:
         raise BuildError(
-            f"the bundle computes wrong values on {report.device}:"
-            + "".join(
-                f"\n  {c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures[:8]
-            )
+            listing(f"the bundle computes wrong values on {report.device}:", lines)
             + "\nIf a value is nan, try bf16. `--force` builds afresh, and `--no-check` keeps it."
         )
     progress.note(f"The check passed on {report.device}")
-
-
-@contextmanager
-def _staged(bundle: Path, afresh: bool) -> Iterator[BuildCache]:
-    try:
-        with staging(bundle.resolve(), afresh=afresh) as cache:
-            yield cache
-    except OSError as error:
-        raise BuildError(f"could not build {bundle}: {error}") from error

@@ -22,10 +22,6 @@ Placements = Mapping[
 ]  # by name: a role, then role.1 and so on for its further devices
 
 
-def role_of(placement: str) -> str:
-    return placement.partition(".")[0]
-
-
 def placement_names(role: str, devices: int) -> list[str]:
     return [role, *(f"{role}.{index}" for index in range(1, devices))]
 

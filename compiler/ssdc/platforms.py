@@ -30,6 +30,7 @@ class Platform:
     sampler: Sampler = STANDARD
     gpu: bool = False
     engines: bool = False  # whether graphs become TensorRT engines
+    portable: bool = False  # whether those are built with no GPU, and run on any that it covers
     window: int | None = None  # the shortest, if attention does not follow the filled rows itself
     engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
 
@@ -78,7 +79,7 @@ _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engi
 PLATFORMS = {
     "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, sampler=KernelSampler()),
     "cuda": _GPU,
-    "rtx": replace(_TENSORRT, name="rtx", formats=_RTX),
+    "rtx": replace(_TENSORRT, name="rtx", formats=_RTX, portable=True),
     "tensorrt": _TENSORRT,
     # Orin has no fp8, and its builder shares a small memory with everything else.
     "jetpack6": replace(

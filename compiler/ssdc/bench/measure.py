@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from ssdc.bench.prompts import encode_prompt
 from ssdc.progress import Progress
 from ssdc_runtime import Generator, Result
 from ssdc_runtime.options import Options
@@ -13,8 +14,7 @@ def encode_prompts(
     """Through the chat template, if there is one. Those that leave no room are left out."""
     encoded = []
     for number, text in enumerate(prompts, start=1):
-        chat = generator.tokenizer.has_chat_template
-        tokens = generator.tokenizer.encode([{"role": "user", "content": text}] if chat else text)
+        tokens = encode_prompt(generator.tokenizer, text)
         if len(tokens) + 2 <= generator.context:
             encoded.append(tokens)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ssdc.textfile import read_text
+from ssdc_runtime.text.tokenizer import Tokenizer
 
 BUILT_IN = (
     "Explain speculative decoding to a programmer who has not heard of it.",
@@ -39,6 +40,12 @@ def read_prompts(path: Path) -> list[str]:
     if not prompts:
         raise ValueError(f"{path} holds no prompts")
     return prompts
+
+
+def encode_prompt(tokenizer: Tokenizer, text: str) -> list[int]:
+    """A user's turn, or text to continue if the model has no chat template."""
+    chat = [{"role": "user", "content": text}]
+    return tokenizer.encode(chat if tokenizer.has_chat_template else text)
 
 
 def _first_turns(text: str, path: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Every ONNX graph of a bundle, and the steps that run them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -38,7 +39,7 @@ def assemble(spec: Specification, weights: Mapping[str, Weights], progress: Prog
 def _write_stage(stage: Stage, layout: Layout, weights: Weights, graph: Graph) -> None:
     if graph.is_sketch:  # it gets only the weights' shapes
         with np.errstate(all="ignore"):  # arrays that weights would fill hold anything
-            stage.write(graph, layout, {name: weight.absent() for name, weight in weights.items()})
+            stage.write(graph, layout, {n: replace(w, values=None) for n, w in weights.items()})
     else:
         stage.write(graph, layout, weights)
 

@@ -116,11 +116,7 @@ def _read_pieces(path: Path) -> Pieces:
 
 
 def _is_whole(piece: dict[str, Any] | None, key: str, folder: Path) -> bool:
-    return (
-        piece is not None
-        and piece["key"] == key
-        and all(
-            (folder / file).is_file() and (folder / file).stat().st_size == size
-            for file, size in piece["files"].items()
-        )
-    )
+    if piece is None or piece["key"] != key:
+        return False
+    sizes = {folder / file: size for file, size in piece["files"].items()}
+    return all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())

@@ -78,9 +78,8 @@ class Program:
 
     def _fit(self, port: Port, sizes: Mapping[str, int], placement: str) -> None:
         shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]
-        buffer = self.buffers.setdefault(
-            port.buffer, {"placement": placement, "dtype": _DTYPE_NAMES[port.dtype], "shape": shape}
-        )
+        self.add_buffer(port.buffer, placement, _DTYPE_NAMES[port.dtype], shape)
+        buffer = self.buffers[port.buffer]
         buffer["shape"] = max(buffer["shape"], shape, key=math.prod)
 
 

@@ -17,6 +17,8 @@ from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
 from ssdc_runtime import names
 
+Pair = tuple[LanguageModel, Drafter | None]  # the target, and its drafter
+
 
 @dataclass(frozen=True)
 class Specification:
@@ -32,9 +34,7 @@ class Specification:
         return self.models[names.TARGET][1]
 
 
-def read_models(
-    recipe: Recipe, sources: Mapping[str, Source]
-) -> tuple[LanguageModel, Drafter | None]:
+def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
     """The recipe must state its draft's kind."""
     target = LanguageModel(sources[names.TARGET], recipe.context)
     context = _context(recipe, target)
@@ -55,13 +55,10 @@ def read_models(
 
 
 def specify(
-    recipe: Recipe,
-    platform: Platform,
-    target: LanguageModel,
-    drafter: Drafter | None,
-    shared_tokens: int | None = None,
+    recipe: Recipe, platform: Platform, pair: Pair, shared_tokens: int | None = None
 ) -> Specification:
     """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
+    target, drafter = pair
     placements, context = recipe_placements(recipe, platform), _context(recipe, target)
     # The draft scores only ids that both models know, so it never offers padding.
     known = [model.dimensions.vocabulary for model in (target, drafter) if model]

@@ -8,6 +8,8 @@ from ssdc.bundle.program import buffer_bytes
 from ssdc.decoder.network import DEFAULT_KIND
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
+_COPIED = ("format", "platform", "context", "slots", "tree", "placements")
+
 
 def summarise(bundle: Path) -> dict[str, Any]:
     manifest = read_manifest(bundle)
@@ -42,10 +44,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     }
     return {
         "bundle": str(bundle),
-        **{
-            key: manifest[key]
-            for key in ("format", "platform", "context", "slots", "tree", "placements")
-        },
+        **{key: manifest[key] for key in _COPIED},
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
             | {"kind": model.get("kind", DEFAULT_KIND)}

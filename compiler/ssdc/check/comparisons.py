@@ -4,6 +4,7 @@ import os
 import random
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,8 @@ Logits = NDArray[np.float32]
 
 # The most that a row of logits may be off, as a share of its own spread. Unrelated logits are off
 # by 1.4. The saved logits already have a GPU's rounded weights, so there only activations count.
-_GPU_MARGINS = {"bf16": 0.2}
-_GPU_MARGIN = 0.05
 _CPU_MARGINS = {"fp32": 0.001, "int8": 0.4, "int4": 0.8}
+_GPU_MARGIN, _BF16_MARGIN = 0.05, 0.2
 _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "greedy": {"temperature": 0.0},
     "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
@@ -76,7 +76,7 @@ def _margin(manifest: Mapping[str, Any], role: str) -> float:
     precision = manifest["models"][role]["precision"]
     if platform_of(manifest, role) == "cpu":
         return _CPU_MARGINS[precision]
-    return _GPU_MARGINS.get(precision, _GPU_MARGIN)
+    return _BF16_MARGIN if precision == "bf16" else _GPU_MARGIN
 
 
 def _error(ours: Logits, expected: Logits) -> float:
@@ -92,6 +92,7 @@ class _Subject:
         self, bundle: Path, manifest: Mapping[str, Any], generator: Generator, role: str
     ) -> None:
         self._manifest, self._generator, self._role = manifest, generator, role
+        self._logits = partial(generator.logits, role=role)
         if probe_file(role) not in manifest["files"]:
             raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
         try:
@@ -215,11 +216,6 @@ class _Subject:
         return np.concatenate(
             [self._logits([*prompt, *tokens[:n]]) for n in range(len(tokens) + 1)]
         )
-
-    def _logits(
-        self, prompt: list[int], tokens: Sequence[int] = (), parents: Sequence[int] = ()
-    ) -> Logits:
-        return self._generator.logits(prompt, tokens, parents, role=self._role)
 
     def _forget(self) -> None:
         """Make the cache hold no prefix of the next prompt."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ssdc.decoder.probe import probe_tokens
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import TOKENIZER, read_manifest
 
@@ -34,7 +34,8 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
             continue
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
-        try:
+        opening = f"--reference needs the checkpoint {model['source']}: "
+        with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
             original = transformers.AutoModelForCausalLM.from_pretrained(
                 model["source"],
                 revision=manifest["built"]["recipe"][role].get("revision"),
@@ -42,10 +43,6 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
                 use_safetensors=True,
                 trust_remote_code=False,
             )
-        except (OSError, ValueError, ImportError) as error:  # a quantised one needs its library
-            raise BuildError(
-                f"--reference needs the checkpoint {model['source']}: {error}"
-            ) from error
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original
@@ -54,9 +51,8 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
             generator.logits(tokens[: start + 1], tokens[start + 1 : start + chain], role=role)
             for start in range(0, len(tokens), chain)
         ]
-        ours, theirs = (
-            x.double().log_softmax(-1) for x in (torch.tensor(np.concatenate(rows)), theirs)
-        )
+        ours = torch.tensor(np.concatenate(rows)).double().log_softmax(-1)
+        theirs = theirs.double().log_softmax(-1)
         agreements[role] = Agreement(
             tokens=len(tokens),
             kl=float((theirs.exp() * (theirs - ours)).sum(-1).mean()),

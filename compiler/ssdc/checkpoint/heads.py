@@ -12,13 +12,7 @@ from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, Stored, list_file
 from ssdc.errors import BuildError
 
-_PYTORCH_TYPES = {
-    "torch.float32": "F32",
-    "torch.float16": "F16",
-    "torch.bfloat16": "BF16",
-    "torch.int32": "I32",
-    "torch.int64": "I64",
-}
+_PYTORCH_TYPES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
+from ssdc.checkpoint.tensors import GPTQ_CONFIG
+from ssdc.errors import as_build_error
 
 Config = Mapping[str, Any]
 
@@ -31,17 +32,12 @@ class Scheme:
 
 def read_scheme(source: Source) -> Scheme | None:
     place = f"the quantization_config of {source.name}"
-    try:
+    damaged = f"{place} has a missing or damaged entry: ", KeyError, TypeError, AttributeError
+    with as_build_error(f"{place} cannot be used: ", ValueError), as_build_error(*damaged):
         if not (found := _find_settings(source)):
             return None
         method = str(found.get("quant_method")).lower()
         return _METHODS[_one_of("quant_method", method, *_METHODS)](found)
-    except BuildError:
-        raise
-    except ValueError as error:
-        raise BuildError(f"{place} cannot be used: {error}") from error
-    except (KeyError, TypeError, AttributeError) as error:
-        raise BuildError(f"{place} has a missing or damaged entry: {error}") from error
 
 
 def _find_settings(source: Source) -> Config | None:
@@ -54,14 +50,11 @@ def _find_settings(source: Source) -> Config | None:
         return {"quant_method": "mlx"}
     if found.get("load_in_4bit") or found.get("load_in_8bit"):
         return {"quant_method": "bitsandbytes"}
-    if gptq := source.read_json("quantize_config.json", optional=True):
+    if gptq := source.read_json(GPTQ_CONFIG, optional=True):
         return {"quant_method": "gptq", **gptq, **found}
     if "w_bit" in (awq := source.read_json("quant_config.json", optional=True)):
-        return {
-            "quant_method": "awq",
-            "bits": awq["w_bit"],
-            "group_size": awq["q_group_size"],
-        } | awq
+        renamed = {"bits": awq["w_bit"], "group_size": awq["q_group_size"]}
+        return {"quant_method": "awq"} | renamed | awq
     modelopt = source.read_json("hf_quant_config.json", optional=True).get("quantization") or {}
     if algorithm := modelopt.get("quant_algo"):
         return {"quant_method": f"modelopt {algorithm}"}
@@ -92,11 +85,8 @@ def _awq(config: Config) -> Scheme:
 
 def _compressed_tensors(config: Config) -> Scheme:
     _one_of("format", config.get("format"), *_COMPRESSED_FORMATS)
-    _one_of(
-        "sparsity_config.format",
-        (config.get("sparsity_config") or {}).get("format", "dense"),
-        "dense",
-    )
+    sparsity = config.get("sparsity_config") or {}
+    _one_of("sparsity_config.format", sparsity.get("format", "dense"), "dense")
     _none_of(config, "transform_config")
     groups = list(config["config_groups"].values())
     weights = [group["weights"] for group in groups if group.get("weights")]

@@ -11,15 +11,10 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 
-_OPTIONAL = (
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-)
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_OPTIONAL = ("generation_config.json", *TOKENIZER_SETTINGS, "chat_template.jinja")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)(?:/tree/([^/]+))?/?")
 _WRONG_KIND = "; ssdc needs a model in transformers' layout, not GGUF, ONNX or an adapter"
@@ -55,12 +50,8 @@ class Source(ABC):
     def require(self, filename: str) -> Path:
         path = self.find(filename)
         if path is None:
-            hint = (
-                _WRONG_KIND
-                if filename == "config.json"
-                else self._absence or _MENDS.get(filename, "")
-            )
-            raise BuildError(f"{self.name} has no {filename}{hint}")
+            hint = _WRONG_KIND if filename == "config.json" else self._absence
+            raise BuildError(f"{self.name} has no {filename}{hint or _MENDS.get(filename, '')}")
         return path
 
     def read_json(self, filename: str, *, optional: bool = False) -> dict[str, Any]:
@@ -68,10 +59,8 @@ class Source(ABC):
         path = self.find(filename) if optional else self.require(filename)
         if path is None:
             return {}
-        try:
+        with as_build_error(f"{path} is not valid JSON: ", ValueError, RecursionError):
             document = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise BuildError(f"{path} is not valid JSON: {error}") from error
         if not isinstance(document, dict):
             raise BuildError(f"{path} must hold a JSON object")
         return document
@@ -164,12 +153,11 @@ def open_source(model: str, recipe_folder: Path, revision: str | None = None) ->
     """The checkpoint that a recipe names. A folder beside the recipe wins over a hub id."""
     if page := _HUB_PAGE.fullmatch(model):
         return HubSource(page[1], revision or page[2])
-    try:
+    # ~ of an unknown user, or too long a name
+    with as_build_error(f"the model {model} is not a folder: ", RuntimeError, OSError):
         path = recipe_folder / Path(model).expanduser()
         if not path.exists():  # the recipe may come from Windows
             path = recipe_folder / Path(model.replace("\\", "/")).expanduser()
-    except (RuntimeError, OSError) as error:  # ~ of an unknown user, or too long a name
-        raise BuildError(f"the model {model} is not a folder: {error}") from error
     if path.is_dir():
         if revision:
             raise BuildError(f"{model} is a folder, and `revision` applies only to a hub id")

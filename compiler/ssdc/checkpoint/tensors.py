@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
+GPTQ_CONFIG = "quantize_config.json"
 FLOATS = ("F32", "F16", "BF16")
 DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype(np.float32),
@@ -73,14 +74,9 @@ def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[
         return [single]
     index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
     if isinstance(index, dict):
-        names = {
-            str(file)
-            for name, file in index.items()
-            if modules is None or module_of(_WRAPPER.sub("", name)) in modules
-        }
-    elif stem := source.read_json("quantize_config.json", optional=True).get(
-        "model_file_base_name"
-    ):
+        held = ((module_of(_WRAPPER.sub("", name)), str(file)) for name, file in index.items())
+        names = {file for module, file in held if modules is None or module in modules}
+    elif stem := source.read_json(GPTQ_CONFIG, optional=True).get("model_file_base_name"):
         names = {f"{stem}.safetensors"}  # as AutoGPTQ saves
     else:
         raise BuildError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 from ssdc.textfile import read_text
 from ssdc_runtime.options import Options, check_options
 
@@ -73,10 +73,8 @@ def _sampling_defaults(place: str, generation: dict[str, Any]) -> dict[str, floa
     defaults |= {key: generation[key] for key in keys if generation.get(key) is not None}
     if defaults.get("top_k") == -1:  # vLLM's way to say off
         del defaults["top_k"]
-    try:
+    with as_build_error(f"{place}: ", ValueError):
         check_options(cast(Options, defaults))
-    except ValueError as error:
-        raise BuildError(f"{place}: {error}") from error
     return defaults
 
 

@@ -10,10 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
-
-_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+from ssdc.checkpoint.source import TOKENIZER_SETTINGS, Source
+from ssdc.errors import BuildError, as_build_error
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ def read_tokenizer(source: Source) -> Tokenizer:
     import transformers  # slow to import
 
     model_type = source.read_json("config.json")["model_type"]
-    settings = {name: source.read_json(name, optional=True) for name in _SETTINGS}
+    settings = {name: source.read_json(name, optional=True) for name in TOKENIZER_SETTINGS}
     config = settings["tokenizer_config.json"]
     if config.get("split_special_tokens"):
         raise BuildError(
@@ -40,7 +38,8 @@ def read_tokenizer(source: Source) -> Tokenizer:
         for name, document in settings.items():
             if document:
                 Path(folder, name).write_text(json.dumps(document))
-        try:
+        # transformers and tokenizers raise many kinds
+        with as_build_error(f"the tokenizer of {source.name} cannot be loaded: ", Exception):
             if config.get("tokenizer_class"):
                 model = transformers.CONFIG_MAPPING[model_type](name_or_path=source.name)
                 loaded = transformers.AutoTokenizer.from_pretrained(
@@ -49,5 +48,3 @@ def read_tokenizer(source: Source) -> Tokenizer:
             else:
                 loaded = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
             return Tokenizer(loaded.backend_tokenizer.to_str(), dict(loaded.special_tokens_map))
-        except Exception as error:  # transformers and tokenizers raise many kinds
-            raise BuildError(f"the tokenizer of {source.name} cannot be loaded: {error}") from error

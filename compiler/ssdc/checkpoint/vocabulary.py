@@ -3,16 +3,15 @@
 import tokenizers
 
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 
 
 def read_vocabulary(source: Source) -> tuple[dict[int, str], dict[int, bool]]:
     """Each token by its id, and for each added one whether it is special."""
     path = source.require("tokenizer.json")
-    try:
+    # tokenizers raises nothing narrower
+    with as_build_error(f"{path} is not a valid tokenizer: ", Exception):
         tokenizer = tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise BuildError(f"{path} is not a valid tokenizer: {error}") from error
     tokens = {token_id: token for token, token_id in tokenizer.get_vocab().items()}
     return tokens, {n: added.special for n, added in tokenizer.get_added_tokens_decoder().items()}
 

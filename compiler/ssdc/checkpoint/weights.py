@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
 from ssdc.checkpoint.scheme import Scheme, read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, list_tensors, module_of
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, listing
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -37,9 +37,6 @@ class Weight:
     spared: bool = False  # a layer's matrix that a quantised checkpoint left as it was
     shift: float = 0.0  # it reads as (value + shift) * factor
     factor: float = 1.0
-
-    def absent(self) -> "Weight":
-        return replace(self, values=None)
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
         if self.values is None:
@@ -115,12 +112,8 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
         )
     tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
     is_tied = HEAD in optional and HEAD not in expected
-    if (
-        is_tied
-        and EMBEDDING not in tensors
-        and HEAD in tensors
-        and tensors[HEAD].stored_as in FLOATS
-    ):
+    has_only_head = EMBEDDING not in tensors and HEAD in tensors
+    if is_tied and has_only_head and tensors[HEAD].stored_as in FLOATS:
         tensors[EMBEDDING] = tensors.pop(HEAD)  # of the two names, AutoAWQ saves the head's
     modules = {*map(module_of, tensors)}
     present = {name: shape for name, shape in optional.items() if module_of(name) in modules}
@@ -131,12 +124,7 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
         except ValueError as error:
             problems.append(str(error))
     if problems:
-        more = [f"and {len(problems) - 8} more"] if len(problems) > 8 else []
-        raise BuildError(
-            "\n  ".join(
-                [f"the weights of {source.name} do not fit its config:", *problems[:8], *more]
-            )
-        )
+        raise BuildError(listing(f"the weights of {source.name} do not fit its config:", problems))
     if unused := _unused(tensors, weights):
         warnings.warn(
             f"{source.name} holds tensors that its config has no use for, so they are ignored: "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,13 +13,14 @@ from rich.table import Table
 from ssdc.bench import report
 from ssdc.bench.measure import encode_prompts, measure
 from ssdc.bench.prompts import BUILT_IN, read_prompts
-from ssdc.cli.options import draft_device_option, ssd_options, threads_option
-from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc.cli.options import device_options, ssd_options, verify_option
+from ssdc.cli.terminal import TerminalProgress, figure_table, json_option, print_json
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import platform_of, read_manifest
 from ssdc_runtime.options import Options
 
 _DEPTHS_SHOWN = 6
+_table = partial(figure_table, ["Mode"])
 
 
 def _parse_depths(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
@@ -38,11 +40,10 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 )
 @click.option("--max-tokens", type=click.IntRange(min=2), default=128, show_default=True)
 @click.option("--temperature", type=float, default=0.0, show_default=True)
-@click.option("--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]")
+@verify_option
 @click.option("--depths", callback=_parse_depths, help="Also try chains of these depths: 1,2,4.")
 @click.option("--repeats", type=click.IntRange(min=1), default=1, show_default=True)
-@threads_option
-@draft_device_option
+@device_options
 @ssd_options
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw to this file.")
 @json_option
@@ -113,13 +114,6 @@ def _ssd(rows: Sequence[report.Row]) -> Iterator[Table | str]:
                 f"{row.speedup:.2f}x",
             )
             yield from ("", table)
-
-
-def _table(*headings: str) -> Table:
-    table = Table("Mode", box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, justify="right")
-    return table
 
 
 def _speeds(rows: Sequence[report.Row]) -> Table:

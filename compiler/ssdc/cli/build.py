@@ -8,23 +8,19 @@ import click
 
 from ssdc import pipeline
 from ssdc.bundle.summary import summarise
+from ssdc.cli.options import PATH, output_option
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.machine import require_gpus
 from ssdc.placements import bundle_placements
-from ssdc.recipe import PlatformName
+from ssdc.recipe.values import PlatformName
 from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
 
 
 @click.command()
-@click.argument("source", metavar="RECIPE|BUNDLE", type=click.Path(path_type=Path))
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The bundle's folder.  [default: artifacts/<recipe name>]",
-)
+@click.argument("source", metavar="RECIPE|BUNDLE", type=PATH)
+@output_option(help="The bundle's folder.  [default: artifacts/<recipe name>]")
 @click.option(
     "--platform", type=click.Choice(get_args(PlatformName)), help="Instead of the recipe's."
 )

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import click
 
-from ssdc.cli.options import draft_device_option, sampling_options, threads_option
+from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator, NumericError, Result
 from ssdc_runtime.conversation import Conversation
 from ssdc_runtime.options import Options, check_options
@@ -23,8 +23,7 @@ _HELP = (
 @click.argument("bundle", type=click.Path(path_type=Path))
 @click.option("--system", help="The system prompt.  [default: the chat template's, if any]")
 @sampling_options
-@threads_option
-@draft_device_option
+@device_options
 def chat(
     bundle: Path, system: str | None, threads: int | None, draft_device: str | None, **flags: Any
 ) -> None:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ssdc.bundle.summary import summarise
-from ssdc.cli.terminal import json_option, print_json
+from ssdc.cli.terminal import figure_table, json_option, print_json
 from ssdc.decoder.network import DEFAULT_KIND
 from ssdc.sizes import readable_size
 
@@ -34,10 +34,8 @@ def _overview(summary: dict[str, Any]) -> Table:
     for role, model in summary["models"].items():
         millions = model["parameters"] / 1e6
         kind = "" if model["kind"] == DEFAULT_KIND else f"{model['kind']}, "
-        table.add_row(
-            role.title(),
-            f"{model['name']}, {kind}{millions:,.0f}M parameters, {model['precision']}",
-        )
+        size = f"{millions:,.0f}M parameters, {model['precision']}"
+        table.add_row(role.title(), f"{model['name']}, {kind}{size}")
     for name, placement in summary["placements"].items():
         if engines := placement.get("engines"):
             built = f"TensorRT {engines['tensorrt']} for {engines['gpu'] or 'any RTX card'}"
@@ -54,15 +52,9 @@ def _overview(summary: dict[str, Any]) -> Table:
 
 
 def _graphs(summary: dict[str, Any]) -> Table:
-    table = Table("Graph", "Placement", box=None, pad_edge=False)
-    for heading in ("Shapes", "ONNX", "Engine"):
-        table.add_column(heading, justify="right")
+    table = figure_table(["Graph", "Placement"], "Shapes", "ONNX", "Engine")
     for name, graph in summary["graphs"].items():
-        sizes = (graph["onnx_bytes"], graph["engine_bytes"])
-        table.add_row(
-            name,
-            graph["placement"],
-            str(graph["shapes"]),
-            *(readable_size(size) if size else "-" for size in sizes),
-        )
+        sizes = [graph["onnx_bytes"], graph["engine_bytes"]]
+        shown = [readable_size(size) if size else "-" for size in sizes]
+        table.add_row(name, graph["placement"], str(graph["shapes"]), *shown)
     return table

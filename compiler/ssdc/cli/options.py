@@ -1,23 +1,33 @@
 """Flags that several commands have. They are the Python arguments, with dashes."""
 
 from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-threads_option = click.option(
-    "--threads", type=click.IntRange(min=1), help="[default: one for each core]"
-)
-draft_device_option = click.option(
-    "--draft-device", help="The draft's own GPU (1, cuda:1) or cores (cpu:0-3), for SSD."
-)
-mode_option = click.option(
-    "--mode", type=click.Choice(["plain", "sd", "ssd"]), help="[default: sd]"
-)
+PATH = click.Path(path_type=Path)
 
-_SSD = (
+
+def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    """Several options as one decorator."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+output_option = partial(click.option, "-o", "--output", type=PATH)
+verify_option = click.option(
+    "--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]"
+)
+device_options = together(
+    click.option("--threads", type=click.IntRange(min=1), help="[default: one for each core]"),
+    click.option(
+        "--draft-device", help="The draft's own GPU (1, cuda:1) or cores (cpu:0-3), for SSD."
+    ),
+)
+ssd_options = together(
     click.option("--guesses", type=int, help="Give SSD chains, for so many outcomes a round."),
     click.option(
         "--fan-out",
@@ -31,7 +41,7 @@ _SSD = (
     ),
     click.option("--saguaro", type=float, help="SSD's factor C, under rejection; 1 is off."),
 )
-_SAMPLING = (
+sampling_options = together(  # every option of a request
     click.option("--max-tokens", type=int, help="[default: until an end token or a full context]"),
     click.option("--temperature", type=float, help="0 is greedy.  [default: the model's, else 0]"),
     click.option("--top-k", type=int, help="Keep the k likeliest tokens; 0 is off."),
@@ -43,23 +53,8 @@ _SAMPLING = (
     click.option("--seed", type=int, help="[default: a random one]"),
     click.option("--stop", multiple=True, help="End before this string. May be repeated."),
     click.option("--deterministic", is_flag=True, help="Repeat a seed's text in any precision."),
-    mode_option,
-    click.option(
-        "--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]"
-    ),
+    click.option("--mode", type=click.Choice(["plain", "sd", "ssd"]), help="[default: sd]"),
+    verify_option,
     click.option("--depth", type=int, help="Draft a chain this long.  [default: the bundle's]"),
+    ssd_options,
 )
-
-
-def ssd_options(command: _Command) -> _Command:
-    for option in reversed(_SSD):
-        command = option(command)
-    return command
-
-
-def sampling_options(command: _Command) -> _Command:
-    """Every option of a request, SSD's too."""
-    command = ssd_options(command)
-    for option in reversed(_SAMPLING):
-        command = option(command)
-    return command

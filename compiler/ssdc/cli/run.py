@@ -7,7 +7,7 @@ from typing import Any, cast
 import click
 
 from ssdc import pipeline
-from ssdc.cli.options import draft_device_option, sampling_options, threads_option
+from ssdc.cli.options import device_options, sampling_options
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import Generator, Result
 from ssdc_runtime.options import Options, check_options
@@ -21,8 +21,7 @@ from ssdc_runtime.options import Options, check_options
 @click.option(
     "--logprobs", type=int, help="With --json: each token's, and so many of the likeliest."
 )
-@threads_option
-@draft_device_option
+@device_options
 @json_option
 def run(
     source: Path,
@@ -45,17 +44,13 @@ def run(
         raw = True
     stream = generator.stream(prompt if raw else [{"role": "user", "content": prompt}], **options)
     if as_json:
-        print_json(_as_document(stream.result()))
+        result, rates = stream.result(), ("tokens_per_second", "tokens_per_round", "acceptance")
+        print_json(asdict(result) | {name: getattr(result, name) for name in rates})
         return
     for piece in stream:
         click.echo(piece, nl=False, color=True)  # or click would strip escape codes from a pipe
     click.echo()
     progress.note(_closing_line(stream.result()))
-
-
-def _as_document(result: Result) -> dict[str, Any]:
-    rates = ("tokens_per_second", "tokens_per_round", "acceptance")
-    return asdict(result) | {name: getattr(result, name) for name in rates}
 
 
 def _closing_line(result: Result) -> str:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import click
 
-from ssdc.cli.options import draft_device_option, sampling_options, threads_option
+from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
@@ -29,20 +29,16 @@ from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
     help="How long requests may go on after SIGTERM.",
 )
 @sampling_options
-@threads_option
-@draft_device_option
+@device_options
 def serve(
     bundle: Path,
     host: str,
     port: int,
     api_key: str | None,
     model_name: str | None,
-    max_queue: int,
-    max_body_bytes: int,
-    drain_seconds: float,
     threads: int | None,
     draft_device: str | None,
-    **defaults: Any,
+    **flags: Any,
 ) -> None:
     """Answer OpenAI's API over HTTP. Sampling flags apply where a request does not set its own."""
     try:
@@ -51,14 +47,13 @@ def serve(
         raise click.ClickException(
             f'the server needs {error.name}: run `pip install ".[serve]"` in the ssdc checkout'
         ) from error
+    limits = {name: flags.pop(name) for name in ("max_queue", "max_body_bytes", "drain_seconds")}
     settings = Settings(
         model_name=model_name or bundle.resolve().name,
         # click would take an empty variable for an absent one, and leave the server open.
         api_key=os.environ.get(KEY_VARIABLE) if api_key is None else api_key,
-        max_queue=max_queue,
-        max_body_bytes=max_body_bytes,
-        drain_seconds=drain_seconds,
-        defaults=cast(Options, defaults),
+        **limits,
+        defaults=cast(Options, flags),
     )
     with listen(host, port) as listener:  # before a load that may take minutes
         generator = Generator(bundle, threads, draft_device=draft_device)

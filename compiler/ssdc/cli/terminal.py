@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import click
 import rich.console
 import rich.progress
+from rich.table import Column, Table
 
 from ssdc.progress import Item, Progress
 
@@ -22,3 +23,8 @@ class TerminalProgress(Progress):
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def figure_table(labels: Sequence[str], *figures: str) -> Table:
+    columns = (Column(heading, justify="right") for heading in figures)
+    return Table(*labels, *columns, box=None, pad_edge=False)

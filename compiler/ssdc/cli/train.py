@@ -3,45 +3,36 @@
 import os
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import click
 import yaml
+from pydantic.fields import FieldInfo
 
 from ssdc import train as training
+from ssdc.cli.options import PATH, output_option, together
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.drafters.medusa import Medusa
 from ssdc.sizes import readable_size
 from ssdc.train.settings import Settings
 
 
-def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, field in reversed(Settings.model_fields.items()):
-        flag = f"--{name.replace('_', '-')}"
-        option = click.option(
-            flag, default=field.default, show_default=True, help=field.description
-        )
-        command = option(command)
-    return command
+def _option(name: str, field: FieldInfo) -> Callable[[Any], Any]:
+    flag = f"--{name.replace('_', '-')}"
+    return click.option(flag, default=field.default, show_default=True, help=field.description)
 
 
 @click.command()
-@click.argument("recipe", type=click.Path(path_type=Path))
+@click.argument("recipe", type=PATH)
 @click.option(
-    "--text",
-    required=True,
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Prompts: one a line, or JSON Lines.",
+    "--text", required=True, metavar="FILE", type=PATH, help="Prompts: one a line, or JSON Lines."
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The heads' folder.  [default: the recipe's, else artifacts/<recipe name>-medusa]",
+@output_option(
+    help="The heads' folder.  [default: the recipe's, else artifacts/<recipe name>-medusa]"
 )
-@_setting_options
+@together(*starmap(_option, Settings.model_fields.items()))
 @click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
 @json_option
 def train(recipe: Path, as_json: bool, **settings: Any) -> None:

@@ -7,7 +7,7 @@ from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.eagle3 import Eagle3
 from ssdc.drafters.medusa import Medusa
 from ssdc.drafters.model import DraftModel
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 
 _ROWS: list[type[Drafter]] = [DraftModel, Medusa, Eagle3]  # the first to detect a checkpoint wins
@@ -26,12 +26,9 @@ def kind_of(source: Source, stated: str | None = None) -> str:
 
 
 def read_drafter(kind: str, source: Source, target: Family, context: int) -> Drafter:
-    try:
+    # transformers' validators raise many kinds
+    with as_build_error(f"{source.name} cannot be used as {kind} heads: ", Exception):
         return DRAFTERS[kind](source, target, context)
-    except BuildError:
-        raise
-    except Exception as error:  # transformers' validators raise many kinds
-        raise BuildError(f"{source.name} cannot be used as {kind} heads: {error}") from error
 
 
 def shared_tokens(target: Source, drafter: Drafter | None) -> int | None:

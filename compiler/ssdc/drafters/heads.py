@@ -6,7 +6,7 @@ from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored
 from ssdc.checkpoint.weights import Shapes, Weight
 from ssdc.decoder.layout import Layout
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, listing
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.models.family import Family
 from ssdc_runtime import names
@@ -45,5 +45,5 @@ def match_tensors(
             problems.append(str(error))
     if problems:
         heading = f"the weights of {source.name} do not fit its config and its target:"
-        raise BuildError("\n  ".join([heading, *sorted(problems)[:8]]))
+        raise BuildError(listing(heading, sorted(problems)))
     return weights

@@ -20,7 +20,7 @@ def open_builders(placements: Placements, gpus: Mapping[int, Gpu]) -> Builders:
     """For the placements that have engines, unless those are built on GPUs that are not here."""
     builders = {}
     for name, place in placements.items():
-        if place.platform.name == "rtx":
+        if place.platform.portable:
             builders[name] = EngineBuilder()
         elif place.platform.engines and gpus:
             builders[name] = EngineBuilder(place.platform.name, gpus[place.device])

@@ -44,10 +44,8 @@ class _Body(Graph):
 
     def _read(self, attribute: ir.Attr) -> Tensor:
         is_float = attribute.type == ir.AttributeType.FLOAT
-        key = "value_float" if is_float else "value_int"
-        return self._constant(
-            FLOAT if is_float else INT64, ir.RefAttr(key, attribute.name, attribute.type)
-        )
+        dtype, key = (FLOAT, "value_float") if is_float else (INT64, "value_int")
+        return self._constant(dtype, ir.RefAttr(key, attribute.name, attribute.type))
 
     def _initializer(self, tensor: ir.TensorProtocol) -> Tensor:
         """A function has none."""

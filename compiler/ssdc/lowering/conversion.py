@@ -9,6 +9,7 @@ import numpy as np
 from ssdc.checkpoint.scheme import Scheme
 from ssdc.checkpoint.weights import Weight
 from ssdc.lowering.format import Format
+from ssdc.quantisation.quantisers import Quantiser
 
 _SAMPLED_ROWS = 64  # of each matrix
 
@@ -29,9 +30,9 @@ def describe_conversion(
     matrices = [w for w in weights.values() if w.grid and ".layers." in w.name]
     others = [weight for weight in matrices if not form.keeps(weight)]
     rounded = others if form.prequantised else []  # a format without it is floating point
-    error = _error(form, rounded, head=False)
+    error = _error(form, rounded, form.quantiser)
     rounds_head = form.prequantised and not form.keeps(head)
-    head_error = _error(form, [head] if rounds_head else [], head=True)
+    head_error = _error(form, [head] if rounds_head else [], form.head)
     kept, expanded = len(matrices) - len(others), len(others) - len(rounded)
 
     parts = []
@@ -58,12 +59,15 @@ def describe_conversion(
     return Conversion(kept, expanded, len(rounded), error, head_error, text)
 
 
-def _error(form: Format, weights: Iterable[Weight], *, head: bool) -> float:
+def _error(form: Format, weights: Iterable[Weight], quantiser: Quantiser | None) -> float:
     change = size = 0.0
     for weight in weights:
         sample = replace(weight, shape=(min(weight.shape[0], _SAMPLED_ROWS), weight.shape[1]))
         exact = np.concatenate(list(sample.blocks()))
-        restored = form.lowering.restored(sample, form.head if head else form.quantiser, form.dtype)
+        if quantiser:
+            restored = np.concatenate(list(quantiser.restored(sample, form.dtype)))
+        else:
+            restored = form.lowering.restored(sample)
         change += float(np.square(restored - exact).sum())
         size += float(np.square(exact).sum())
     return math.sqrt(change / size) if size else 0.0

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir import DataType
 
-from ssdc.checkpoint.weights import Weight
+from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Graph, Shape, Tensor
 from ssdc.lowering.format import Format
 from ssdc.models.family import Dimensions, Operations
@@ -61,7 +61,8 @@ class EagerOperations(Operations):
     def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
         columns = np.ascontiguousarray(values_of(x).T)
         products = [rows @ columns for weight in weights for rows in self._as_held(weight)]
-        return eager(np.concatenate(products).T + (_whole(*biases) if biases else 0))
+        bias = np.concatenate([*row_blocks(biases)]) if biases else 0
+        return eager(np.concatenate(products).T + bias)
 
     def _as_held(self, weight: Weight) -> Iterator[NDArray[np.float32]]:
         if self.quantiser and not weight.spared and not self.format.keeps(weight):
@@ -71,7 +72,7 @@ class EagerOperations(Operations):
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         values = values_of(x)
         size = np.sqrt(np.square(values).mean(-1, keepdims=True) + epsilon)
-        return eager(values / size * _whole(gain))
+        return eager(values / size * np.concatenate([*gain.blocks()]))
 
     def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size, count = self.dimensions, len(values_of(qkv))
@@ -91,10 +92,6 @@ def _rotated(x: NDArray[Any], rope: Rope) -> NDArray[Any]:
     (cos, sin), pairs = rope.tables(x.shape[1]), len(rope.frequencies)
     first, second, rest = np.split(x, [pairs, 2 * pairs], axis=-1)
     return np.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
-
-
-def _whole(*vectors: Weight) -> NDArray[np.float32]:
-    return np.concatenate([block for vector in vectors for block in vector.blocks()])
 
 
 def values_of(tensor: Tensor) -> NDArray[Any]:

@@ -18,7 +18,6 @@ from ssdc.graphs.builder import Tensor
 from ssdc.kernels.products import INT4_BLOCK, INT4_SCALES, int4_product
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, turn
 from ssdc.quantisation.products import Matrix
-from ssdc.quantisation.quantisers import Quantiser
 
 _ROTATION = 64
 _LOWEST, _HIGHEST = -8, 7
@@ -28,15 +27,11 @@ _BLOCKS_IN_CACHE = 2048
 
 class RotatedInt4Lowering(RotatedInt8Lowering):
     @classmethod
-    def restored(
-        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
-    ) -> NDArray[np.float32]:
+    def restored(cls, weight: Weight) -> NDArray[np.float32]:
         if _stays_int8(weight):
-            return super().restored(weight, quantiser, dtype)
+            return super().restored(weight)
         balance = _balance([weight])
-        parts = [
-            part.levels * part.scales.repeat(INT4_BLOCK, 1) for part in _round([weight], balance)
-        ]
+        parts = [p.levels * p.scales.repeat(INT4_BLOCK, 1) for p in _round([weight], balance)]
         return turn(np.concatenate(parts), _ROTATION) * balance
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:

@@ -19,7 +19,6 @@ from ssdc.graphs.builder import Tensor
 from ssdc.kernels.products import LARGEST_TURN, int8_product
 from ssdc.lowering.cpu import CpuLowering
 from ssdc.quantisation.products import Matrix
-from ssdc.quantisation.quantisers import Quantiser
 
 _FACTOR = 64  # a larger Hadamard matrix is applied as the Kronecker product of two
 # Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, and saturates. So this
@@ -30,9 +29,7 @@ _TINY = 1e-30
 
 class RotatedInt8Lowering(CpuLowering):
     @classmethod
-    def restored(
-        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
-    ) -> NDArray[np.float32]:
+    def restored(cls, weight: Weight) -> NDArray[np.float32]:
         size = _turn_for(weight)
         return turn(np.concatenate([p.levels * p.scales for p in _round([weight], size)]), size)
 

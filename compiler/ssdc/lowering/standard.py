@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
@@ -42,12 +41,9 @@ class StandardLowering(Operations):
         self._masks: dict[Hashable, Tensor] = {}
 
     @classmethod
-    def restored(
-        cls, weight: Weight, quantiser: Quantiser | None, dtype: DataType
-    ) -> NDArray[np.float32]:
-        """The values that `multiply` computes with."""
-        rows = quantiser.restored(weight, dtype) if quantiser else weight.blocks()
-        return np.concatenate(list(rows))
+    def restored(cls, weight: Weight) -> NDArray[np.float32]:
+        """What `multiply` computes with where the format has no quantiser."""
+        return np.concatenate(list(weight.blocks()))
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return self.stored([table]).take(tokens)

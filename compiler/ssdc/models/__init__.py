@@ -1,7 +1,7 @@
 """Model families. Each describes its layers once, in the terms of `Operations`."""
 
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 from ssdc.models.gemma3 import Gemma3
 from ssdc.models.llama import Llama
@@ -48,7 +48,8 @@ def read_model(source: Source, context: int | None = None) -> Family:
             f"{source.name} has its own code (auto_map in config.json), which ssdc never runs. "
             f"If it is a plain {model_type} model, remove that key from a copy"
         )
-    try:
+    # transformers' validators raise many kinds
+    with as_build_error(f"the config of {source.name} cannot be used: ", Exception):
         for name in document.get("architectures") or []:
             if not name.endswith(_GENERATORS):
                 raise ValueError(f"architectures has {name}, which is not a causal language model")
@@ -65,5 +66,3 @@ def read_model(source: Source, context: int | None = None) -> Family:
             raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")
         config = transformers.CONFIG_MAPPING[model_type].from_dict(document)
         return family(config, context or DEFAULT_CONTEXT)
-    except Exception as error:  # transformers' validators raise many kinds
-        raise BuildError(f"the config of {source.name} cannot be used: {error}") from error

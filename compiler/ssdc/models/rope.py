@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,14 +60,6 @@ def stretched_positions(config: Any) -> int:
     return int(parameters["factor"] * parameters["original_max_position_embeddings"])
 
 
-def _default(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
-    return base, 1.0
-
-
-def _linear(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
-    return base / parameters["factor"], 1.0
-
-
 def _llama3(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
     """Pairs that turn often within the original context stay, and the slow ones are stretched."""
     turns = base * parameters["original_max_position_embeddings"] / (2 * math.pi)
@@ -111,9 +103,9 @@ def _longrope(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequen
     return (base / np.array(stretches, np.float32)).astype(np.float32), gain
 
 
-_SCALINGS = {
-    "default": _default,
-    "linear": _linear,
+_SCALINGS: dict[str, Callable[[Frequencies, Mapping[str, Any]], tuple[Frequencies, float]]] = {
+    "default": lambda base, parameters: (base, 1.0),
+    "linear": lambda base, parameters: (base / parameters["factor"], 1.0),
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,

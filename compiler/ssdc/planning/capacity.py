@@ -70,22 +70,14 @@ def export_problems(
     bundle: Path, manifest: Mapping[str, Any], gpus: Mapping[int, Gpu]
 ) -> Iterator[str]:
     """Why an exported bundle cannot get its engines here, or would not fit these GPUs."""
-    sizes = {name: onnx_bytes(manifest, name) for name in manifest["graphs"]}
-    placements = bundle_placements(manifest)
-    engines = [
-        sizes[name]
-        for name, graph in manifest["graphs"].items()
-        if placements[graph["placement"]].platform.engines
-    ]
-    disk = sum(sizes.values()) + sum(engines)
+    graphs, placements = manifest["graphs"], bundle_placements(manifest)
+    sized = [(placements[g["placement"]], onnx_bytes(manifest, name)) for name, g in graphs.items()]
+    engines = [size for place, size in sized if place.platform.engines]
+    disk = sum(size for _, size in sized) + sum(engines)
     yield from _host_problems(builder_peak(max(engines)), disk, bundle)
-    held = [(manifest["graphs"][name], size) for name, size in sizes.items()]
-    held += [(buffer, buffer_bytes(buffer)) for buffer in manifest["buffers"].values()]
-    devices = {
-        name: place.device if place.platform.gpu else None for name, place in placements.items()
-    }
+    sized += [(placements[b["placement"]], buffer_bytes(b)) for b in manifest["buffers"].values()]
     for gpu in gpus.values():
-        needed = sum(size for entry, size in held if devices[entry["placement"]] == gpu.ordinal)
+        needed = sum(size for p, size in sized if p.platform.gpu and p.device == gpu.ordinal)
         if needed > gpu.memory:
             yield (
                 f"the bundle needs {readable_size(needed)}, and {gpu.name} has "
@@ -118,9 +110,9 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
     def need(**changes: Any) -> int | None:
         """What the changed recipe needs of its fullest device, if it fits."""
         changed = recipe.model_copy(update=changes)
-        drafter = spec.drafter if changed.draft else None
+        pair = spec.target, spec.drafter if changed.draft else None
         try:
-            other = estimate(specify(changed, spec.layout.platform, spec.target, drafter))
+            other = estimate(specify(changed, spec.layout.platform, pair))
         except BuildError:  # a precision that the platform or the model's sizes rule out
             return None
         sizes = [other.devices[device].total for device in device_limits(other, gpus)]

@@ -30,12 +30,8 @@ _LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 class Memory:
     weights: int
     caches: int
-    buffers: int  # all but the caches
+    scratch: int  # the other buffers, and the activations
     activations: int
-
-    @property
-    def scratch(self) -> int:
-        return self.buffers + self.activations
 
     @property
     def total(self) -> int:
@@ -50,10 +46,6 @@ class Plan:
     engine_bytes: int
     download_bytes: int
     engine_peak_bytes: int
-
-    @property
-    def activation_bytes(self) -> int:
-        return sum(memory.activations for memory in self.devices.values())
 
     def as_document(self) -> dict[str, Any]:
         memory = {
@@ -136,12 +128,9 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     cached = [name for model, layout in spec.models.values() for name in model.cache_names(layout)]
     caches = sum(buffers.get(name, 0) for name in cached)
     layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
-    return Memory(
-        weights=sum(sizes[name] for name in graphs),
-        caches=caches,
-        buffers=sum(buffers.values()) - caches,
-        activations=max(map(_activation_bytes, layouts)),  # graphs take turns with one block
-    )
+    activations = max(map(_activation_bytes, layouts))  # the graphs take turns with one block
+    scratch = sum(buffers.values()) - caches + activations
+    return Memory(sum(sizes[name] for name in graphs), caches, scratch, activations)
 
 
 def _activation_bytes(layout: Layout) -> int:

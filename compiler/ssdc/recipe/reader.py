@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, listing
 from ssdc.recipe.document import Place, read_document
 from ssdc.recipe.schema import DraftSection, ModelSection, Recipe, Section, Speculation
 
@@ -37,14 +37,12 @@ def read_recipe(path: Path) -> Recipe:
         return Recipe.model_validate(_without_blanks(document.data, ()))
     except pydantic.ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: document.line(problem["loc"]) or 0)
-        lines = [f"{path} is not a valid recipe:"]
-        for problem in problems[:_MOST_SHOWN]:
+        lines = []
+        for problem in problems:
             line, key = document.line(problem["loc"]), ".".join(map(str, problem["loc"]))
             parts = (line and f"line {line}", key[:80], _describe(problem))
             lines.append(": ".join(part for part in parts if part))
-        if len(problems) > _MOST_SHOWN:
-            lines.append(f"and {len(problems) - _MOST_SHOWN} more")
-        raise BuildError("\n  ".join(lines)) from error
+        raise BuildError(listing(f"{path} is not a valid recipe:", lines, _MOST_SHOWN)) from error
 
 
 def _without_blanks(data: Any, place: Place) -> Any:

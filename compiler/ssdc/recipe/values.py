@@ -76,12 +76,11 @@ def _devices(value: Any) -> Any:
     return devices
 
 
-def whole(least: int, most: int) -> BeforeValidator:
+def whole(
+    least: int, most: int, read: Callable[[Any], Any] = _whole, pattern: str = _WHOLE
+) -> BeforeValidator:
     """For an integer within limits, which may also be written as text."""
-    return _number(_whole, _WHOLE, least, most)
 
-
-def _number(read: Callable[[Any], Any], pattern: str, least: int, most: int) -> BeforeValidator:
     def check(value: Any) -> int:
         if type(number := read(value)) is not int or not least <= number <= most:
             raise ValueError(
@@ -102,7 +101,7 @@ AnyPlatform = Annotated[PlatformName, _spelt(PlatformName, _PLATFORMS)]
 OnePlatform = Annotated[NamedPlatform, _spelt(NamedPlatform, _PLATFORMS)]
 Kind = Annotated[KindName, _spelt(KindName, {})]
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-Context = Annotated[int, _number(_tokens, f"{_WHOLE}|{_MULTIPLE}", 2, 1 << 20)]
+Context = Annotated[int, whole(2, 1 << 20, _tokens, f"{_WHOLE}|{_MULTIPLE}")]
 Size = Annotated[
     pydantic.ByteSize, Field(ge=1), BeforeValidator(_size, json_schema_input_type=_ANY_SIZE)
 ]

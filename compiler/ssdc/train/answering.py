@@ -12,6 +12,8 @@ from ssdc.train.settings import Settings
 from ssdc.train.store import Answers, Store
 from ssdc.train.target import Target
 
+Prompts = Mapping[int, list[int]]  # by their number in the file
+
 _SAMPLED_FROM = 50  # top-k
 _CHOICES = 4  # kept as each position's label
 _SORTED_BATCHES = 8  # whose prompts are grouped by length, so that little is padding
@@ -35,15 +37,13 @@ def answer_prompts(
     for numbers in itertools.islice(_batches(prompts, settings), store.batches, None):
         if store.tokens >= settings.tokens:
             return
-        label = f"Answering, from {store.tokens:,} of {settings.tokens:,} tokens"
-        seed = random.Random(f"{settings.seed} batch {store.batches}").getrandbits(63)
         batch = {number: prompts[number] for number in numbers}
-        store.add(_answer(target, batch, settings, seed, progress, label))
+        store.add(_answer(target, batch, store, settings, progress))
     if store.tokens < settings.tokens:
         progress.note(f"At temperature 0 the prompts give only {store.tokens:,} tokens of answers")
 
 
-def _batches(prompts: Mapping[int, list[int]], settings: Settings) -> Iterator[list[int]]:
+def _batches(prompts: Prompts, settings: Settings) -> Iterator[list[int]]:
     """The prompts of each batch, all of them, then all in another order, unless greedy."""
     order, numbers = random.Random(settings.seed), list(prompts)
     count = -(-len(numbers) // (settings.batch_size // settings.repeats))  # of batches in a pass
@@ -60,14 +60,11 @@ def _batches(prompts: Mapping[int, list[int]], settings: Settings) -> Iterator[l
 
 
 def _answer(
-    target: Target,
-    prompts: Mapping[int, list[int]],
-    settings: Settings,
-    seed: int,
-    progress: Progress,
-    label: str,
+    target: Target, prompts: Prompts, store: Store, settings: Settings, progress: Progress
 ) -> Answers:
-    device = target.device
+    """The store's next batch."""
+    label = f"Answering, from {store.tokens:,} of {settings.tokens:,} tokens"
+    seed, device = settings.seed_for(f"batch {store.batches}"), target.device
     noise = torch.Generator(device).manual_seed(seed)
     owners = torch.arange(len(prompts), device=device).repeat_interleave(settings.repeats)
     rows = torch.arange(len(owners), device=device)  # the answer that each row of the batch writes

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+from ssdc.bench.prompts import encode_prompt
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.text import read_text_settings
 from ssdc.checkpoint.tokenizer import read_tokenizer
@@ -21,7 +22,4 @@ class Encoding:
         self.end_tokens = text.end_tokens
 
     def encode(self, prompt: str) -> list[int]:
-        """A user's turn, or text to continue if the model has no chat template."""
-        if self._tokenizer.has_chat_template:
-            return self._tokenizer.encode([{"role": "user", "content": prompt}])
-        return self._tokenizer.encode(prompt)
+        return encode_prompt(self._tokenizer, prompt)

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
 from ssdc.bundle.cache import flush
+from ssdc.bundle.staging import foreign_files, locked, restore, swap_in
 from ssdc.drafters import medusa
 from ssdc.errors import BuildError
 from ssdc.recipe import Recipe
@@ -37,16 +36,9 @@ def recipe_heads(recipe: Recipe, path: Path) -> Path | None:
 
 def check_replaceable(output: Path) -> None:
     """Refuse an output folder that holds anything training did not put there."""
-    if not output.exists():
-        return
-    if not output.is_dir():
-        raise BuildError(f"the output {output} is a file; name a folder")
-    if os.path.ismount(output) or output == Path.cwd():
-        raise BuildError(f"training replaces its output, which {output} cannot be; name one in it")
-    ours = {CONFIG, WEIGHTS} if _is_ours(output) else set()
-    if others := sorted({path.name for path in output.iterdir()} - ours):
+    if others := foreign_files(output, (CONFIG, WEIGHTS) if _is_ours(output) else ()):
         raise BuildError(
-            f"{output} holds files that `ssdc train` did not write ({', '.join(others[:3])}); "
+            f"{output} holds files that `ssdc train` did not write ({others}); "
             "move them, or choose another output"
         )
 
@@ -55,13 +47,8 @@ def check_replaceable(output: Path) -> None:
 def work_folder(output: Path) -> Iterator[Path]:
     """The folder beside `output` that outlives a run, locked against other runs."""
     work = output.with_name(f".{output.name}.training")
-    work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(work / "lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise BuildError(f"another run is training {output}; wait for it to end") from error
-    with lock:
-        _restore(work, output)
+    with locked(work / "lock", f"another run is training {output}"):
+        restore(output)
         yield work
 
 
@@ -77,21 +64,14 @@ def whole_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def whole_output(work: Path, output: Path) -> Iterator[Path]:
     """An empty folder, which replaces `output` if the block succeeds."""
-    partial, previous = work / "partial", work / "previous"
-    for leftover in (partial, previous):
-        shutil.rmtree(leftover, ignore_errors=True)
+    partial = work / "partial"
+    shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     yield partial
     for path in partial.iterdir():
         flush(path)
     check_replaceable(output)
-    try:
-        if output.exists():
-            output.rename(previous)
-        partial.rename(output)
-    finally:
-        _restore(work, output)
-    shutil.rmtree(previous, ignore_errors=True)
+    swap_in(partial, output)
 
 
 def _is_ours(folder: Path) -> bool:
@@ -99,8 +79,3 @@ def _is_ours(folder: Path) -> bool:
         return bool(json.loads((folder / CONFIG).read_bytes())[RECORD])
     except (OSError, ValueError, KeyError, TypeError):
         return False
-
-
-def _restore(work: Path, output: Path) -> None:
-    if (work / "previous").exists() and not output.exists():
-        (work / "previous").rename(output)

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ssdc.errors import BuildError
 from ssdc.progress import Progress
@@ -25,7 +26,7 @@ _VECTOR_RATE = 10  # times the matrix's learning rate
 _DECAY = 0.1
 
 
-def split(answers: Answers, settings: Settings) -> tuple[torch.Tensor, torch.Tensor]:
+def split(answers: Answers, settings: Settings) -> tuple[Tensor, Tensor]:
     """The rows to fit and the rows to judge by. No prompt has answers in both."""
     usable = answers.prompts[answers.remaining >= settings.heads].unique().tolist()
     if len(usable) < 2:
@@ -40,8 +41,8 @@ def split(answers: Answers, settings: Settings) -> tuple[torch.Tensor, torch.Ten
 
 def fit(
     answers: Answers,
-    rows: torch.Tensor,
-    output_head: torch.Tensor,
+    rows: Tensor,
+    output_head: Tensor,
     settings: Settings,
     checkpoint: Path,
     progress: Progress,
@@ -83,11 +84,7 @@ def fit(
 
 
 def judge(
-    heads: Heads,
-    answers: Answers,
-    rows: torch.Tensor,
-    output_head: torch.Tensor,
-    progress: Progress,
+    heads: Heads, answers: Answers, rows: Tensor, output_head: Tensor, progress: Progress
 ) -> tuple[Accuracy, ...]:
     count, device = len(heads.matrix), output_head.device
     rows = _spread(rows[answers.remaining[rows] >= count], _JUDGED)
@@ -113,11 +110,10 @@ def _resume(checkpoint: Path, heads: Heads, optimiser: torch.optim.Optimizer) ->
     return int(done)
 
 
-def _spread(rows: torch.Tensor, most: int) -> torch.Tensor:
+def _spread(rows: Tensor, most: int) -> Tensor:
     count = min(most, len(rows))
     return rows[torch.arange(count) * len(rows) // count]
 
 
 def _noise(settings: Settings, purpose: str) -> torch.Generator:
-    seed = random.Random(f"{settings.seed} {purpose}").getrandbits(63)
-    return torch.Generator().manual_seed(seed)
+    return torch.Generator().manual_seed(settings.seed_for(purpose))

@@ -1,5 +1,6 @@
 """The choices that a training run depends on."""
 
+import random
 from typing import Annotated, Any
 
 import pydantic
@@ -31,6 +32,9 @@ class Settings(pydantic.BaseModel):
     def of_answers(self) -> tuple[float, ...]:
         """What the answers depend on. The rest can change without generating again."""
         return self.max_tokens, self.temperature, self.repeats, self.batch_size, self.seed
+
+    def seed_for(self, purpose: str) -> int:
+        return random.Random(f"{self.seed} {purpose}").getrandbits(63)
 
 
 def read_settings(given: dict[str, Any]) -> Settings:

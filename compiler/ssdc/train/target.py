@@ -13,7 +13,7 @@ from transformers.masking_utils import sdpa_mask
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import fetch_files
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, as_build_error
 from ssdc.models import read_model
 from ssdc.train import int8
 from ssdc.train.encoding import Encoding
@@ -50,7 +50,8 @@ class Target:
         dtype = torch.float32
         if device.type == "cuda":
             dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
-        try:
+        # transformers and safetensors raise many kinds
+        with as_build_error(f"transformers cannot load {source.name}: ", Exception):
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
                 source.require("config.json").parent,
                 dtype=dtype,
@@ -60,8 +61,6 @@ class Target:
                 trust_remote_code=False,
                 local_files_only=True,
             )
-        except Exception as error:  # transformers and safetensors raise many kinds
-            raise BuildError(f"transformers cannot load {source.name}: {error}") from error
         if missing := sorted(report["missing_keys"]):  # transformers would make them random
             raise BuildError(f"the weights of {source.name} lack {', '.join(missing[:3])}")
         model.requires_grad_(False).to(device)
