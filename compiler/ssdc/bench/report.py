@@ -7,7 +7,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from ssdc_runtime import Result
+from ssdc_runtime import Result, names
 
 _WORTHWHILE = 1.05  # a smaller gain is within the noise of most machines
 _USEFUL = 0.1  # tokens a round; with fewer from the draft, any gain is prompt lookup's
@@ -48,7 +48,7 @@ def summarise(results: Mapping[str, Sequence[Result]]) -> list[Row]:
 
 def warnings(rows: Sequence[Row], manifest: Mapping[str, Any]) -> list[str]:
     row = next(row for row in rows if row.mode == "sd")
-    if "draft" not in manifest["models"] or (
+    if names.DRAFT not in manifest["models"] or (
         row.speedup >= _WORTHWHILE and row.draft_tokens_per_round >= _USEFUL
     ):
         return []

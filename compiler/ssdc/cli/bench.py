@@ -15,7 +15,7 @@ from ssdc.bench.measure import encode_prompts, measure
 from ssdc.bench.prompts import BUILT_IN, read_prompts
 from ssdc.cli.options import device_options, ssd_options, verify_option
 from ssdc.cli.terminal import TerminalProgress, figure_table, json_option, print_json
-from ssdc_runtime import Generator
+from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import platform_of, read_manifest
 from ssdc_runtime.options import Options
 
@@ -73,7 +73,7 @@ def bench(
     ssd = cast(Options, flags | {"seed": None if flags["verify"] == "rejection" else 0})
     shared: Options = ssd | {"saguaro": None}
     modes: dict[str, Options] = {"plain": shared | {"mode": "plain"}, "sd": shared | {"mode": "sd"}}
-    if manifest["tree"]["chain"] and "draft" in manifest["models"]:
+    if manifest["tree"]["chain"] and names.DRAFT in manifest["models"]:
         modes["ssd"] = ssd | {"mode": "ssd"}
     modes |= {f"depth {depth}": shared | {"depth": depth} for depth in depths}
     rows = report.summarise(measure(generator, prompts * repeats, modes, progress))
@@ -98,8 +98,8 @@ def _shares_device(manifest: Mapping[str, Any], draft_device: str | None) -> boo
         name: "cpu" if platform_of(manifest, name) == "cpu" else str(placement["device"])
         for name, placement in manifest["placements"].items()
     }
-    draft = draft_device.removeprefix("cuda:") if draft_device else devices.get("draft")
-    return any(draft == device for name, device in devices.items() if name.startswith("target"))
+    draft = draft_device.removeprefix("cuda:") if draft_device else devices.get(names.DRAFT)
+    return any(draft == device for name, device in devices.items() if name.startswith(names.TARGET))
 
 
 def _ssd(rows: Sequence[report.Row]) -> Iterator[Table | str]:
