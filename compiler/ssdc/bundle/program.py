@@ -27,8 +27,7 @@ class Sketch:
     opset: int
     write: Callable[[Graph], None]
     digest: str  # of all but the values of its weights
-    graph_bytes: int
-    weight_bytes: int
+    size: int  # in bytes, with its weights
 
     def save(self, folder: Path) -> list[str]:
         """Write the graph, and return the names of its files."""
@@ -52,9 +51,7 @@ class Program:
         write(graph)
         content = graph.serialise()
         digest = hashlib.sha256(content).hexdigest()
-        self.sketches[name] = Sketch(
-            name, graph.opset, write, digest, len(content), graph.weight_bytes
-        )
+        self.sketches[name] = Sketch(name, opset, write, digest, len(content) + graph.weight_bytes)
         self._ports[name] = [*graph.inputs.values(), *graph.outputs.values()]
         self.graphs[name] = {
             "placement": placement,
@@ -81,9 +78,8 @@ class Program:
 
     def _fit(self, port: Port, sizes: Mapping[str, int], placement: str) -> None:
         shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]
-        buffer = self.buffers.setdefault(
-            port.buffer, {"placement": placement, "dtype": _DTYPE_NAMES[port.dtype], "shape": shape}
-        )
+        self.add_buffer(port.buffer, placement, _DTYPE_NAMES[port.dtype], shape)
+        buffer = self.buffers[port.buffer]
         buffer["shape"] = max(buffer["shape"], shape, key=math.prod)
 
 

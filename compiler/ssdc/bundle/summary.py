@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.program import buffer_bytes
+from ssdc.decoder.network import DEFAULT_KIND
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
+
+_COPIED = ("format", "platform", "context", "slots", "tree", "placements")
 
 
 def summarise(bundle: Path) -> dict[str, Any]:
@@ -41,13 +44,10 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     }
     return {
         "bundle": str(bundle),
-        **{
-            key: manifest[key]
-            for key in ("format", "platform", "context", "slots", "tree", "placements")
-        },
+        **{key: manifest[key] for key in _COPIED},
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
-            | {"kind": model.get("kind", "model")}
+            | {"kind": model.get("kind", DEFAULT_KIND)}
             for role, model in manifest["models"].items()
         },
         "graphs": graphs,

@@ -4,6 +4,7 @@ import os
 import random
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.check.probe import probe_file
 from ssdc.check.report import Comparison, Report
 from ssdc.check.sampling import compare_sampling
-from ssdc.heads.eagle3 import UNSCORED
+from ssdc.decoder.probe import UNSCORED, probe_file
 from ssdc.machine import find_gpus, require_gpus
+from ssdc.placements import bundle_placements
 from ssdc.progress import Progress
-from ssdc.sites import bundle_sites
-from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result
+from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result, names
+from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import platform_of, read_manifest
 
@@ -26,9 +27,8 @@ Logits = NDArray[np.float32]
 
 # The most that a row of logits may be off, as a share of its own spread. Unrelated logits are off
 # by 1.4. The saved logits already have a GPU's rounded weights, so there only activations count.
-_GPU_MARGINS = {"bf16": 0.2}
-_GPU_MARGIN = 0.05
 _CPU_MARGINS = {"fp32": 0.001, "int8": 0.4, "int4": 0.8}
+_GPU_MARGIN, _BF16_MARGIN = 0.05, 0.2
 _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "greedy": {"temperature": 0.0},
     "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
@@ -42,7 +42,9 @@ _LEAST_SLOTS_CONTEXT = 8  # for a prompt of its own in each slot, and an answer
 def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> Report:
     folder, progress = Path(bundle), progress or Progress()
     manifest, sampling = read_manifest(folder), []
-    if find_gpus(bundle_sites(manifest)):  # first, since beside the models a Jetson has no room
+    if find_gpus(
+        bundle_placements(manifest)
+    ):  # first, since beside the models a Jetson has no room
         backends = open_backends(folder, manifest, None, {})
         sampling = list(compare_sampling(folder, manifest, backends, progress))
         del backends
@@ -55,12 +57,10 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
     """On the bundle's own devices, or else on the CPU. Also gives which, in words."""
     manifest = read_manifest(bundle)
     try:
-        gpus = require_gpus(bundle_sites(manifest))
+        gpus = require_gpus(bundle_placements(manifest))
     except DeviceError as error:
         if any(model["precision"] == "bf16" for model in manifest["models"].values()):
             raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
-        from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
-
         generator = Generator(bundle, backend=OnnxRuntimeBackend())
         return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
     return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values()) or "the CPU"
@@ -68,19 +68,15 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
 
 def compare(bundle: Path, generator: Generator, device: str) -> Report:
     manifest = read_manifest(bundle)
-    comparisons = [
-        comparison
-        for role in manifest["models"]
-        for comparison in _Subject(bundle, manifest, generator, role).comparisons()
-    ]
-    return Report(device, comparisons)
+    subjects = (_Subject(bundle, manifest, generator, role) for role in manifest["models"])
+    return Report(device, [each for subject in subjects for each in subject.comparisons()])
 
 
 def _margin(manifest: Mapping[str, Any], role: str) -> float:
     precision = manifest["models"][role]["precision"]
     if platform_of(manifest, role) == "cpu":
         return _CPU_MARGINS[precision]
-    return _GPU_MARGINS.get(precision, _GPU_MARGIN)
+    return _BF16_MARGIN if precision == "bf16" else _GPU_MARGIN
 
 
 def _error(ours: Logits, expected: Logits) -> float:
@@ -96,6 +92,7 @@ class _Subject:
         self, bundle: Path, manifest: Mapping[str, Any], generator: Generator, role: str
     ) -> None:
         self._manifest, self._generator, self._role = manifest, generator, role
+        self._logits = partial(generator.logits, role=role)
         if probe_file(role) not in manifest["files"]:
             raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
         try:
@@ -103,11 +100,10 @@ class _Subject:
                 self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
-        self._is_head = manifest["models"][role].get("kind", "model") != "model"
-        # A head's error adds to that of the features which it is given.
-        self._margin = sum(
-            _margin(manifest, r) for r in {role, "target" if self._is_head else role}
-        )
+        self._reads_features = "features" in manifest["models"][role]
+        self._margin = _margin(manifest, role)
+        if self._reads_features:  # its error adds to theirs
+            self._margin += _margin(manifest, names.TARGET)
         self._scored = self._saved[0] != UNSCORED
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -127,7 +123,7 @@ class _Subject:
             for rows in sorted(widths - {1}):
                 yield self._result(f"tree of {rows}{place}", *self._tree(prompt, rows))
             filled = window
-        if self._role == "target":
+        if self._role == names.TARGET:
             if self._generator.slots > 1 and self._generator.context >= _LEAST_SLOTS_CONTEXT:
                 yield from self._slots(max(widths))
             yield from (self._sampling(name, options) for name, options in _SAMPLING.items())
@@ -155,7 +151,7 @@ class _Subject:
         for index in range(rows - 1 - depth):  # the other nodes, which the path must not see
             tokens[index] = chance.choice(self._tokens)
         ours = self._logits(prompt, tokens[:-1], parents)[path]
-        if self._is_head:  # its nodes have guessed features, which a prompt's tokens have not
+        if self._reads_features:  # its nodes have guessed ones, which a prompt's tokens have not
             return ours, self._logits(prompt, followed, range(depth))
         if depth:
             followed.append(tokens[-1])
@@ -220,11 +216,6 @@ class _Subject:
         return np.concatenate(
             [self._logits([*prompt, *tokens[:n]]) for n in range(len(tokens) + 1)]
         )
-
-    def _logits(
-        self, prompt: list[int], tokens: Sequence[int] = (), parents: Sequence[int] = ()
-    ) -> Logits:
-        return self._generator.logits(prompt, tokens, parents, role=self._role)
 
     def _forget(self) -> None:
         """Make the cache hold no prefix of the next prompt."""

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ssdc.check.probe import probe_tokens
-from ssdc.errors import BuildError
-from ssdc_runtime import Generator
+from ssdc.decoder.probe import probe_tokens
+from ssdc.errors import BuildError, as_build_error
+from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import TOKENIZER, read_manifest
 
 _TOKENS = 64
@@ -30,11 +30,12 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
 
     manifest, agreements = read_manifest(bundle), {}
     for role, model in manifest["models"].items():
-        if model.get("kind", "model") != "model":  # transformers has no heads
+        if "features" in model:  # transformers has no heads
             continue
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
-        try:
+        opening = f"--reference needs the checkpoint {model['source']}: "
+        with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
             original = transformers.AutoModelForCausalLM.from_pretrained(
                 model["source"],
                 revision=manifest["built"]["recipe"][role].get("revision"),
@@ -42,21 +43,16 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
                 use_safetensors=True,
                 trust_remote_code=False,
             )
-        except (OSError, ValueError, ImportError) as error:  # a quantised one needs its library
-            raise BuildError(
-                f"--reference needs the checkpoint {model['source']}: {error}"
-            ) from error
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original
-        chain = manifest["tree"]["depth"] + 1 if role == "target" else 1  # tokens in one pass
+        chain = manifest["tree"]["depth"] + 1 if role == names.TARGET else 1  # tokens in one pass
         rows = [
             generator.logits(tokens[: start + 1], tokens[start + 1 : start + chain], role=role)
             for start in range(0, len(tokens), chain)
         ]
-        ours, theirs = (
-            x.double().log_softmax(-1) for x in (torch.tensor(np.concatenate(rows)), theirs)
-        )
+        ours = torch.tensor(np.concatenate(rows)).double().log_softmax(-1)
+        theirs = theirs.double().log_softmax(-1)
         agreements[role] = Agreement(
             tokens=len(tokens),
             kl=float((theirs.exp() * (theirs - ours)).sum(-1).mean()),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
+GPTQ_CONFIG = "quantize_config.json"
 FLOATS = ("F32", "F16", "BF16")
 DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype(np.float32),
@@ -58,7 +59,7 @@ class Stored:
 
 def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
     """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
-    files = _files(source, modules)
+    files = fetch_files(source, modules)
     return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in list_file(file)}
 
 
@@ -66,20 +67,16 @@ def module_of(tensor: str) -> str:
     return tensor.rpartition(".")[0]
 
 
-def _files(source: Source, modules: Collection[str]) -> list[Path]:
+def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[Path]:
+    """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched."""
     # The same order of preference as transformers, and no other file in the folder is read.
     if single := source.find("model.safetensors"):
         return [single]
     index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
     if isinstance(index, dict):
-        names = {
-            str(file)
-            for name, file in index.items()
-            if module_of(_WRAPPER.sub("", name)) in modules
-        }
-    elif stem := source.read_json("quantize_config.json", optional=True).get(
-        "model_file_base_name"
-    ):
+        held = ((module_of(_WRAPPER.sub("", name)), str(file)) for name, file in index.items())
+        names = {file for module, file in held if modules is None or module in modules}
+    elif stem := source.read_json(GPTQ_CONFIG, optional=True).get("model_file_base_name"):
         names = {f"{stem}.safetensors"}  # as AutoGPTQ saves
     else:
         raise BuildError(

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,8 @@ from transformers.masking_utils import sdpa_mask
 
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
+from ssdc.checkpoint.tensors import fetch_files
+from ssdc.errors import BuildError, as_build_error
 from ssdc.models import read_model
 from ssdc.train import int8
 from ssdc.train.encoding import Encoding
@@ -43,15 +43,17 @@ class Target:
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
                 "on the model that it was made from, and use those heads with either"
             )
-        encoding, folder = Encoding(source), _fetch(source)
+        encoding = Encoding(source)
+        fetch_files(source)
         transformers.AttentionInterface.register(_ATTENTION, _attend)
         transformers.AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
         dtype = torch.float32
         if device.type == "cuda":
             dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
-        try:
+        # transformers and safetensors raise many kinds
+        with as_build_error(f"transformers cannot load {source.name}: ", Exception):
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                folder,
+                source.require("config.json").parent,
                 dtype=dtype,
                 use_safetensors=True,
                 attn_implementation=_ATTENTION,
@@ -59,8 +61,6 @@ class Target:
                 trust_remote_code=False,
                 local_files_only=True,
             )
-        except Exception as error:  # transformers and safetensors raise many kinds
-            raise BuildError(f"transformers cannot load {source.name}: {error}") from error
         if missing := sorted(report["missing_keys"]):  # transformers would make them random
             raise BuildError(f"the weights of {source.name} lack {', '.join(missing[:3])}")
         model.requires_grad_(False).to(device)
@@ -154,17 +154,3 @@ def _attend(
         grouped, key, value, mask, scale=more.get("scaling")
     )
     return mixed.reshape(rows, 1, heads, -1), None
-
-
-def _fetch(source: Source) -> Path:
-    """A folder with the checkpoint's weights. No code and no pickle is fetched."""
-    if not source.find("model.safetensors"):
-        index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
-        if not isinstance(index, dict):
-            raise BuildError(
-                f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
-                "that lists shards; ssdc reads weights from safetensors only"
-            )
-        for name in sorted(set(index.values())):
-            source.require(name)
-    return source.require("config.json").parent

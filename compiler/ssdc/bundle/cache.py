@@ -19,7 +19,7 @@ def key_of(*ingredients: object) -> str:
     return hashlib.sha256(repr(ingredients).encode()).hexdigest()
 
 
-class Workshop:
+class BuildCache:
     """Takes pieces from an interrupted build in `folder`, or from the bundle being replaced."""
 
     def __init__(self, folder: Path, bundle: Path) -> None:
@@ -93,6 +93,11 @@ class Workshop:
         draft.replace(self.folder / _LEDGER)
 
 
+def damaged_pieces(bundle: Path) -> list[str]:
+    pieces = _read_pieces(bundle / MANIFEST)
+    return [name for name, piece in pieces.items() if not _is_whole(piece, piece["key"], bundle)]
+
+
 def flush(path: Path) -> None:
     """Without this, a power cut could leave a name with no data behind it."""
     with path.open("rb+") as file:
@@ -111,11 +116,7 @@ def _read_pieces(path: Path) -> Pieces:
 
 
 def _is_whole(piece: dict[str, Any] | None, key: str, folder: Path) -> bool:
-    return (
-        piece is not None
-        and piece["key"] == key
-        and all(
-            (folder / file).is_file() and (folder / file).stat().st_size == size
-            for file, size in piece["files"].items()
-        )
-    )
+    if piece is None or piece["key"] != key:
+        return False
+    sizes = {folder / file: size for file, size in piece["files"].items()}
+    return all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())
