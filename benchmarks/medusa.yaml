@@ -1,4 +1,4 @@
-# docs/drafters.md has the commands that train and measure these heads.
+# docs/accuracy.md and docs/performance.md have the commands that train and measure these heads.
 target:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   precision: int8

@@ -88,14 +88,14 @@ void CudaBackend::release() noexcept {
   driver_->primary_ctx_release.unchecked(device_);
 }
 
-void CudaBackend::push_context() const {
+void CudaBackend::push_context() {
   if (process_ != getpid())
     throw DeviceError("CUDA cannot be used after a fork; load the model in the child process");
   driver_->ctx_push_current(context_);
 }
 
-void CudaBackend::pop_context() const noexcept {
-  Handle popped = nullptr;
+void CudaBackend::pop_context() {
+  Handle popped = 0;
   driver_->ctx_pop_current.unchecked(&popped);
 }
 
@@ -172,7 +172,7 @@ void CudaBackend::run(int step) {
 }
 
 CudaBackend::Handle CudaBackend::capture(const std::function<void()>& work) {
-  Handle graph = nullptr, executable = nullptr;
+  Handle graph = 0, executable = 0;
   driver_->stream_begin_capture(stream_, CudaDriver::kCaptureThreadLocal);
   try {
     work();

@@ -33,16 +33,16 @@ class CudaBackend : public Backend {
   void run(int step) final;
 
   // Any thread may call a backend, and must be left on the GPU that it was using.
-  void push_context() const;
-  void pop_context() const noexcept;
+  void push_context();
+  void pop_context();
 
-  Handle stream() const { return stream_; }
-  Address address(const std::string& buffer) const { return buffers_.at(buffer).first; }
+  Handle stream() { return stream_; }
+  Address address(const std::string& buffer) { return buffers_.at(buffer).first; }
   // New memory, which lasts as long as the backend.
   Address reserve(std::size_t size);
   // A CUDA graph of the work that `work` queues. That work is not executed.
   Handle capture(const std::function<void()>& work);
-  void launch(Handle graph) const { driver_->graph_launch(graph, stream_); }
+  void launch(Handle graph) { driver_->graph_launch(graph, stream_); }
   // `action` runs once the stream is idle, before whatever was made earlier is freed.
   void on_release(std::function<void()> action) { owned_.push_back(std::move(action)); }
 
@@ -50,9 +50,9 @@ class CudaBackend : public Backend {
 
  protected:
   struct Scope {
-    explicit Scope(const CudaBackend& owner) : backend(owner) { backend.push_context(); }
+    explicit Scope(CudaBackend& owner) : backend(owner) { backend.push_context(); }
     ~Scope() { backend.pop_context(); }
-    const CudaBackend& backend;
+    CudaBackend& backend;
   };
 
   // These are called with the context current. A step's first two runs may allocate and compile.
@@ -70,7 +70,7 @@ class CudaBackend : public Backend {
   const Driver driver_;
   const int process_;
   int device_ = 0;
-  Handle context_ = nullptr, stream_ = nullptr;
+  Handle context_ = 0, stream_ = 0;
   std::vector<std::function<void()>> owned_;
   std::map<std::string, std::pair<Address, std::size_t>> buffers_;
   // Pinned memory, through which `write` returns without waiting. It is free after a `wait`.

@@ -12,7 +12,7 @@ class CudaDriver {
 
  public:
   using Address = unsigned long long;  // on a device
-  using Handle = void*;                // a context, a stream or a graph
+  using Handle = Address;              // a context, a stream or a graph
 
   static constexpr int kOutOfMemory = 2;
   static constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;

@@ -17,7 +17,7 @@ class CudaProviderBackend final : public CudaBackend {
                                              [this](const std::string& buffer, std::size_t) {
                                                return reinterpret_cast<void*>(address(buffer));
                                              });
-    steps->use_cuda(ordinal, stream());
+    steps->use_cuda(ordinal, reinterpret_cast<void*>(stream()));
     steps_ = steps.get();
     on_release([steps]() mutable { steps.reset(); });
   }

@@ -48,7 +48,7 @@ class TensorRtBackend final : public CudaBackend {
   struct Step {
     std::vector<Context> contexts;
     bool has_run = false;
-    Handle graph = nullptr;
+    Handle graph = 0;
   };
 
   void bind(const std::vector<Call>& calls) override {
@@ -71,7 +71,7 @@ class TensorRtBackend final : public CudaBackend {
       throw BundleError("the graph " + call.graph + " has no engine yet; " + advice);
     try {
       if (!engines_.count(call.engine)) engines_[call.engine] = tensorrt_.load(call.engine);
-      return tensorrt_.add_context(call, reinterpret_cast<Address>(stream()), saved_kernels_);
+      return tensorrt_.add_context(call, stream(), saved_kernels_);
     } catch (const DeviceError& error) {
       throw BundleError("TensorRT " + tensorrt_.version() + " on " + gpu.describe() +
                         " cannot load " + call.engine.string() +
@@ -105,7 +105,7 @@ class TensorRtBackend final : public CudaBackend {
   void enqueue_contexts(const Step& step) {
     for (const Context& context : step.contexts) {
       try {
-        tensorrt_.enqueue(context.number, reinterpret_cast<Address>(stream()));
+        tensorrt_.enqueue(context.number, stream());
       } catch (const DeviceError& error) {
         throw DeviceError("TensorRT cannot run " + context.graph + ": " + error.what());
       }

@@ -1,12 +1,14 @@
 #include "drafters/drafters.h"
 
+#include "drafters/draft_model.h"
 #include "drafters/lookup.h"
-#include "drafters/ssd/chains.h"
-#include "drafters/ssd/lookahead.h"
 #include "policies/adaptive_policy.h"
 #include "policies/fixed_policy.h"
 
 namespace ssdc {
+
+std::unique_ptr<Drafter> make_ssd_chains(DraftModel&, const Manifest&);
+std::unique_ptr<Drafter> make_ssd_lookahead(DraftModel&, const Manifest&, PolicyState&);
 
 Drafters::Drafters(Executor& executor, const Manifest& manifest, Timeable& target)
     : manifest_(manifest),
@@ -18,8 +20,8 @@ Drafters::Drafters(Executor& executor, const Manifest& manifest, Timeable& targe
   if (manifest.tree.chain > 0) {
     auto* model = dynamic_cast<DraftModel*>(learned_.get());
     if (!model) throw BundleError("the manifest gives SSD's chains to a draft that cannot run SSD");
-    all_.push_back(std::make_shared<SsdChains>(*model, manifest));
-    if (state_) all_.push_back(std::make_shared<Lookahead>(*model, manifest, *state_));
+    all_.push_back(make_ssd_chains(*model, manifest));
+    if (state_) all_.push_back(make_ssd_lookahead(*model, manifest, *state_));
   }
   if (learned_) all_.push_back(learned_);
 }
