@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from ssdc.machine import require_gpus
-from ssdc.placements import Placement as Site
+from ssdc.placements import Placement
 from ssdc.platforms import PLATFORMS
 from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime._core import Call
@@ -51,7 +51,7 @@ def cuda_stand_in():
 def on_a_gpu(platform):
     def open_backend():
         try:
-            require_gpus({"target": Site(PLATFORMS[platform], 0)})
+            require_gpus({"target": Placement(PLATFORMS[platform], 0)})
         except DeviceError as error:
             pytest.skip(str(error))
         if platform == "cuda":
