@@ -24,8 +24,7 @@ from ssdc.planning.capacity import device_limits, device_problem, export_problem
 from ssdc.planning.estimate import device_name, estimate
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe
-from ssdc.recipe.values import read_size
+from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe, read_size
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 

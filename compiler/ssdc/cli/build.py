@@ -13,7 +13,7 @@ from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.machine import require_gpus
 from ssdc.placements import bundle_placements
-from ssdc.recipe.values import PlatformName
+from ssdc.recipe import PlatformName
 from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
 

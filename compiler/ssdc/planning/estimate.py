@@ -1,7 +1,7 @@
 """The sizes of a bundle that does not exist yet.
 
 Weights and buffers are counted from sketches of the very graphs that a build writes. Activations
-and the build's own memory are estimates; docs/deployment.md compares them with measurements.
+and the build's own memory are estimates; docs/performance.md compares them with measurements.
 """
 
 from collections.abc import Mapping
