@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,34 +49,34 @@ def export(
             tell = warnings.warn if conversion.rounded else progress.note
             tell(f"{spec.recipe.models[role].model} is {conversion.text}")
 
-    def write_tokenizer(folder: Path) -> list[str]:
-        (folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
-        return [TOKENIZER]
-
     program = assemble(spec, weights, progress)
     for name, sketch in program.sketches.items():
         key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
-        cache.make(program.graphs[name]["onnx"], key, sketch.save)
-    cache.make(TOKENIZER, key_of(tokenizer.document), write_tokenizer)
+        if not cache.reuse(onnx := program.graphs[name]["onnx"], key):
+            cache.add(onnx, key, sketch.save(cache.folder))
+    if not cache.reuse(TOKENIZER, key := key_of(tokenizer.document)):
+        (cache.folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+        cache.add(TOKENIZER, key)
     for role, (model, layout) in spec.models.items():
         tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
         made_for = (spec.layout.platform.name, layout.platform.name, layout.outputs, model.variant)
         key = key_of(compiler, origins[role], made_for, tokens, layout.taps)
-        write = partial(_write_probe, model, layout, weights[role], tokens, progress)
-        cache.make(probe_file(role), key, write)
+        if not cache.reuse(probe_file(role), key):
+            _write_probe(cache.folder, model, layout, weights[role], tokens, progress)
+            cache.add(probe_file(role), key)
     manifest = describe_bundle(spec, program, text, fingerprint)
     manifest["built"]["conversions"] = conversions
     return manifest
 
 
 def _write_probe(
+    folder: Path,
     model: Network,
     layout: Layout,
     weights: Weights,
     tokens: list[int],
     progress: Progress,
-    folder: Path,
-) -> list[str]:
+) -> None:
     """The target's holds its taps, so it must be in the folder before a drafter's is written."""
     form, taps = layout.format, []
     if model.features:
@@ -90,4 +89,3 @@ def _write_probe(
     logits = values_of(model.reference(layout, probe))[-SAVED_ROWS:, : layout.outputs]
     tapped: dict[str, Any] = {"taps": np.stack([*map(values_of, taps)])} if layout.taps else {}
     np.savez(folder / probe_file(layout.role), tokens=tokens, logits=logits, **tapped)
-    return [probe_file(layout.role)]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,17 +34,8 @@ class BuildCache:
     def ignore_previous(self) -> None:
         self._previous = {}
 
-    def make(self, name: str, key: str, write: Callable[[Path], Iterable[str]]) -> None:
-        """`write` is given the folder, and returns the names of the files that it put there."""
-        if self.reuse(name, key):
-            return
-        files = list(write(self.folder))
-        for file in files:
-            flush(self.folder / file)
-        sizes = {file: (self.folder / file).stat().st_size for file in files}
-        self._record(name, {"key": key, "files": sizes})
-
     def reuse(self, name: str, key: str) -> bool:
+        """If this is false, write the piece in the folder, and then `add` it."""
         if _is_whole(self._finished.get(name), key, self.folder):
             self.pieces[name] = self._finished[name]
             return True
@@ -63,6 +54,13 @@ class BuildCache:
                 flush(self.folder / file)
         self._record(name, self._previous[name])
         return True
+
+    def add(self, name: str, key: str, files: Sequence[str] = ()) -> None:
+        """A piece is the one file `name`, unless it lists its `files`."""
+        sizes = {file: (self.folder / file).stat().st_size for file in files or [name]}
+        for file in sizes:
+            flush(self.folder / file)
+        self._record(name, {"key": key, "files": sizes})
 
     def tidy(self) -> None:
         """Leave only the new bundle in the folder."""

@@ -1,7 +1,6 @@
 """Giving every graph of a bundle its engine."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +48,8 @@ def build_engines(
         manifest["placements"][graph["placement"]]["engines"] = builder.identity
         graph["engine"] = name + ENGINE_SUFFIX
         key = key_of(cache.pieces[graph["onnx"]]["key"], graph["profiles"], builder.identity)
-        cache.make(graph["engine"], key, partial(_write_engine, builder, graph))
+        if not cache.reuse(graph["engine"], key):
+            builder.build(cache.folder, graph, cache.folder / graph["engine"])
+            cache.add(graph["engine"], key)
     for message in dict.fromkeys(m for builder in builders.values() for m in builder.messages):
         progress.note(f"TensorRT: {message}")
-
-
-def _write_engine(builder: EngineBuilder, graph: Mapping[str, Any], folder: Path) -> list[str]:
-    builder.build(folder, graph, folder / graph["engine"])
-    return [graph["engine"]]
