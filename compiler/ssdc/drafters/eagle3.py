@@ -24,7 +24,7 @@ from ssdc.drafters.heads import check_target, match_tensors, read_features
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
 from ssdc.models.family import Family, Layer, Operations, Weights
-from ssdc.models.llama import Llama, sliding_by_layer_type
+from ssdc.models.llama import Llama, SlidingLlama
 from ssdc.models.qwen import Qwen3
 from ssdc.progress import Progress
 from ssdc_runtime import names
@@ -194,13 +194,8 @@ def _read_layers(document: dict[str, Any], context: int) -> Llama:
     if document.get("num_hidden_layers", 1) > _MOST_LAYERS:
         raise ValueError(f"it has more than {_MOST_LAYERS} layers")
     if model_type == "llama" and "sliding_attention" in (document.get("layer_types") or ()):
-        return _SlidingLlama(transformers.LlamaConfig.from_dict(document), context)
+        return SlidingLlama(transformers.LlamaConfig.from_dict(document), context)
     return _LAYERS[model_type](transformers.CONFIG_MAPPING[model_type].from_dict(document), context)
-
-
-class _SlidingLlama(Llama):
-    def sliding(self, index: int) -> int | None:
-        return sliding_by_layer_type(self.config, index)
 
 
 def _read_taps(config: Mapping[str, Any], target: Family) -> tuple[int, ...]:

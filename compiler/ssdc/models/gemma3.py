@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import Tensor
 from ssdc.models.family import Layer, Operations, Weights
-from ssdc.models.llama import Llama, sliding_by_layer_type
+from ssdc.models.llama import SlidingLlama
 from ssdc.models.rope import Rope
 
 # The residual stream of these models outgrows fp16. Only norms read it, so it is carried at a
@@ -15,11 +15,12 @@ from ssdc.models.rope import Rope
 _STREAM = 1 / 64
 
 
-class Gemma3(Llama):
+class Gemma3(SlidingLlama):
     stream = _STREAM
     activation = "gelu"
-    norms = (*Llama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
+    norms = (*SlidingLlama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
     head_norms = ("self_attn.q_norm", "self_attn.k_norm")
+    may_be_biased = ("self_attn",)
     required: ClassVar[dict[str, tuple[Any, ...]]] = {
         "hidden_activation": ("gelu_pytorch_tanh",),
         "attn_logit_softcapping": (None,),
@@ -34,12 +35,6 @@ class Gemma3(Llama):
 
     def rope(self, index: int) -> Rope:
         return self.rope_from(self.config.rope_parameters[self.config.layer_types[index]])
-
-    def sliding(self, index: int) -> int | None:
-        return sliding_by_layer_type(self.config, index)
-
-    def is_biased(self, projection: str) -> bool:
-        return projection.startswith("self_attn") and self.config.attention_bias
 
     def embed(self, ops: Operations, weights: Weights, tokens: Tensor) -> Tensor:
         return super().embed(ops, weights, tokens) * (math.sqrt(self.dimensions.hidden) * _STREAM)

@@ -24,6 +24,7 @@ class Llama(Family):
     gate_up: tuple[str, ...] = ("mlp.gate_proj", "mlp.up_proj")
     norms: tuple[str, ...] = ("input_layernorm", "post_attention_layernorm")
     head_norms: tuple[str, ...] = ()  # of each query head and each key head
+    may_be_biased: tuple[str, ...] = ("self_attn", "mlp")  # if the config says so
     activation: Activation = "silu"
     required: ClassVar[dict[str, tuple[Any, ...]]] = {"hidden_act": ("silu", "swish")}
 
@@ -62,7 +63,7 @@ class Llama(Family):
 
     def is_biased(self, projection: str) -> bool:
         key = "mlp_bias" if projection.startswith("mlp") else "attention_bias"
-        return bool(getattr(self.config, key))
+        return projection.startswith(self.may_be_biased) and bool(getattr(self.config, key))
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         size, inner = self.dimensions, self.config.intermediate_size
@@ -104,11 +105,10 @@ class Llama(Family):
         qkv = layer.project(x, *self.qkv)
         if self.head_norms:
             *parts, values = qkv.split(self._qkv_sizes)
+            heads = (part.reshape(-1, self.dimensions.head_dim) for part in parts)
             normed = [
-                self.layer_norm(layer, part.reshape(-1, self.dimensions.head_dim), name).reshape(
-                    -1, size
-                )
-                for part, name, size in zip(parts, self.head_norms, self._qkv_sizes, strict=False)
+                self.layer_norm(layer, part, name).reshape(-1, size)
+                for part, name, size in zip(heads, self.head_norms, self._qkv_sizes, strict=False)
             ]
             qkv = concatenate([*normed, values])
         index = layer.index
@@ -147,6 +147,13 @@ class Llama(Family):
     def _qkv_sizes(self) -> list[int]:
         size = self.dimensions
         return [heads * size.head_dim for heads in (size.heads, size.kv_heads, size.kv_heads)]
+
+
+class SlidingLlama(Llama):
+    """The config's `layer_types` says which layers have a sliding window."""
+
+    def sliding(self, index: int) -> int | None:
+        return sliding_by_layer_type(self.config, index)
 
 
 def sliding_by_layer_type(config: Any, index: int) -> int | None:

@@ -10,6 +10,7 @@ from ssdc.models.rope import Rope, read_rope
 class Phi3(Llama):
     qkv = ("self_attn.qkv_proj",)
     gate_up = ("mlp.gate_up_proj",)
+    may_be_biased = ()
     ships_code = True
 
     def rope_from(self, parameters: dict[str, Any]) -> Rope:
@@ -30,6 +31,3 @@ class Phi3(Llama):
     def sliding(self, index: int) -> int | None:
         window: int | None = self.config.sliding_window
         return window
-
-    def is_biased(self, projection: str) -> bool:
-        return False

@@ -1,18 +1,13 @@
 """Qwen2 and 2.5, which bias queries, keys and values, and Qwen3, which norms each head instead."""
 
-from ssdc.models.llama import Llama, sliding_by_layer_type
+from ssdc.models.llama import SlidingLlama
 
 
-class Qwen2(Llama):
-    def sliding(self, index: int) -> int | None:
-        return sliding_by_layer_type(self.config, index)
-
+class Qwen2(SlidingLlama):
     def is_biased(self, projection: str) -> bool:
         return projection in self.qkv
 
 
-class Qwen3(Qwen2):
+class Qwen3(SlidingLlama):
     head_norms = ("self_attn.q_norm", "self_attn.k_norm")
-
-    def is_biased(self, projection: str) -> bool:
-        return projection.startswith("self_attn") and self.config.attention_bias
+    may_be_biased = ("self_attn",)
