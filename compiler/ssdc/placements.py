@@ -17,9 +17,8 @@ class Placement:
     device: int
 
 
-Placements = Mapping[
-    str, Placement
-]  # by name: a role, then role.1 and so on for its further devices
+# By name: a role, then role.1 and so on for its further devices.
+Placements = Mapping[str, Placement]
 
 
 def placement_names(role: str, devices: int) -> list[str]:

@@ -16,7 +16,6 @@ from ssdc.cli import main
 from ssdc.progress import Progress
 from ssdc.recipe import read_recipe
 from ssdc.train import int8, optimisation, train
-from ssdc.train.encoding import Encoding
 from ssdc.train.folders import recipe_heads
 from ssdc.train.loss import SampledLoss
 from ssdc.train.store import Answers, Store
@@ -112,8 +111,8 @@ def test_batched_answers_are_those_of_each_prompt_alone_up_to_its_end_token(tmp_
 
 def test_a_target_without_a_chat_template_continues_the_text(inputs, tmp_path):
     checkpoints.edit_json(tmp_path / "target/tokenizer_config.json", chat_template=None)
-    encoding = Encoding(open_source("target", tmp_path))
-    assert encoding.encode("Hi") == checkpoints.byte_tokenizer().encode("Hi").ids
+    target = Target(open_source("target", tmp_path), CPU, quantised=False)
+    assert target.encode("Hi") == checkpoints.byte_tokenizer().encode("Hi").ids
 
 
 @pytest.mark.parametrize(

@@ -104,12 +104,6 @@ def _total(runs: Sequence[Result], name: str) -> float:
 
 def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
     total = partial(_total, runs)
-
-    def by_depth(name: str) -> list[int]:
-        return [
-            sum(n) for n in zip_longest(*(getattr(run.stats, name) for run in runs), fillvalue=0)
-        ]
-
     ratios = [
         run.tokens_per_second / base.tokens_per_second
         for run, base in zip(runs, baseline, strict=True)
@@ -119,7 +113,8 @@ def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
         raise ValueError("every answer ended at its first token, so there is no decoding to time")
     tokens, seconds = sum(len(run.tokens) for run in runs), total("decode_seconds")
     shares = {part: total(f"{part}_seconds") / seconds for part in ("draft", "target", "verify")}
-    depths = zip(by_depth("accepted_by_depth"), by_depth("reached_by_depth"), strict=True)
+    accepted = zip_longest(*(run.stats.accepted_by_depth for run in runs), fillvalue=0)
+    reached = zip_longest(*(run.stats.reached_by_depth for run in runs), fillvalue=0)
     return Row(
         mode=mode,
         tokens=tokens,
@@ -131,7 +126,7 @@ def _row(mode: str, runs: Sequence[Result], baseline: Sequence[Result]) -> Row:
         tokens_per_round=(tokens - len(runs)) / total("rounds"),
         draft_tokens_per_round=(total("accepted") - total("looked_up")) / total("rounds"),
         acceptance=total("accepted") / total("drafted") if total("drafted") else None,
-        acceptance_by_depth=[accepted / reached for accepted, reached in depths],
+        acceptance_by_depth=[sum(a) / sum(r) for a, r in zip(accepted, reached, strict=True)],
         round_seconds=seconds / total("rounds"),
         time_shares=shares | {"loop": 1 - sum(shares.values())},
         ssd=ssd_figures(runs, decode_speed(baseline)) if mode == "ssd" else None,

@@ -42,9 +42,7 @@ _LEAST_SLOTS_CONTEXT = 8  # for a prompt of its own in each slot, and an answer
 def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> Report:
     folder, progress = Path(bundle), progress or Progress()
     manifest, sampling = read_manifest(folder), []
-    if find_gpus(
-        bundle_placements(manifest)
-    ):  # first, since beside the models a Jetson has no room
+    if find_gpus(bundle_placements(manifest)):  # first: beside the models, a Jetson has no room
         backends = open_backends(folder, manifest, None, {})
         sampling = list(compare_sampling(folder, manifest, backends, progress))
         del backends

@@ -235,9 +235,9 @@ class Tensor:
         """[rows, n] to [rows, 1]. The first of equal values wins."""
         return self.graph.node("ArgMax", [self], [INT64], axis=1, keepdims=1)[0].cast(INT32)
 
-    def top(self, count: int) -> tuple[Tensor, Tensor]:
+    def top(self, count: Tensor | int) -> tuple[Tensor, Tensor]:
         """The largest values of each row in falling order, and their columns."""
-        inputs = [self, self.graph.constant([count])]
+        inputs = [self, self._as_size(count)]
         values, columns = self.graph.node("TopK", inputs, [self.dtype, INT64], axis=-1)
         return values, columns.cast(INT32)
 

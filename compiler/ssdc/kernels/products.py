@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight, row_blocks
-from ssdc.graphs.builder import FLOAT, INT32, INT64, Tensor, concatenate, where
+from ssdc.graphs.builder import FLOAT, INT32, INT64, Graph, Shape, Tensor, concatenate, where
 from ssdc.graphs.functions import call
 from ssdc.kernels.panels import PANEL, by_input, count_panels, in_panels, store_matrix
 from ssdc.quantisation.products import Matrix
@@ -45,7 +45,7 @@ def int8_product(x: Tensor, matrix: Matrix, turn: int) -> Tensor:
     padded = [count_panels(outputs) * PANEL]
     operands = [
         store_matrix(graph, name, DataType.INT8, matrix.shape, levels()),
-        graph.weight(f"{name}.scale", FLOAT, padded, _panels_of_scales(matrix, turn, FLOAT)),
+        _store_scales(graph, matrix, FLOAT, padded, turn),
         graph.weight(f"{name}.sum", INT32, padded, in_panels(sums)),
     ]
     return call("Int8Product", _define_int8, x, *operands, outputs=outputs, turn=turn)[0]
@@ -57,9 +57,7 @@ def int4_product(x: Tensor, matrix: Matrix, gains: NDArray[np.float32], turn: in
     shape = (count_panels(outputs), inputs // INT4_BLOCK, PANEL)
     operands = [
         store_matrix(graph, name, DataType.INT4, matrix.shape, matrix.level_bytes()),
-        graph.weight(
-            f"{name}.scale", INT4_SCALES, shape, _panels_of_scales(matrix, turn, INT4_SCALES)
-        ),
+        _store_scales(graph, matrix, INT4_SCALES, shape, turn),
         graph.weight(f"{name}.gain", FLOAT, [inputs], [gains]),
     ]
     return call("Int4Product", _define_int4, x, *operands, outputs=outputs, turn=turn)[0]
@@ -71,7 +69,7 @@ def block_product(x: Tensor, matrix: Matrix) -> Tensor:
     shape = (count_panels(outputs), inputs // matrix.block, PANEL)
     operands = [
         store_matrix(graph, name, matrix.storage, matrix.shape, matrix.level_bytes()),
-        graph.weight(f"{name}.scale", FLOAT, shape, _panels_of_scales(matrix, 1, FLOAT)),
+        _store_scales(graph, matrix, FLOAT, shape, turn=1),
         graph.constant([[[0]]], DataType.INT8)
         if matrix.symmetric
         else graph.weight(f"{name}.zero", DataType.INT8, shape, in_panels(matrix.zeros)),
@@ -80,9 +78,10 @@ def block_product(x: Tensor, matrix: Matrix) -> Tensor:
     return call(operator, _define_blocks, x, *operands, outputs=outputs)[0]
 
 
-def _panels_of_scales(matrix: Matrix, turn: int, dtype: DataType) -> Iterator[NDArray[Any]]:
+def _store_scales(graph: Graph, matrix: Matrix, dtype: DataType, shape: Shape, turn: int) -> Tensor:
     """The activations' turn is by 1 and -1, so the scales take the factor that normalises it."""
-    return in_panels((part / math.sqrt(turn)).astype(dtype.numpy()) for part in matrix.scales)
+    scales = ((part / math.sqrt(turn)).astype(dtype.numpy()) for part in matrix.scales)
+    return graph.weight(f"{matrix.name}.scale", dtype, shape, in_panels(scales))
 
 
 def _define_float(x: Tensor, weights: Tensor, outputs: Tensor) -> Tensor:

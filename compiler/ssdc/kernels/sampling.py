@@ -1,7 +1,7 @@
 """The parts of sampling that pass over the whole vocabulary. A GPU's graphs define them."""
 
 from ssdc.graphs import scores as processing
-from ssdc.graphs.builder import INT32, INT64, Tensor
+from ssdc.graphs.builder import Tensor
 from ssdc.graphs.functions import call
 from ssdc.graphs.sampler import Sampler
 
@@ -24,11 +24,7 @@ class KernelSampler(Sampler):
         return call("Perturb", define, x, keys, noise or x.graph.constant([[1]], x.dtype))[0]
 
     def top(self, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        def define(x: Tensor, count: Tensor) -> list[Tensor]:
-            best, columns = x.graph.node("TopK", [x, count.reshape(1)], [x.dtype, INT64], axis=-1)
-            return [best, columns.cast(INT32)]
-
-        best, columns = call("Top", define, x, count=count)
+        best, columns = call("Top", lambda x, count: x.top(count.reshape(1)), x, count=count)
         return best, columns
 
     def argmax(self, x: Tensor) -> Tensor:

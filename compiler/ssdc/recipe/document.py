@@ -5,7 +5,6 @@ which a revision 0123456 is an octal number and a folder called `no` is false.
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +24,7 @@ _PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp",
 _NO_SPACE = re.compile(r"\s*\w+(:[^\s/\\]|\s*=)")
 
 
-@dataclass(frozen=True)
-class Document:
-    data: Any
-    lines: dict[Place, int]
-
-    def line(self, place: Place) -> int | None:
-        """Of a place, or of the nearest key above it that the file has."""
-        return next(
-            (self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines),
-            None,
-        )
-
-
-def read_document(path: Path) -> Document:
+def _compose(path: Path) -> yaml.Node | None:
     try:
         text = read_text(path, MOST_BYTES)
     except OSError as error:
@@ -48,11 +34,10 @@ def read_document(path: Path) -> Document:
     text = "\n".join(line.rstrip() for line in re.sub(r"[\xa0\t](?=#)", " ", text).split("\n"))
     try:
         _check_nesting(path, text)
-        root = yaml.compose(text, yaml.SafeLoader)
+        root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise BuildError(f"{path} is not valid YAML: {_explain(error, text)}") from error
-    walk = _Walk(path)
-    return Document(root and walk.value(root, ()), walk.lines)
+    return root
 
 
 def _check_nesting(path: Path, text: str) -> None:
@@ -91,12 +76,18 @@ def _explain(error: yaml.YAMLError, text: str) -> str:
     return f"line {number}: {problem}"
 
 
-class _Walk:
+class Document:
     def __init__(self, path: Path) -> None:
-        self.lines: dict[Place, int] = {}
+        self._lines: dict[Place, int] = {}
         self._path, self._values = path, 0
+        self.data = (root := _compose(path)) and self._value(root, ())
 
-    def value(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
+    def line(self, place: Place) -> int | None:
+        """Of a place, or of the nearest key above it that the file has."""
+        upwards = (place[:n] for n in range(len(place), 0, -1))
+        return next(filter(None, map(self._lines.get, upwards)), None)
+
+    def _value(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
         self._values += 1
         if self._values > MOST_VALUES:
             raise self._mistake(node, f"the recipe has more values than the limit, {MOST_VALUES}")
@@ -107,7 +98,7 @@ class _Walk:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth + 1)
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, (*place, n), depth + 1) for n, item in enumerate(node.value)]
+            return [self._value(item, (*place, n), depth + 1) for n, item in enumerate(node.value)]
         is_none = node.value in ("none", "None") and not getattr(node, "style", None)
         return None if is_none or node.tag == f"{_TAGS}null" else node.value
 
@@ -120,7 +111,7 @@ class _Walk:
             if key.tag == f"{_TAGS}merge":
                 if not isinstance(value, yaml.MappingNode):
                     raise self._mistake(key, "<< takes one section")
-                merged |= self.value(value, place, depth)
+                merged |= self._value(value, place, depth)
             elif key.value in own:
                 name = ".".join(map(str, (*place, key.value)))
                 raise self._mistake(
@@ -128,9 +119,9 @@ class _Walk:
                 )
             else:
                 own[key.value] = key.start_mark.line + 1, value
-        self.lines |= {(*place, key): line for key, (line, _) in own.items()}
+        self._lines |= {(*place, key): line for key, (line, _) in own.items()}
         return merged | {
-            key: self.value(item, (*place, key), depth) for key, (_, item) in own.items()
+            key: self._value(item, (*place, key), depth) for key, (_, item) in own.items()
         }
 
     def _mistake(self, node: yaml.Node, message: str) -> BuildError:

@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 
 from ssdc.errors import BuildError, listing
-from ssdc.recipe.document import Place, read_document
+from ssdc.recipe.document import Document, Place
 from ssdc.recipe.schema import DraftSection, ModelSection, Recipe, Section, Speculation
 
 _SECTIONS: dict[Place, type[Section]] = {
@@ -30,7 +30,7 @@ _MOST_SHOWN = 10
 
 
 def read_recipe(path: Path) -> Recipe:
-    document = read_document(path)
+    document = Document(path)
     if not isinstance(document.data, dict):
         raise BuildError(f"{path} is not a recipe: it needs at least `target: some/model`")
     try:

@@ -1,8 +1,8 @@
 """Linear layers in rotated int8, with which an x86 CPU writes answers faster."""
 
-from functools import reduce
-
 import torch
+
+from ssdc.lowering.rotated_int8 import hadamard
 
 _BLOCK = 64
 # Inputs get 7 bits: without VNNI, a pair of products is summed in 16, and would saturate.
@@ -30,8 +30,7 @@ class _Linear(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
-        pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-        self.rotation = reduce(torch.kron, [pair] * (_BLOCK.bit_length() - 1)) / _BLOCK**0.5
+        self.rotation = torch.from_numpy(hadamard(_BLOCK))
         levels, scales = self._round(linear.weight, _WEIGHT_LEVELS)
         packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
         self.weights = (packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long))

@@ -1,8 +1,11 @@
 """The target under transformers: its hidden states, token by token."""
 
 import inspect
+import tempfile
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +13,17 @@ import transformers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from ssdc.bench.prompts import encode_prompt
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import fetch_files
+from ssdc.checkpoint.text import read_text_settings
+from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models import read_model
 from ssdc.train import int8
-from ssdc.train.encoding import Encoding
+from ssdc_runtime.bundle import TOKENIZER
+from ssdc_runtime.text.tokenizer import Tokenizer
 
 _ATTENTION = "ssdc_grouped"
 _PREFILL_TOKENS = 1024  # in one pass, over all rows
@@ -43,7 +50,11 @@ class Target:
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
                 "on the model that it was made from, and use those heads with either"
             )
-        encoding = Encoding(source)
+        tokenizer = read_tokenizer(source)
+        text = read_text_settings(source, tokenizer.special_tokens)
+        with tempfile.TemporaryDirectory() as folder:  # to encode prompts as the runtime will
+            Path(folder, TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+            self.encode = partial(encode_prompt, Tokenizer(Path(folder), asdict(text)))
         fetch_files(source)
         transformers.AttentionInterface.register(_ATTENTION, _attend)
         transformers.AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
@@ -64,8 +75,8 @@ class Target:
         if missing := sorted(report["missing_keys"]):  # transformers would make them random
             raise BuildError(f"the weights of {source.name} lack {', '.join(missing[:3])}")
         model.requires_grad_(False).to(device)
-        self.device, self.encode = device, encoding.encode
-        self.end_tokens = torch.tensor(encoding.end_tokens, dtype=torch.long, device=device)
+        self.device = device
+        self.end_tokens = torch.tensor(text.end_tokens, dtype=torch.long, device=device)
         self.positions: int = model.config.get_text_config().max_position_embeddings
         self.output_head = model.get_output_embeddings().weight  # [vocabulary, hidden]
         self._decoder = model.base_model
