@@ -2,8 +2,6 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +17,44 @@ from ssdc.engines.builders import ENGINE_SUFFIX, Builders, build_engines, is_cur
 from ssdc.errors import BuildError, as_build_error, listing
 from ssdc.export import compiler_key, export
 from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
-from ssdc.placements import Placements, bundle_placements, recipe_placements
+from ssdc.placements import bundle_placements, recipe_placements
 from ssdc.planning.capacity import device_limits, device_problem, export_problems, host_problems
 from ssdc.planning.estimate import device_name, estimate
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
-from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe, read_size
-from ssdc_runtime.backends.cuda import DeviceError, Gpu
+from ssdc.recipe import DraftSection, ModelSection, read_recipe, read_size
+from ssdc_runtime.backends.cuda import DeviceError
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 AnyPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
 class _Job:
     """A recipe, with all that it leaves open decided."""
 
-    recipe: Recipe
-    platform: Platform
-    sources: Mapping[str, Source]
-    placements: Placements
-    gpus: Mapping[int, Gpu]  # empty unless the bundle can run on GPUs here
-    bundle: Path
+    def __init__(
+        self,
+        path: Path,
+        output: AnyPath | None,
+        platform: str | None,
+        memory: int | str | None,
+        progress: Progress,
+    ) -> None:
+        recipe = read_recipe(path)
+        if memory is not None:
+            recipe = recipe.model_copy(update={"memory": read_size(memory)})
+        self.platform = choose_platform(platform or recipe.platform, recipe, progress)
+        self.placements = recipe_placements(recipe, self.platform)
+        self.gpus = find_gpus(self.placements)  # empty unless the bundle can run on GPUs here
+        self.sources, sections = {}, {}
+        for role, section in recipe.models.items():
+            own = self.placements[role].platform
+            self.sources[role] = open_source(section.model, path.parent, section.revision)
+            sections[role] = _as_checkpoint_says(section, self.sources[role], own)
+            precision = own.precision(sections[role].precision, role)
+            check_gpus(role, precision, self.placements, self.gpus)
+        self.recipe = recipe.model_copy(update=sections)
+        self.bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
 
 
 @as_build_error("", DeviceError)
@@ -68,7 +82,7 @@ def build(
             raise BuildError(f"{path} is a folder; output, platform and memory apply to a recipe")
         return _finish(path, force, check, progress)
 
-    job = _read_job(path, output, platform, memory, progress)
+    job = _Job(path, output, platform, memory, progress)
     builders = open_builders(job.placements, job.gpus)
     identities = {role: source.identity() for role, source in job.sources.items()}
     settings = job.recipe.model_dump_json(exclude={"platform", "memory"})
@@ -108,7 +122,7 @@ def plan(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
-    job = _read_job(Path(recipe), output, platform, memory, progress or Progress())
+    job = _Job(Path(recipe), output, platform, memory, progress or Progress())
     sizes = estimate(specify(job.recipe, job.platform, read_models(job.recipe, job.sources)))
     found = {} if memory else job.gpus  # `memory` asks about other devices than these
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
@@ -120,29 +134,6 @@ def plan(
         "problem": problem,
         "host_problems": list(host_problems(sizes, job.bundle, engines=engines)),
     }
-
-
-def _read_job(
-    path: Path,
-    output: AnyPath | None,
-    platform: str | None,
-    memory: int | str | None,
-    progress: Progress,
-) -> _Job:
-    recipe = read_recipe(path)
-    if memory is not None:
-        recipe = recipe.model_copy(update={"memory": read_size(memory)})
-    chosen = choose_platform(platform or recipe.platform, recipe, progress)
-    placements = recipe_placements(recipe, chosen)
-    gpus = find_gpus(placements)
-    sources, sections = {}, {}
-    for role, section in recipe.models.items():
-        source = sources[role] = open_source(section.model, path.parent, section.revision)
-        sections[role] = _as_checkpoint_says(section, source, placements[role].platform)
-        precision = placements[role].platform.precision(sections[role].precision, role)
-        check_gpus(role, precision, placements, gpus)
-    bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
-    return _Job(recipe.model_copy(update=sections), chosen, sources, placements, gpus, bundle)
 
 
 def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platform) -> ModelSection:
