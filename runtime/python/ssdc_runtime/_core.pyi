@@ -23,11 +23,8 @@ class DeviceFullError(MemoryError):
 
 class DType(enum.Enum):
     fp32 = 0
-
     fp16 = 1
-
     bf16 = 2
-
     int32 = 3
 
 class Binding:
@@ -137,113 +134,67 @@ def usable_cpu_paths() -> list[str]: ...
 
 class Mode(enum.Enum):
     plain = 0
-
     sd = 1
-
     ssd = 2
 
 class FanOut(enum.Enum):
     likeliest = 0
-
     geometric = 1
-
     uniform = 2
 
 class Fallback(enum.Enum):
     auto = 0
-
     redraft = 1
-
     lookup = 2
 
 class Verify(enum.Enum):
     coupled = 0
-
     rejection = 1
 
 class FinishReason(enum.Enum):
     none = 0
-
     stop = 1
-
     length = 2
-
     cancelled = 3
 
 class Options:
     def __init__(self) -> None: ...
-    @property
-    def max_tokens(self) -> int | None: ...
-    @max_tokens.setter
-    def max_tokens(self, arg: int | None, /) -> None: ...
-    @property
-    def temperature(self) -> float: ...
-    @temperature.setter
-    def temperature(self, arg: float, /) -> None: ...
-    @property
-    def top_k(self) -> int: ...
-    @top_k.setter
-    def top_k(self, arg: int, /) -> None: ...
-    @property
-    def top_p(self) -> float: ...
-    @top_p.setter
-    def top_p(self, arg: float, /) -> None: ...
-    @property
-    def min_p(self) -> float: ...
-    @min_p.setter
-    def min_p(self, arg: float, /) -> None: ...
-    @property
-    def repetition_penalty(self) -> float: ...
-    @repetition_penalty.setter
-    def repetition_penalty(self, arg: float, /) -> None: ...
-    @property
-    def presence_penalty(self) -> float: ...
-    @presence_penalty.setter
-    def presence_penalty(self, arg: float, /) -> None: ...
-    @property
-    def frequency_penalty(self) -> float: ...
-    @frequency_penalty.setter
-    def frequency_penalty(self, arg: float, /) -> None: ...
-    @property
-    def seed(self) -> int | None: ...
-    @seed.setter
-    def seed(self, arg: int | None, /) -> None: ...
-    @property
-    def deterministic(self) -> bool: ...
-    @deterministic.setter
-    def deterministic(self, arg: bool, /) -> None: ...
-    @property
-    def mode(self) -> Mode: ...
-    @mode.setter
-    def mode(self, arg: Mode, /) -> None: ...
-    @property
-    def verify(self) -> Verify: ...
-    @verify.setter
-    def verify(self, arg: Verify, /) -> None: ...
-    @property
-    def depth(self) -> int | None: ...
-    @depth.setter
-    def depth(self, arg: int | None, /) -> None: ...
-    @property
-    def logprobs(self) -> int | None: ...
-    @logprobs.setter
-    def logprobs(self, arg: int | None, /) -> None: ...
-    @property
-    def guesses(self) -> int | None: ...
-    @guesses.setter
-    def guesses(self, arg: int | None, /) -> None: ...
-    @property
-    def fan_out(self) -> FanOut: ...
-    @fan_out.setter
-    def fan_out(self, arg: FanOut, /) -> None: ...
-    @property
-    def fallback(self) -> Fallback: ...
-    @fallback.setter
-    def fallback(self, arg: Fallback, /) -> None: ...
-    @property
-    def saguaro(self) -> float: ...
-    @saguaro.setter
-    def saguaro(self, arg: float, /) -> None: ...
+
+    max_tokens: int | None
+
+    temperature: float
+
+    top_k: int
+
+    top_p: float
+
+    min_p: float
+
+    repetition_penalty: float
+
+    presence_penalty: float
+
+    frequency_penalty: float
+
+    seed: int | None
+
+    deterministic: bool
+
+    mode: Mode
+
+    verify: Verify
+
+    depth: int | None
+
+    logprobs: int | None
+
+    guesses: int | None
+
+    fan_out: FanOut
+
+    fallback: Fallback
+
+    saguaro: float
 
 class Logprobs:
     @property

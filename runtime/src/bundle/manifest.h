@@ -52,7 +52,7 @@ struct ModelSpec {
   std::vector<std::string> caches;
   double parameters = 1;
   std::string precision{};
-  std::string kind = "model";  // of a draft: its row in drafters/table.cpp
+  std::string kind = "model";  // of a draft: its row in drafters/table.h
   int features = 0;            // values of the target's that it reads for each token
   int levels = 0;              // of the deepest tree that a draft can offer
 };

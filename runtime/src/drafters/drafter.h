@@ -45,7 +45,7 @@ class Drafter {
   virtual void accept(const Draft&, const Outcome&) {}
 };
 
-// The drafter that runs a bundle's `draft` graphs. drafters/table.cpp lists the kinds.
+// The drafter that runs a bundle's `draft` graphs. drafters/table.h lists the kinds.
 class LearnedDrafter : public Drafter {
  public:
   virtual Timeable& passes() = 0;

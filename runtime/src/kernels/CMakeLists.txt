@@ -25,7 +25,6 @@ endif()
 target_sources(ssdc_runtime PRIVATE
   dispatch.cpp
   onnx/cache_operators.cpp
-  onnx/node.cpp
   onnx/product_operators.cpp
   onnx/registry.cpp
   onnx/row_operators.cpp

@@ -38,28 +38,76 @@ class Cache {
   int held() const { return static_cast<int>(held_.size()); }
   int end() const { return held() + static_cast<int>(scratch_.size()); }
   // How many of the leading `tokens` it holds.
-  int shared_with(const std::vector<Token>& tokens) const;
+  int shared_with(const std::vector<Token>& tokens) const {
+    const auto end = std::mismatch(held_.begin(), held_.end(), tokens.begin(), tokens.end()).first;
+    return static_cast<int>(end - held_.begin());
+  }
+
   // Whether all in it was computed since it was last zeroed, and for this request.
   bool is_clean() const { return clean_; }
 
   // When a request takes the slot.
-  void begin(bool reuse);
+  void begin(bool reuse) {
+    clean_ = false;
+    scratch_.clear();
+    if (!reuse) held_.clear();
+  }
+
   // Drops the scratch, and whatever is not among the request's tokens before its newest.
-  void rewind(const Request& request);
+  void rewind(const Request& request) {
+    held_.resize(std::min(shared_with(request.tokens), request.size() - 1));
+    scratch_.clear();
+  }
+
   void drop_scratch() { scratch_.clear(); }
 
   // A pass over the request's next tokens, up to `count`, with logits for the last.
-  Pass text(const Request& request, int count) const;
+  Pass text(const Request& request, int count) const {
+    Pass pass{slot_, held(), {}, {count - held() - 1}, count - held(), count == request.size()};
+    for (int row = held(); row < count; ++row)
+      pass.entries.push_back({request.tokens[row], row, row, {row}, row - 1});
+    return pass;
+  }
+
   // A pass over nodes whose parents are computed or held, with logits for each.
-  Pass nodes(const Tree& tree, const std::vector<int>& nodes);
+  Pass nodes(const Tree& tree, const std::vector<int>& nodes) {
+    Pass pass{slot_, end(), {}, {}, 0, true};
+    append(pass, held(), tree, nodes);
+    return pass;
+  }
+
   // Both in one: the rest of the request's tokens, which end with the root, and the other `nodes`.
-  Pass text_and_nodes(const Request& request, const Tree& tree, const std::vector<int>& nodes);
+  Pass text_and_nodes(const Request& request, const Tree& tree, const std::vector<int>& nodes) {
+    Pass pass = text(request, request.size());
+    append(pass, request.size(), tree, {nodes.begin() + 1, nodes.end()});
+    return pass;
+  }
 
  private:
   friend class Decoder;
 
   // Adds nodes to a pass, after which `settled` tokens are held.
-  void append(Pass& pass, int settled, const Tree& tree, const std::vector<int>& nodes);
+  void append(Pass& pass, int settled, const Tree& tree, const std::vector<int>& nodes) {
+    int next = pass.start + static_cast<int>(pass.entries.size());
+    for (const int node : nodes) scratch_[node] = next++;
+    const int root_position = scratch_.count(0) ? settled : settled - 1;
+
+    for (const int node : nodes) {
+      Pass::Entry entry{
+          tree[node].token, root_position + tree[node].depth, settled, {scratch_[node]}};
+      entry.follows = scratch_.count(tree[node].parent) ? scratch_[tree[node].parent] : settled - 1;
+      for (int above = tree[node].parent; scratch_.count(above); above = tree[above].parent) {
+        const int row = scratch_.at(above);
+        if (row == root_position + tree[above].depth) {  // in place, and so are all its ancestors
+          entry.prefix = row + 1;
+          break;
+        }
+        entry.path.push_back(row);
+      }
+      pass.wanted.push_back(static_cast<int>(pass.entries.size()));
+      pass.entries.push_back(std::move(entry));
+    }
+  }
 
   int slot_;
   std::vector<Token> held_;

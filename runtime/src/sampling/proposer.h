@@ -1,9 +1,15 @@
 // Runs the `propose` graphs over the draft's logits.
 #pragma once
 
+#include <cmath>
+
 #include "sampling/inputs.h"
+#include "sampling/verifier.h"
 
 namespace ssdc {
+
+// A candidate with less confidence than this is taken to be outside the draft's support.
+inline constexpr float kLeastConfidence = 1e-20f;
 
 struct Candidate {
   Token token;
@@ -22,25 +28,60 @@ struct Damping {
 // Row i of the draft's logits must be nodes[i]'s. A result is empty if they are not finite.
 class Proposer {
  public:
-  Proposer(Executor& executor, const Manifest& manifest);
+  Proposer(Executor& executor, const Manifest& manifest)
+      : executor_(executor),
+        manifest_(manifest),
+        candidates_(manifest.tree.candidates),
+        vocabulary_(manifest.draft->vocabulary),
+        inputs_(executor, names::PROPOSE, vocabulary_,
+                std::max(manifest.tree.depth, 2 * manifest.tree.chain)) {}
 
   // Children for the nodes. Under rejection sampling they are draws, from `distribution`.
   // `level` is as for `SamplingInputs`.
   std::optional<Candidates> propose(const Request& request, const Tree& tree,
                                     const std::vector<int>& nodes, Damping damping = {},
-                                    std::optional<int> level = {});
+                                    std::optional<int> level = {}) {
+    const bool draws = request.rule() == Rule::rejection;
+    inputs_.write(request, tree, nodes, draws ? Stream::proposal : Stream::token, level);
+    if (draws)
+      executor_.write(names::PROPOSE_DAMPING,
+                      std::vector{static_cast<float>(std::clamp(damping.count, 1, candidates_)),
+                                  static_cast<float>(std::log(damping.factor))});
+    return run(request.rule(), static_cast<int>(nodes.size()));
+  }
+
   // The tokens that the target is likeliest to choose after them.
   std::optional<Candidates> predict(const Request& request, const Tree& tree,
-                                    const std::vector<int>& nodes);
+                                    const std::vector<int>& nodes) {
+    if (request.rule() != Rule::rejection) return propose(request, tree, nodes);
+    // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
+    inputs_.write(request, tree, nodes, std::nullopt);
+    return run(Rule::coupled, static_cast<int>(nodes.size()));
+  }
 
   Executor::Rows distribution(int row) const {
     return {names::PROPOSE_DISTRIBUTION, row, vocabulary_};
   }
   // Gives the verifier the distribution that a node's children were drawn from.
-  void send(const Executor::Rows& distribution, int slot, int node);
+  void send(const Executor::Rows& distribution, int slot, int node) {
+    executor_.copy_rows(drawn_from(manifest_, slot, node), distribution);
+  }
 
  private:
-  std::optional<Candidates> run(Rule rule, int rows);
+  std::optional<Candidates> run(Rule rule, int rows) {
+    executor_.run(executor_.find(step_name(names::PROPOSE, rule), {0, rows}));
+    const auto tokens =
+        executor_.read<Token>(names::PROPOSE_TOKENS, std::size_t{1} * rows * candidates_);
+    const auto confidences = executor_.read<float>(names::PROPOSE_CONFIDENCE, tokens.size());
+    Candidates result(rows);
+    for (std::size_t index = 0; index < tokens.size(); ++index) {
+      if (!std::isfinite(confidences[index]) || tokens[index] < 0 || tokens[index] >= vocabulary_)
+        return std::nullopt;
+      if (confidences[index] > kLeastConfidence)
+        result[index / candidates_].push_back({tokens[index], confidences[index]});
+    }
+    return result;
+  }
 
   Executor& executor_;
   const Manifest& manifest_;

@@ -5,6 +5,9 @@
 
 namespace ssdc {
 
+// `verify.result` is a status, the next token, and the path with its last node repeated.
+inline constexpr int kStatus = 0, kToken = 1, kPath = 2;
+
 struct Verdict {
   std::vector<int> path;           // the accepted nodes, from the root
   Token token;                     // the target's own next token after them
@@ -12,19 +15,97 @@ struct Verdict {
 };
 
 // Where the verifier expects the distribution that a node's children were drawn from.
-Executor::Rows drawn_from(const Manifest& manifest, int slot, int node);
+inline Executor::Rows drawn_from(const Manifest& manifest, int slot, int node) {
+  // With several slots they wait in a buffer of their own, for each slot's turn to be judged.
+  return {manifest.slots > 1 ? names::VERIFY_DRAFTS : names::VERIFY_DRAFT,
+          slot * (manifest.tree.nodes + 1) + node, manifest.target.vocabulary};
+}
 
 class Verifier {
  public:
-  Verifier(Executor& executor, const Manifest& manifest);
+  Verifier(Executor& executor, const Manifest& manifest)
+      : executor_(executor),
+        manifest_(manifest),
+        limits_(manifest.tree),
+        vocabulary_(manifest.target.vocabulary),
+        inputs_(executor, names::VERIFY, vocabulary_, limits_.depth) {}
 
   // Row i of the target's logits must be node i's. Empty if those that matter are not finite.
-  std::optional<Verdict> verify(const Request& request, int slot, const Tree& tree);
+  std::optional<Verdict> verify(const Request& request, int slot, const Tree& tree) {
+    // With nothing to reject the two rules draw alike, and coupling is the cheaper.
+    const Rule rule =
+        request.rule() == Rule::rejection && tree.size() == 1 ? Rule::coupled : request.rule();
+    const std::string step = step_name(names::VERIFY, rule);
+    inputs_.write(request, tree, tree.all(), Stream::token);
+    write_trials(request, tree, executor_.find(step, {0, tree.size()}).sizes.rows, rule);
+    if (rule == Rule::rejection && manifest_.slots > 1)
+      executor_.copy_rows({names::VERIFY_DRAFT, 0, vocabulary_}, drawn_from(manifest_, slot, 0),
+                          tree.size());
+
+    std::vector<int> result = run(step, tree);
+    // The wide graph computes the same function of the same random numbers, so this is no retry.
+    if (result[kStatus] == names::STATUS_TOO_WIDE) result = run(names::WIDE.format(step), tree);
+    if (result[kStatus] != names::STATUS_OK) return std::nullopt;
+
+    const int last = result.back();
+    if (last < 0 || last >= tree.size() || result[kToken] < 0 || result[kToken] >= vocabulary_)
+      throw BundleError("the step " + step + " gave an impossible result; build the bundle again");
+    Verdict verdict{tree.path(last), result[kToken], {}};
+    if (const auto count = request.options.logprobs)
+      verdict.logprobs = read_logprobs(tree, verdict, *count);
+    return verdict;
+  }
 
  private:
-  void write_trials(const Request& request, const Tree& tree, int rows, Rule rule);
-  std::vector<int> run(const std::string& step, const Tree& tree);
-  std::vector<Logprobs> read_logprobs(const Tree& tree, const Verdict& verdict, int count);
+  void write_trials(const Request& request, const Tree& tree, int rows, Rule rule) {
+    const std::size_t trials = static_cast<std::size_t>(rows) * limits_.branching;
+    std::vector<int> children(trials), tokens(trials), drawn(trials);
+    std::vector<float> uniforms(trials);
+    for (int node = 0; node < tree.size(); ++node) {
+      int trial = node * limits_.branching;
+      for (const int child : tree[node].children) {
+        children[trial] = child;
+        tokens[trial] = tree[child].token;
+        drawn[trial] = tree[child].drawn;
+        uniforms[trial] =
+            RandomKey(request.seed, Stream::acceptance, request.size(), child).uniform();
+        ++trial;
+      }
+    }
+    executor_.write(names::VERIFY_CHILDREN, children);
+    executor_.write(names::VERIFY_TOKENS, tokens);
+    if (rule != Rule::rejection) return;
+    executor_.write(names::VERIFY_DRAWN, drawn);
+    executor_.write(names::VERIFY_UNIFORMS, uniforms);
+  }
+
+  std::vector<int> run(const std::string& step, const Tree& tree) {
+    executor_.run(executor_.find(step, {0, tree.size()}));
+    return executor_.read<int>(names::VERIFY_RESULT, kPath + limits_.depth + 1);
+  }
+
+  std::vector<Logprobs> read_logprobs(const Tree& tree, const Verdict& verdict, int count) {
+    const auto& step = executor_.find(names::VERIFY_LOGPROBS, {0, tree.size()});
+    std::vector<Token> chosen(step.sizes.rows);  // what followed each node of the path
+    for (const int node : verdict.path) {
+      if (node > 0) chosen[tree[node].parent] = tree[node].token;
+      chosen[node] = verdict.token;
+    }
+    executor_.write(names::VERIFY_CHOSEN, chosen);
+    executor_.run(step);
+
+    // A row is the chosen token, and then the likeliest.
+    const std::size_t columns = 1 + std::min(kMostLogprobs, vocabulary_);
+    const auto tokens = executor_.read<Token>(names::VERIFY_RANKED, tree.size() * columns);
+    const auto values = executor_.read<float>(names::VERIFY_LOGPROBS, tokens.size());
+    std::vector<Logprobs> result;
+    for (const int node : verdict.path) {
+      Logprobs& entry = result.emplace_back(Logprobs{chosen[node], values[node * columns], {}});
+      for (std::size_t column = 1; column <= std::min<std::size_t>(count, columns - 1); ++column)
+        entry.top.emplace_back(tokens[node * columns + column], values[node * columns + column]);
+    }
+    return result;
+  }
 
   Executor& executor_;
   const Manifest& manifest_;

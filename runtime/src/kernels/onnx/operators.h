@@ -5,20 +5,10 @@
 
 namespace ssdc::kernels {
 
-Kernel float_product(const Node& node);
-Kernel int8_product(const Node& node);
-Kernel int4_product(const Node& node);
-Kernel int8_block_product(const Node& node);
-Kernel int4_block_product(const Node& node);
+using MakeKernel = Kernel(const Node&);
 
-Kernel tree_attention(const Node& node);
-Kernel move_rows(const Node& node);
-
-Kernel rms_norm(const Node& node);
-Kernel silu_gate(const Node& node);
-Kernel gelu_gate(const Node& node);
-Kernel scores(const Node& node);
-Kernel perturb(const Node& node);
-Kernel top(const Node& node);
+MakeKernel float_product, int8_product, int4_product, int8_block_product, int4_block_product;
+MakeKernel tree_attention, move_rows;
+MakeKernel rms_norm, silu_gate, gelu_gate, scores, perturb, top;
 
 }  // namespace ssdc::kernels

@@ -16,7 +16,7 @@ constexpr const char* kDomain = "ssdc";
 
 struct Signature {
   const char* name;
-  Kernel (*make)(const Node&);
+  MakeKernel* make;
   std::vector<Type> inputs, outputs;
   bool is_variadic = false;  // whether the last input and the last output stand for several
 };

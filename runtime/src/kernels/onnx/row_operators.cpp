@@ -47,7 +47,7 @@ Kernel scores(const Node& node) {
   return [&path = node.path](const Run& run) {
     const Array x = run.input(0, ort::fp32, {kAny, kAny});
     Settings settings;
-    std::memcpy(&settings, run.input(1, ort::fp32, {1, sizeof(settings) / sizeof(float)}).data,
+    std::memcpy(&settings, run.input(1, ort::fp32, {1, names::SETTINGS_SIZE}).data,
                 sizeof(settings));
     const int* counts = run.input(2, ort::int32, {x[1]}).values<int>();
     const Array drafted = run.input(3, ort::int32, {x[0], kAny});
@@ -62,7 +62,7 @@ Kernel scores(const Node& node) {
 Kernel perturb(const Node& node) {
   return [&path = node.path](const Run& run) {
     const Array x = run.input(0, ort::fp32, {kAny, kAny});
-    const Array keys = run.input(1, ort::int32, {x[0], 4});
+    const Array keys = run.input(1, ort::int32, {x[0], names::KEY_WORDS});
     const float noise = *run.input(2, ort::fp32, {1, 1}).values();
     float* out = run.output(0, {x[0], x[1]});
     for_each_row(x, 1, [&](std::size_t row, const float* values) {
