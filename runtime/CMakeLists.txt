@@ -38,7 +38,10 @@ target_compile_features(ssdc_runtime PUBLIC cxx_std_17)
 target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(ssdc_runtime SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
 # Compiled in batches, the sources share their templates' code: a quicker build, a smaller archive.
-set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
+set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 12)
+# Only the kernels gain from -O3, and they ask for it.
+target_compile_options(ssdc_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 ssdc_warnings(ssdc_runtime)
 find_package(Threads REQUIRED)
 target_link_libraries(ssdc_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -10,12 +10,6 @@ namespace {
 using Path = std::filesystem::path;
 using Text = const std::string&;
 
-// Python's classes start from a copy of one of these, which the `open_` functions make.
-struct Native {
-  std::shared_ptr<Backend> backend;
-};
-struct NativeGpu : Native {};
-
 struct OpenLibrary {
   explicit OpenLibrary(const Path& path) : library(open_library(path)) {}
   explicit OpenLibrary(std::function<std::uintptr_t(std::string)> find)
@@ -29,29 +23,20 @@ struct OpenDriver {
   Driver driver;
 };
 
-// A backend's method, as one of its holder's.
-template <class Class, class Result, class... Parameters>
-auto held(Result (Class::*method)(Parameters...)) {
-  return [method](Native& self, Parameters... arguments) {
-    return (static_cast<Class&>(*self.backend).*method)(arguments...);
-  };
-}
-
-void write_bytes(Native& self, Text buffer, std::size_t offset, nb::handle data) {
+void write_bytes(Backend& self, Text buffer, std::size_t offset, nb::handle data) {
   const nb::bytes bytes(data);
-  self.backend->write(buffer, offset, bytes.data(), bytes.size());
+  self.write(buffer, offset, bytes.data(), bytes.size());
 }
 
-nb::bytes read_bytes(Native& self, Text buffer, std::size_t offset, std::size_t size) {
+nb::bytes read_bytes(Backend& self, Text buffer, std::size_t offset, std::size_t size) {
   std::string data(size, '\0');
-  WithoutGil(), self.backend->read(buffer, offset, data.data(), size);
+  WithoutGil(), self.read(buffer, offset, data.data(), size);
   return to_bytes(data);
 }
 
 // `packages` is ssdc_runtime.backends.placements.Packages.
-nb::typed<nb::dict, nb::str, Native> open_backends(const Path& bundle, int threads,
-                                                   const std::map<std::string, int>& moved,
-                                                   Text draft_device, nb::object packages) {
+auto open_backends(const Path& bundle, int threads, const std::map<std::string, int>& moved,
+                   Text draft_device, nb::object packages) {
   const Remote remote(packages);
   const Libraries libraries{
       [&](Text platform) { return remote.call<OpenLibrary>("onnx_runtime", platform).library; },
@@ -60,12 +45,8 @@ nb::typed<nb::dict, nb::str, Native> open_backends(const Path& bundle, int threa
       nb::cast<std::vector<std::string>>(packages.attr("platforms"))};
   const Manifest manifest = read_manifest(bundle);
   const auto open = native_backends(manifest, {threads, {}, draft_device}, libraries, moved);
-  nb::dict backends;
-  std::map<Backend*, nb::object> objects;  // one for each backend, which placements may share
-  for (const auto& [name, placement] : manifest.placements) {
-    const Native native{open(name)};
-    backends[name.c_str()] = objects.emplace(native.backend.get(), nb::cast(native)).first->second;
-  }
+  std::map<std::string, std::shared_ptr<Backend>> backends;
+  for (const auto& [name, placement] : manifest.placements) backends[name] = open(name);
   return backends;
 }
 
@@ -132,52 +113,38 @@ void bind_backends(nb::module_& module) {
   bind_calls(module);
   bind_libraries(module);
   const nb::call_guard<WithoutGil> without_gil;
-  nb::class_<Native>(module, "NativeBackend")
-      .def(nb::init<const Native&>())
-      .def("allocate", held(&Backend::allocate), "buffer"_a, "size"_a)
-      .def("prepare", held(&Backend::prepare), "calls"_a, without_gil)
-      .def("finish_loading", held(&Backend::finish_loading), without_gil)
+  nb::class_<Backend>(module, "Backend")
+      .def("allocate", &Backend::allocate, "buffer"_a, "size"_a)
+      .def("prepare", &Backend::prepare, "calls"_a, without_gil)
+      .def("finish_loading", &Backend::finish_loading, without_gil)
       .def("write", &write_bytes, "buffer"_a, "offset"_a, "data"_a)
       .def("read", &read_bytes, "buffer"_a, "offset"_a, "size"_a)
-      .def("copy", held(&Backend::copy), "to"_a, "to_offset"_a, "source"_a, "source_offset"_a,
-           "size"_a)
-      .def("zero", held(&Backend::zero), "buffer"_a)
-      .def("run", held(&Backend::run), "step"_a, without_gil);
-  nb::class_<NativeGpu, Native>(module, "GpuBackend")
-      .def(nb::init<const NativeGpu&>())
-      .def_prop_ro("stream", held(&CudaBackend::stream))
-      .def("push_context", held(&CudaBackend::push_context))
-      .def("pop_context", held(&CudaBackend::pop_context))
-      .def("address", held(&CudaBackend::address), "buffer"_a)
-      .def("reserve", held(&CudaBackend::reserve), "size"_a)
-      .def("capture", held(&CudaBackend::capture), "enqueue"_a)
-      .def("launch", held(&CudaBackend::launch), "graph"_a)
-      .def("on_release", held(&CudaBackend::on_release), "release"_a);
+      .def("copy", &Backend::copy, "to"_a, "to_offset"_a, "source"_a, "source_offset"_a, "size"_a)
+      .def("zero", &Backend::zero, "buffer"_a)
+      .def("run", &Backend::run, "step"_a, without_gil);
+  nb::class_<CudaBackend, Backend>(module, "GpuBackend")
+      .def_prop_ro("stream", &CudaBackend::stream)
+      .def("push_context", &CudaBackend::push_context)
+      .def("pop_context", &CudaBackend::pop_context)
+      .def("address", &CudaBackend::address, "buffer"_a)
+      .def("reserve", &CudaBackend::reserve, "size"_a)
+      .def("capture", &CudaBackend::capture, "enqueue"_a)
+      .def("launch", &CudaBackend::launch, "graph"_a)
+      .def("on_release", &CudaBackend::on_release, "release"_a);
 
   module.def("open_backends", &open_backends);
   module.def("open_cpu", [](const OpenLibrary& ort, int threads, const std::vector<int>& cores) {
-    return Native{open_cpu(ort.library, pool_for(cores, threads), cores)};
+    return open_cpu(ort.library, pool_for(cores, threads), cores);
   });
   module.def("open_gpu", [](const OpenDriver& cuda, int ordinal) {
-    return NativeGpu{{std::make_shared<CudaBackend>(cuda.driver, ordinal)}};
+    return std::make_shared<CudaBackend>(cuda.driver, ordinal);
   });
   module.def("open_cuda_provider", [](const OpenLibrary& ort, const OpenDriver& cuda, int ordinal) {
-    return NativeGpu{{open_cuda_provider(ort.library, cuda.driver, ordinal)}};
+    return open_cuda_provider(ort.library, cuda.driver, ordinal);
   });
   module.def("open_tensorrt", [](nb::object trt, const OpenDriver& cuda, int ordinal) {
-    return NativeGpu{{open_tensorrt(std::make_shared<PythonTensorRt>(trt), cuda.driver, ordinal)}};
+    return open_tensorrt(std::make_shared<PythonTensorRt>(trt), cuda.driver, ordinal);
   });
-}
-
-std::shared_ptr<Backend> backend_of(nb::object backend) {
-  bool is_native = nb::isinstance<Native>(backend);
-  for (const char* name :
-       {"allocate", "prepare", "finish_loading", "write", "read", "copy", "zero", "run"})
-    is_native =
-        is_native &&  // unless a subclass overrides one
-        nb::getattr(backend.attr(name), "__func__", nb::none()).is(nb::type<Native>().attr(name));
-  if (is_native) return nb::cast<Native&>(backend).backend;
-  return std::make_shared<PythonBackend>(std::move(backend));
 }
 
 }  // namespace ssdc

@@ -1,11 +1,9 @@
 // ssdc_runtime._core. After a change here, run scripts/stubs to rewrite _core.pyi.
-#include "binding.h"
-
 #include "backends/onnx_runtime.h"
 #include "drafters/table.h"
-#include "kernels/dispatch.h"
-#include "kernels/onnx/registry.h"
+#include "kernels/onnx/operators.h"
 #include "kernels/thread_pool.h"
+#include "python_side.h"
 
 namespace ssdc {
 namespace {
@@ -47,11 +45,13 @@ void bind_errors(nb::module_& module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const ArgumentError& error) {
+      // No Python code may run in here, not even `__init__`: see `wait_for_exit`.
       const nb::object type = nb::module_::import_("ssdc_runtime.errors").attr("ArgumentError");
-      const bool is_long = error.kind == ArgumentError::Kind::context_length;
-      PyErr_SetObject(
-          type.ptr(),
-          type(error.what(), error.argument, is_long ? "context_length" : "invalid").ptr());
+      const nb::object value = type.attr("__new__")(type, error.what());
+      value.attr("argument") = error.argument;
+      value.attr("kind") =
+          error.kind == ArgumentError::Kind::invalid ? "invalid" : "context_length";
+      PyErr_SetObject(type.ptr(), value.ptr());
     }
   });
 }
@@ -60,9 +60,9 @@ void bind_kernels(nb::module_& module) {
   using kernels::ThreadPool;
   nb::class_<ThreadPool>(module, "ThreadPool")
       .def(nb::init<int>(), "threads"_a)
-      .def("__enter__", &ThreadPool::enter)
+      .def("__enter__", &ThreadPool::lock)
       .def(
-          "__exit__", [](ThreadPool& pool, const nb::args&) { pool.leave(); },
+          "__exit__", [](ThreadPool& pool, const nb::args&) { pool.unlock(); },
           nb::sig("def __exit__(self, *args: object) -> None"));
   module.def("chosen_cpu_path", [] { return kernels::chosen_path().name; });
   module.def("usable_cpu_paths", [] {
@@ -140,14 +140,18 @@ void bind_values(nb::module_& module) {
 void load(Model* model, const std::filesystem::path& bundle,
           const nb::typed<nb::callable, nb::object(nb::str)>& factory) {
   // Placements that get one Python object must get one Backend, so that they share buffers.
-  std::map<PyObject*, std::shared_ptr<Backend>> wrappers;
-  std::vector<nb::object> kept;  // so that no address is used twice
-  new (model) Model(bundle, [&](const std::string& placement) {
-    nb::object backend = factory(placement);
-    auto& wrapper = wrappers[backend.ptr()];
-    if (!wrapper) wrapper = backend_of(backend), kept.push_back(backend);
-    return wrapper;
-  });
+  std::map<PyObject*, std::shared_ptr<Backend>> backends;
+  const BackendFactory open = [&](const std::string& placement) {
+    std::shared_ptr<Backend> backend;
+    with_gil([&] {
+      const nb::object given = factory(placement);
+      auto& known = backends[given.ptr()];
+      if (nb::isinstance<Backend>(given)) known = nb::cast<std::shared_ptr<Backend>>(given);
+      backend = known = known ? known : std::make_shared<PythonBackend>(given);
+    });
+    return backend;
+  };
+  WithoutGil(), new (model) Model(bundle, open);
 }
 
 nb::bytes logits(const Model& model, const std::string& role, const std::vector<Token>& prompt,

@@ -7,6 +7,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -40,7 +41,5 @@ class WithoutGil {
 };
 
 void bind_backends(nb::module_& module);
-// The native backend inside a Python object, or else one that calls the object's methods.
-std::shared_ptr<Backend> backend_of(nb::object backend);
 
 }  // namespace ssdc

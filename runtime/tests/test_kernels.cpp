@@ -6,12 +6,12 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 #include <random>
 #include <stdexcept>
 #include <string>
 
 #include "kernels/attention.h"
-#include "kernels/dispatch.h"
 #include "kernels/product.h"
 #include "kernels/sampling.h"
 #include "kernels/thread_pool.h"
@@ -55,7 +55,7 @@ template <class Compute>
 void check_paths(const Compute& compute, float tolerance = 0) {
   static ThreadPool pool(3);
   const Values expected = compute(*usable_paths().back());
-  const ThreadPool::Turn turn(pool);
+  const std::lock_guard turn(pool);
   for (const Path* path : usable_paths()) {
     CAPTURE(std::string(path->name));
     const Values found = compute(*path);
@@ -179,7 +179,7 @@ TEST_CASE("the loops along a row agree") {
 
 TEST_CASE("a pool runs each task once, and passes an error on") {
   ThreadPool pool(4);
-  const ThreadPool::Turn turn(pool);
+  const std::lock_guard turn(pool);
   for (int count = 0; count < 200; ++count) {
     std::vector<int> runs(count);
     parallel_for(count, 1e9, [&](int index) { ++runs[index]; });

@@ -1,5 +1,6 @@
 """Every family gives transformers' logits at every node of a tree, on every lowering."""
 
+import copy
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ import torch
 import transformers
 
 import ssdc
+from ssdc.checkpoint.weights import Weight
 from ssdc.models import FAMILIES
+from ssdc.models.llama import Llama
 from ssdc.models.rope import Rope
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
@@ -263,3 +266,18 @@ def test_a_family_may_write_out_its_own_activation(build, monkeypatch):
     monkeypatch.setitem(FAMILIES, "llama", Rectified)
     model = checkpoints.random_model(hidden_act="relu")
     assert_matches(Generator(build(model, model, speculation=parity.TREE)), model, 1e-4, [7])
+
+
+def test_a_family_may_scale_its_queries(build, target, monkeypatch):
+    monkeypatch.setattr(Llama, "query_scale", 0.25)
+    scaled, prompt = copy.deepcopy(target), reference.random_prompt(9)
+    for layer in scaled.model.layers:
+        layer.self_attn.scaling *= 0.25
+    ours = Generator(build(target), 1).logits(prompt)[0]
+    np.testing.assert_allclose(ours, reference.logits(scaled, prompt)[-1], atol=1e-4)
+
+
+def test_a_factor_is_never_dropped_from_quantised_levels():
+    weight = Weight("q_proj", (2, 2), np.dtype("f2"), factor=0.5)
+    with pytest.raises(ssdc.BuildError, match="q_proj is quantised"):
+        next(weight.levels(2))

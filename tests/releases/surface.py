@@ -28,6 +28,7 @@ _NOT_PUBLIC = {
 
 def parameters(function):
     """Each as its name, whether it may be given by position, and whether it may be left out."""
+    function = getattr(function, "__wrapped__", function)
     if hasattr(function, "__nb_signature__"):  # a function of the core
         named = re.findall(r"(\w+):", function.__nb_signature__[0][0])
         return [[name, True, False] for name in ("self", *named)]

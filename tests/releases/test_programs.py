@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ssdc_runtime import Generator
+from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from toys import reference
 from toys.released import UsersBackend
@@ -47,3 +48,13 @@ def test_a_backend_written_in_python_runs_alone_or_beside_ours(toy, toy_bundle, 
     for backend in (UsersBackend(1), {"target": OnnxRuntimeBackend(1), "draft": UsersBackend(1)}):
         generator = Generator(bundle, backend=backend)
         assert generator.generate(prompt, max_tokens=30, mode=mode).tokens == expected
+
+
+def test_our_backend_may_be_mixed_with_the_protocol_and_used_again(toy, toy_bundle):
+    class Mine(OnnxRuntimeBackend, Backend):
+        pass
+
+    backend = Mine(1)
+    for kind in (("useless", "chain"), ("partial", "tree")):
+        tokens = Generator(toy_bundle(*kind), backend=backend).generate([1], max_tokens=9).tokens
+        assert tokens == toy(*kind).generate([1], max_tokens=9).tokens

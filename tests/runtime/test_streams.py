@@ -109,6 +109,16 @@ def test_closing_a_stream_that_waits_wakes_its_reader(bundle):
         assert len(first.result().tokens) == 3
 
 
+def test_a_failed_generate_keeps_no_slot(bundle):
+    backend = WatchedBackend()
+    generator = Generator(bundle, backend=backend)
+    backend.before = lambda calls: 1 / 0
+    with pytest.raises(ZeroDivisionError) as raised:
+        generator.generate(PROMPT)
+    assert raised.traceback  # which keeps the stream alive
+    assert generator.free_slots == 1
+
+
 def test_a_full_queue_refuses_until_a_place_is_given_up(generator):
     tickets = [generator.reserve(2) for _ in range(generator.slots + 2)]
     with pytest.raises(QueueFullError, match="limit of 2"):
@@ -201,7 +211,12 @@ class InPython(OnnxRuntimeBackend):
 
 def forever(generator, mode="sd"):
     while True:
-        generator.generate([1, 2, 3], mode=mode)
+        global stream
+        try:
+            stream = generator.stream([1, 2, 3], mode=mode, max_tokens=0 if mode == "plain" else 99)
+            stream.result()
+        except ValueError:
+            continue
         inside.set()
 
 def status_of_child(action):
@@ -224,7 +239,7 @@ def test_a_program_may_end_while_daemon_threads_generate(bundle, backend):
     program = f"""
 generator = Generator(sys.argv[1], 2, backend={backend})
 go_on.set()
-for mode in ("sd", "ssd", "ssd"):
+for mode in ("sd", "ssd", "plain", "plain"):
     threading.Thread(target=forever, args=(generator, mode), daemon=True).start()
 inside.wait()
 print("done")
@@ -258,14 +273,15 @@ threading.Thread(target=forever, args=(generator,), daemon=True).start()
 inside.wait()
 
 def attempt():
-    try:
-        generator.generate([1])
-    except RuntimeError as error:
-        print(error)
+    for action in (lambda: generator.generate([1]), stream.result):
+        try:
+            action()
+        except RuntimeError as error:
+            print(error)
 
 assert status_of_child(attempt) == 0
 """
-    assert "forked while another thread was using the model" in run(program, bundle)
+    assert run(program, bundle).count("forked while another thread") == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

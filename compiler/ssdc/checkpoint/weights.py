@@ -49,6 +49,8 @@ class Weight:
 
     def levels(self, block: int) -> Iterator[Levels]:
         """Its own levels in the grid's order, with a scale for each `block` of a run."""
+        if (self.shift, self.factor) != (0, 1):
+            raise BuildError(f"{self.name} is quantised, so a family must scale its output")
         for start, stop in self._spans():
             assert isinstance(self.values, Layout)
             levels, scales, zeros = self.values.read(start, stop)

@@ -38,17 +38,17 @@ class Network(Model):
 
     @abstractmethod
     def open_weights(self, target: Weights) -> Weights:
-        """Check the checkpoint's tensors. A drafter may borrow from the `target`."""
+        """Check the checkpoint's tensors. One with `features` may borrow from the `target`."""
 
     @abstractmethod
     def stages(self, layout: Layout, progress: Progress) -> list[Stage]: ...
 
     @abstractmethod
     def reference(self, layout: Layout, probe: Probe) -> Tensor:
-        """For `ssdc check`: logits after each of the probe's tokens, or at least the last few."""
+        """For `ssdc check`: logits after the probe's last tokens. Token i reads taps i - 1."""
 
     def shapes(self, layout: Layout) -> list[Sizes]:
-        """The sizes that its pass runs at."""
+        """The sizes that its pass runs at. `ssdc check` tries trees at those that have `rows`."""
         return decoder_shapes(layout)
 
     def conversion(self, layout: Layout, weights: Weights) -> Conversion | None:

@@ -13,6 +13,8 @@ class Drafter(Network):
     """It also sets `kind`, and `has_caches`, `features` and `levels` where those differ."""
 
     # The buffer for the input of each layer that it reads. One past the last is the output head's.
+    # A single tap is names.TARGET_FEATURES. Several need a stage that ends the target's step and
+    # makes that buffer from them. Either way it has `features` = `dimensions.hidden` columns.
     taps: Mapping[int, str] = {}
     has_tokenizer = False  # of its own, which must then agree with the target's
     runs_ssd = False  # whether it can draft before the target has finished

@@ -97,7 +97,7 @@ class Family(Model):
     """One language model, as its config describes it."""
 
     ships_code = False  # whether its publisher adds a copy of transformers' code, which is ignored
-    stream = 1.0  # the factor at which its layers hand on the hidden state
+    residual_scale = 1.0  # the factor at which its layers hand on the hidden state
 
     @abstractmethod
     def __init__(self, config: Any, context: int) -> None:
@@ -120,7 +120,7 @@ class Family(Model):
         """For heads, in fp32: the input of a layer, or past the last that of the output matrix."""
         if index == self.dimensions.layers:
             return self.final_norm(ops, weights, hidden).cast(FLOAT)
-        return hidden.cast(FLOAT) * (1 / self.stream)
+        return hidden.cast(FLOAT) * (1 / self.residual_scale)
 
     @abstractmethod
     def head_weight(self, weights: Weights) -> Weight: ...

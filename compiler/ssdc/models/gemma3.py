@@ -16,7 +16,7 @@ _STREAM = 1 / 64
 
 
 class Gemma3(SlidingLlama):
-    stream = _STREAM
+    residual_scale = _STREAM
     activation = "gelu"
     norms = (*SlidingLlama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
     head_norms = ("self_attn.q_norm", "self_attn.k_norm")

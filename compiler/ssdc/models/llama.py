@@ -26,6 +26,7 @@ class Llama(Family):
     head_norms: tuple[str, ...] = ()  # of each query head and each key head
     may_be_biased: tuple[str, ...] = ("self_attn", "mlp")  # if the config says so
     activation: Activation = "silu"
+    query_scale = 1.0  # of attention's scores, on top of 1 / sqrt(head size)
     required: ClassVar[dict[str, tuple[Any, ...]]] = {"hidden_act": ("silu", "swish")}
 
     def __init__(self, config: Any, context: int) -> None:
@@ -111,6 +112,9 @@ class Llama(Family):
                 for part, name, size in zip(heads, self.head_norms, self._qkv_sizes, strict=False)
             ]
             qkv = concatenate([*normed, values])
+        if self.query_scale != 1:
+            queries, *others = qkv.split(self._qkv_sizes)
+            qkv = concatenate([queries * self.query_scale, *others])
         index = layer.index
         attended = layer.ops.attention(index, qkv, self._ropes[index], self._sliding[index])
         return layer.project(attended, "self_attn.o_proj")

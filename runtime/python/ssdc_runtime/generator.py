@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from ssdc_runtime import _core
 from ssdc_runtime.backends import Backend
+from ssdc_runtime.backends.native import unwrapped
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.options import Options, apply_options, stop_strings
@@ -54,7 +56,7 @@ class Generator:
             backend = dict.fromkeys(manifest["placements"], backend)
         if missing := manifest["placements"].keys() - backend.keys():
             raise ValueError(f"no backend was given for the placement {min(missing)}")
-        self._model = _core.Model(folder, backend.__getitem__)
+        self._model = _core.Model(folder, lambda name: unwrapped(backend[name]))
         for warning in self._model.warnings:
             warnings.warn(warning, stacklevel=2)
 
@@ -90,7 +92,8 @@ class Generator:
 
         A bad argument raises ArgumentError, and the generator stays usable after any error.
         """
-        return self.stream(prompt, **options).result()
+        with closing(self.stream(prompt, **options)) as stream:  # or an error would keep its slot
+            return stream.result()
 
     def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
         """As `generate`, but gives the text in pieces as it is made."""

@@ -1,6 +1,7 @@
 """One request, from rounds of token ids to pieces of text."""
 
 import copy
+import os
 import threading
 import warnings
 from collections.abc import Collection, Iterator
@@ -22,12 +23,17 @@ class Stream(Iterator[str]):
         self.end_tokens = end_tokens
         self.tokens: list[int] = []  # so far
         self.logprobs: list[Logprobs] = []  # for each of them, if asked for
-        self._lock = threading.RLock()
+        self._lock, self._process = threading.RLock(), os.getpid()
         # The text, the tokens in it, and whether it is over. The session keeps every token, and
         # this is replaced in one step, so after Ctrl-C at any point the work is simply done again.
         self._progress = answer, 0, False
 
     def __next__(self) -> str:
+        if self._process != os.getpid():  # its lock may belong to a thread that is not here
+            if not self._lock.acquire(blocking=False):
+                raise RuntimeError("this process was forked while another thread read this stream")
+            self._process = os.getpid()
+            self._lock.release()
         with self._lock:
             while not self._progress[-1]:
                 if piece := self._decode():

@@ -5,9 +5,10 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 #include "backends/onnx_runtime.h"
-#include "kernels/dispatch.h"
+#include "kernels/path.h"
 
 namespace ssdc {
 namespace {
@@ -52,13 +53,12 @@ class CpuBackend final : public Backend {
     constexpr std::size_t kAlignment = 64;
     // With calloc, the rows of a cache take no memory until they are used.
     std::size_t space = size + kAlignment;
-    Memory memory(std::calloc(space, 1), std::free);
-    void* start = memory.get();
+    void* start = memory_.emplace_back(std::calloc(space, 1), std::free).get();
     if (!start)
       throw DeviceFullError("there is no memory for the " + std::to_string(size) + " bytes of " +
                             buffer + "; build with a shorter `context`");
     auto* data = static_cast<std::byte*>(std::align(kAlignment, size, start, space));
-    buffers_.emplace(buffer, Buffer{std::move(memory), data, size});
+    buffers_[buffer] = {data, size};
   }
 
   int prepare(const std::vector<Call>& calls) override {
@@ -86,15 +86,12 @@ class CpuBackend final : public Backend {
 
   void run(int step) override {
     const Pinning pinning(cores_);
-    const kernels::ThreadPool::Turn turn(*pool_);
+    const std::lock_guard turn(*pool_);
     steps_.run(step);
   }
 
  private:
-  using Memory = std::unique_ptr<void, void (*)(void*)>;
-
   struct Buffer {
-    Memory memory;
     std::byte* data;
     std::size_t size;
   };
@@ -108,6 +105,7 @@ class CpuBackend final : public Backend {
 
   const std::shared_ptr<kernels::ThreadPool> pool_;
   const std::vector<int> cores_;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> memory_;
   std::map<std::string, Buffer> buffers_;
   OnnxSteps steps_;
 };

@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "bundle/manifest.h"
-#include "kernels/onnx/registry.h"
+#include "kernels/onnx/operators.h"
 
 namespace ssdc {
 namespace {

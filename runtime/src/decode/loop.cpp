@@ -170,10 +170,7 @@ void Loop::verify(Round& round) {
 }
 
 void Loop::commit(Round& round, const RoundTimer& timer) {
-  // One policy learns from the round's times, unless work that no policy planned is in them.
-  bool timed = std::none_of(round.drafts.begin(), round.drafts.end(), [](const Draft& draft) {
-    return draft.depth > 0 && draft.request.speculation == Speculation::chains;
-  });
+  bool timed = Drafters::are_planned(round.drafts);  // then one policy learns from the times
   for (std::size_t index = 0; index < round.jobs.size(); ++index) {
     const Draft& draft = round.drafts[index];
     const auto& verdict = round.verdicts[index];

@@ -90,6 +90,7 @@ void Scheduler::fill(std::uint64_t place, const std::shared_ptr<Job>& job) {
   const Lock lock(*this, /*is_required=*/job != nullptr);
   if (!lock || !queue_.count(place) || queue_[place]) return;
   queue_.erase(place);
+  if (job && !job->is_asking) job->reader = std::this_thread::get_id();
   if (job && !job->place && job->slot < 0 && wants_work(*job)) queue_[job->place = place] = job;
   admit();
 }

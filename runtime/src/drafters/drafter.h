@@ -5,7 +5,7 @@
 
 #include "passes/executor.h"
 #include "passes/request.h"
-#include "passes/timeable.h"
+#include "passes/timing.h"
 #include "policies/policy.h"
 
 namespace ssdc {

@@ -16,6 +16,12 @@ class Drafters {
   int useful_depth(const Request& request) const;
   // Those that serve it now, in the order that they add to its tree.
   std::vector<Drafter*> serving(const Request& request) const;
+  // Whether policies planned all the drafting of these.
+  static bool are_planned(const std::vector<Draft>& drafts) {
+    return std::none_of(drafts.begin(), drafts.end(), [](const Draft& draft) {
+      return draft.depth > 0 && draft.request.speculation == Speculation::chains;
+    });
+  }
   LearnedDrafter& learned() const { return *learned_; }
 
   // Calls `action(drafter, drafts)` for each drafter that serves any of them.

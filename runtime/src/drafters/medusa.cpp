@@ -20,7 +20,7 @@ class Medusa final : public LearnedDrafter, Timeable {
     for (Draft* draft : drafts) {
       if (draft->policy.frontier(draft->tree, 0).empty()) continue;
       growing.push_back(draft);
-      follows.push_back(before_root(draft->slot, draft->request));
+      follows.push_back(table_.before_root(draft->slot, draft->request));
     }
     if (growing.empty()) return;
     run(std::move(follows));
@@ -40,7 +40,7 @@ class Medusa final : public LearnedDrafter, Timeable {
 
   // A node gets the logits of its depth's head.
   std::vector<float> logits(int slot, const Request& request, const Tree& tree) override {
-    run({before_root(slot, request)});
+    run({table_.before_root(slot, request)});
     std::vector<float> logits;
     for (const int node : tree.all()) {
       if (tree[node].depth >= spec_.levels)
@@ -62,11 +62,6 @@ class Medusa final : public LearnedDrafter, Timeable {
   }
 
  private:
-  // Where the features before a request's newest token are in the table.
-  int before_root(int slot, const Request& request) const {
-    return table_.after(slot, request.size() - 2);
-  }
-
   void run(std::vector<int> follows) {
     const auto& step = executor_.find(names::DRAFT, {static_cast<int>(follows.size())});
     follows.resize(step.sizes.width, follows.back());

@@ -1,10 +1,11 @@
-#include "kernels/dispatch.h"
-
+// Choosing a path when the program runs.
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
+
+#include "kernels/path.h"
 
 #if defined(SSDC_ARM_PATHS) && defined(__linux__)
 #include <sys/auxv.h>

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 namespace ssdc::kernels {
 
@@ -90,5 +91,12 @@ struct Path {
   // Adds `noise` times the Gumbel noise of the compiler's graphs/noise.py.
   void (*perturb)(const float* values, int count, const std::int32_t* key, float noise, float* out);
 };
+
+// Those that this processor can run, the fastest first.
+std::vector<const Path*> usable_paths();
+
+// The fastest of them that the variable SSDC_CPU allows. Throws std::invalid_argument if that names
+// no path of this architecture.
+const Path& chosen_path();
 
 }  // namespace ssdc::kernels

@@ -184,14 +184,14 @@ ThreadPool::ThreadPool(int threads)
 
 ThreadPool::~ThreadPool() { forget_parents_threads(); }
 
-void ThreadPool::enter() {
+void ThreadPool::lock() {
   if (size_ == 1) return;
   forget_parents_threads();
   team_->turn.lock();
   entered = team_.get();
 }
 
-void ThreadPool::leave() {
+void ThreadPool::unlock() {
   if (Team* team = std::exchange(entered, nullptr)) team->turn.unlock();
 }
 

@@ -6,7 +6,7 @@
 
 namespace ssdc::kernels {
 
-// A graph runs between `enter` and `leave`, and its kernels then share their work with the pool.
+// A graph runs between `lock` and `unlock`, and its kernels then share their work with the pool.
 // Graphs take turns with it. Its threads start when they are first needed, with the caller's
 // affinity. They spin briefly after a task, since the next is usually microseconds away, and then
 // sleep. The child of a `fork` gets threads of its own.
@@ -17,18 +17,8 @@ class ThreadPool {
   ~ThreadPool();
 
   int size() const { return size_; }
-  void enter();
-  void leave();
-
-  class Turn {
-   public:
-    explicit Turn(ThreadPool& pool) : pool_(pool) { pool_.enter(); }
-    Turn(const Turn&) = delete;
-    ~Turn() { pool_.leave(); }
-
-   private:
-    ThreadPool& pool_;
-  };
+  void lock();
+  void unlock();
 
   class Team;
 
@@ -39,10 +29,10 @@ class ThreadPool {
   std::unique_ptr<Team> team_;
 };
 
-// Of the pool that the calling thread has entered, or 1.
+// Of the pool that the calling thread has locked, or 1.
 int available_threads();
 
-// Tells the entered pool what the next job is likely to read, an equal run for each thread. Threads
+// Tells that pool what the next job is likely to read, an equal run for each thread. Threads
 // that wait for it fetch the starts of theirs, so that memory is not idle between two products.
 void expect_to_read(const void* data, std::size_t bytes);
 

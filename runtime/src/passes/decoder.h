@@ -3,41 +3,172 @@
 
 #include "passes/cache.h"
 #include "passes/executor.h"
-#include "passes/timeable.h"
+#include "passes/timing.h"
 
 namespace ssdc {
 
 class Decoder : public Timeable {
  public:
-  Decoder(Executor& executor, const Manifest& manifest, std::string role, const ModelSpec& spec);
+  Decoder(Executor& executor, const Manifest& manifest, std::string role, const ModelSpec& spec)
+      : executor_(executor),
+        role_(std::move(role)),
+        spec_(spec),
+        chunk_(manifest.chunk),
+        depth_(manifest.tree.depth) {
+    for (const StepSpec& step : manifest.steps)
+      if (step.name == role_ && step.sizes.rows == step.sizes.width)
+        widest_span_ = std::max(widest_span_, step.sizes.span);
+    for (int slot = 0; slot < manifest.slots; ++slot) {
+      caches_.emplace_back(slot);
+      const std::string scope = slot ? names::LATER_SLOT.format(role_, slot) : role_;
+      buffers_.push_back({scope, {}});
+      for (const std::string& cache : spec_.caches)
+        if (cache.rfind(scope + ".", 0) == 0) buffers_.back().caches.push_back(cache);
+    }
+  }
 
   int slots() const { return static_cast<int>(caches_.size()); }
   Cache& cache(int slot) { return caches_[slot]; }
   const Cache& cache(int slot) const { return caches_[slot]; }
 
   // One pass, with a part for each of some slots.
-  void run(std::vector<Pass>& passes);
+  void run(std::vector<Pass>& passes) {
+    Sizes needed;
+    std::vector<int> tokens, wanted;
+    for (Pass& pass : passes) {
+      pass.first_row = static_cast<int>(wanted.size());
+      for (const int entry : pass.wanted) wanted.push_back(static_cast<int>(tokens.size()) + entry);
+      // Only a draft can meet an id that it lacks, and a stand-in costs it nothing but accuracy.
+      for (const Pass::Entry& entry : pass.entries)
+        tokens.push_back(entry.token < spec_.vocabulary ? entry.token : 0);
+      needed.span = std::max(needed.span, static_cast<int>(pass.entries.size()));
+      needed.window = std::max(needed.window, pass.start);
+    }
+    needed.width = static_cast<int>(tokens.size());
+    needed.rows = static_cast<int>(wanted.size());
+    const auto& step = executor_.find(role_, needed);
+
+    // Padding repeats the last token, so it is finite whenever the real tokens are.
+    tokens.resize(step.sizes.width, tokens.back());
+    wanted.resize(step.sizes.rows, wanted.back());
+    executor_.write(names::TOKENS.format(role_), tokens);
+    executor_.write(names::WANTED.format(role_), wanted);
+    for (const Pass& pass : passes) write_attention(pass, step.sizes.span);
+    if (slots() > 1) write_packing(passes, step.sizes);
+    before_pass(passes, step.sizes);
+    executor_.run(step);
+
+    int first_token = 0;
+    for (const Pass& pass : passes) {
+      after_pass(pass, first_token);
+      first_token += static_cast<int>(pass.entries.size());
+      for (const auto& name : buffers_[pass.slot].caches)
+        executor_.append(name, spec_.capacity, pass.start, static_cast<int>(pass.entries.size()));
+      for (int index = 0; index < pass.settled; ++index)
+        caches_[pass.slot].held_.push_back(pass.entries[index].token);
+    }
+  }
+
   // Puts a part's logits at the start of `<role>.logits`, where the next step reads them.
-  void select_logits(const Pass& pass);
+  void select_logits(const Pass& pass) {
+    if (slots() == 1) return;
+    executor_.copy_rows({names::LOGITS.format(role_), 0, spec_.vocabulary},
+                        {names::PACKED.format(role_), pass.first_row, spec_.vocabulary},
+                        static_cast<int>(pass.wanted.size()));
+  }
+
   // Scores a tree under the held tokens. Only checks need its logits on the host.
-  std::vector<float> logits(int slot, const Tree& tree);
+  std::vector<float> logits(int slot, const Tree& tree) {
+    std::map<int, std::vector<int>> stages;
+    for (const int node : tree.all())
+      stages[waits_for_parents() ? tree[node].depth : 0].push_back(node);
+    const std::size_t size = spec_.vocabulary;
+    std::vector<float> logits(tree.size() * size);
+    for (const auto& [stage, nodes] : stages) {
+      std::vector<Pass> passes{caches_[slot].nodes(tree, nodes)};
+      run(passes);
+      select_logits(passes.front());
+      const auto rows = executor_.read<float>(names::LOGITS.format(role_), nodes.size() * size);
+      for (std::size_t row = 0; row < nodes.size(); ++row)
+        std::copy_n(rows.begin() + row * size, size, logits.begin() + nodes[row] * size);
+    }
+    // If the next call goes on from the last node, it need not compute that path again.
+    keep(slot, tree, tree.path(tree.size() - 1));
+    return logits;
+  }
 
   // Computes and holds a chunk of the request's tokens before `count`. Returns that pass.
-  Pass read_chunk(int slot, const Request& request, int count);
+  Pass read_chunk(int slot, const Request& request, int count) {
+    const Cache& cache = caches_[slot];
+    std::vector<Pass> passes{cache.text(request, std::min(count, cache.held() + chunk_))};
+    run(passes);
+    return passes.front();
+  }
+
   // As many chunks as that takes.
-  void extend(int slot, const Request& request, int count);
+  void extend(int slot, const Request& request, int count) {
+    while (caches_[slot].held() < count) read_chunk(slot, request, count);
+  }
+
   // For checks: holds all but the newest of its tokens, whatever the slot held before.
-  void read_prompt(int slot, const Request& request);
+  void read_prompt(int slot, const Request& request) {
+    caches_[slot].begin(/*reuse=*/true);
+    caches_[slot].rewind(request);
+    extend(slot, request, request.size() - 1);
+  }
+
   // Holds the nodes of an accepted path, as far as they were computed.
-  virtual void keep(int slot, const Tree& tree, const std::vector<int>& path);
+  virtual void keep(int slot, const Tree& tree, const std::vector<int>& path) {
+    Cache& cache = caches_[slot];
+    std::vector<Token> kept;
+    std::vector<int> rows;
+    std::vector<int> sources;  // the rows from the first that is out of place
+    for (const int node : path) {
+      if (!cache.scratch_.count(node)) continue;  // a root that is held already, or a leaf
+      const int row = cache.scratch_.at(node);
+      if (!sources.empty() || row != cache.held() + static_cast<int>(kept.size()))
+        sources.push_back(row);
+      rows.push_back(row);
+      kept.push_back(tree[node].token);
+    }
+    cache.scratch_.clear();
+    before_keeping(slot, rows);
+    if (!sources.empty()) {
+      const auto& [scope, caches] = buffers_[slot];
+      const int destination = cache.held() + static_cast<int>(kept.size() - sources.size());
+      sources.resize(depth_, sources.back());
+      executor_.write(names::SOURCES.format(scope), sources);
+      executor_.write(names::DESTINATION.format(scope), std::vector{destination});
+      executor_.run(executor_.find(names::COMPACT.format(scope)));
+      for (const auto& name : caches) executor_.append(name, spec_.capacity, destination, depth_);
+    }
+    cache.held_.insert(cache.held_.end(), kept.begin(), kept.end());
+  }
+
   // Zeroes a cache. A mask does not stop NaN, so this follows any result that is not finite.
-  void clear(int slot);
+  void clear(int slot) {
+    caches_[slot].begin(/*reuse=*/false);
+    for (const std::string& name : buffers_[slot].caches) executor_.zero(name);
+    caches_[slot].clean_ = true;
+  }
 
   // The most tokens that each of several slots can have in one pass.
   int widest_span() const { return widest_span_; }
 
-  int width_for(int nodes) const override;
-  void run_for_timing(int nodes) override;
+  int width_for(int nodes) const override {
+    return executor_.find(role_, {nodes, nodes, 0, (nodes + slots() - 1) / slots()}).sizes.width;
+  }
+
+  void run_for_timing(int nodes) override {
+    std::vector<Pass> passes;
+    for (int slot = 0; slot < slots(); ++slot) {
+      caches_[slot].begin(/*reuse=*/false);
+      if (const std::size_t count = (nodes + slot) / slots())
+        passes.push_back({slot, 0, {count, {0, 0, 0, {0}}}, std::vector<int>(count)});
+    }
+    run(passes);
+    executor_.read<float>((slots() > 1 ? names::PACKED : names::LOGITS).format(role_), 1);
+  }
 
  protected:
   // For a decoder whose graphs have further inputs and outputs. `first_token` is the place of a
@@ -56,8 +187,52 @@ class Decoder : public Timeable {
     std::vector<std::string> caches;
   };
 
-  void write_attention(const Pass& pass, int span);
-  void write_packing(const std::vector<Pass>& passes, const Sizes& sizes);
+  void write_attention(const Pass& pass, int span) {
+    // TensorRT would drop the rows past the end without a word.
+    if (pass.start + span > spec_.capacity)
+      throw BundleError("the " + role_ + "'s cache is too short for the manifest's steps");
+    std::vector<int> positions, prefixes, paths;
+    for (int index = 0; index < span; ++index) {
+      const Pass::Entry& entry =
+          pass.entries[std::min<std::size_t>(index, pass.entries.size() - 1)];
+      positions.push_back(entry.position);
+      prefixes.push_back(entry.prefix);
+      paths.insert(paths.end(), entry.path.begin(), entry.path.end());
+      paths.resize(positions.size() * (depth_ + 1), entry.path.back());
+    }
+    const std::string& scope = buffers_[pass.slot].scope;
+    executor_.write(names::POSITIONS.format(scope), positions);
+    executor_.write(names::PREFIX.format(scope), prefixes);
+    executor_.write(names::PATHS.format(scope), paths);
+    executor_.write(names::START.format(scope), std::vector{pass.start});
+  }
+
+  // Every slot attends over `span` tokens. `members` picks them from the pass, and `places` says
+  // where each of the pass's tokens then is among all of those.
+  void write_packing(const std::vector<Pass>& passes, const Sizes& sizes) {
+    std::vector<int> members(static_cast<std::size_t>(slots()) * sizes.span), places;
+    std::vector<bool> busy(slots());
+    for (const Pass& pass : passes) {
+      const int first = static_cast<int>(places.size()),
+                count = static_cast<int>(pass.entries.size());
+      for (int index = 0; index < sizes.span; ++index) {
+        members[pass.slot * sizes.span + index] = first + std::min(index, count - 1);
+        if (index < count) places.push_back(pass.slot * sizes.span + index);
+      }
+      busy[pass.slot] = true;
+    }
+    places.resize(sizes.width, places.back());
+    executor_.write(names::MEMBERS.format(role_), members);
+    executor_.write(names::PLACES.format(role_), places);
+
+    // An idle slot attends too. Where that writes to its cache, it is past the rows in use.
+    for (int slot = 0; slot < slots(); ++slot) {
+      if (busy[slot]) continue;
+      const std::vector<std::string>& caches = buffers_[slot].caches;
+      const bool writes = caches.empty() || !executor_.is_appended(caches.front());
+      write_attention({slot, writes ? caches_[slot].end() : 0, {{0, 0, 0, {0}}}, {}}, sizes.span);
+    }
+  }
 
   const std::string role_;
   const ModelSpec spec_;

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "bundle/manifest.h"
-#include "passes/stopwatch.h"
+#include "passes/timing.h"
 
 namespace ssdc {
 

@@ -15,6 +15,11 @@ class FeatureTable {
   // The index of what the token in a cache row leaves. `row` may be -1.
   int after(int slot, int row) const { return slot * rows_ + row + 1; }
 
+  // That of the features from which the target chose a request's newest token.
+  int before_root(int slot, const Request& request) const {
+    return after(slot, request.size() - 2);
+  }
+
   // Fills it for `count` cache rows from `row` on, with the rows of `buffer` from `first` on.
   void store(Executor& executor, int slot, int row, const std::string& buffer, int first,
              int count) const {

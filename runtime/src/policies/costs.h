@@ -7,8 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "passes/stopwatch.h"
-#include "passes/timeable.h"
+#include "passes/timing.h"
 
 namespace ssdc {
 

@@ -11,5 +11,4 @@ class PinnedBackend(OnnxRuntimeBackend):
 
     def __init__(self, cores: Collection[int], threads: int | None = None) -> None:
         self.cores = set(cores)
-        native = _core.open_cpu(onnx_runtime_library(), threads or 0, sorted(self.cores))
-        _core.NativeBackend.__init__(self, native)
+        self.native = _core.open_cpu(onnx_runtime_library(), threads or 0, sorted(self.cores))

@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from ssdc_runtime import _core
+from ssdc_runtime.backends.native import NativeBackend
 
 
 def onnx_runtime_library() -> _core.Library:
@@ -15,6 +16,6 @@ def onnx_runtime_library() -> _core.Library:
     raise _core.DeviceError("ONNX Runtime's library is missing; run `pip install onnxruntime`")
 
 
-class OnnxRuntimeBackend(_core.NativeBackend):
+class OnnxRuntimeBackend(NativeBackend):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(_core.open_cpu(onnx_runtime_library(), threads or 0, []))

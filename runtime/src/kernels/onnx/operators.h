@@ -11,4 +11,8 @@ MakeKernel float_product, int8_product, int4_product, int8_block_product, int4_b
 MakeKernel tree_attention, move_rows;
 MakeKernel rms_norm, silu_gate, gelu_gate, scores, perturb, top;
 
+// Takes an OrtSessionOptions and an OrtApiBase, and returns an OrtStatus, which is null on success.
+// Sessions with those options run our kernels in place of a graph's functions of the same names.
+void* register_operators(void* session_options, const void* api_base) noexcept;
+
 }  // namespace ssdc::kernels

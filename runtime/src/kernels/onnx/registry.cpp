@@ -1,10 +1,8 @@
-#include "kernels/onnx/registry.h"
-
+// Offering the kernels to ONNX Runtime.
 #include <map>
 #include <mutex>
 #include <vector>
 
-#include "kernels/dispatch.h"
 #include "kernels/onnx/operators.h"
 
 namespace ssdc::kernels {
