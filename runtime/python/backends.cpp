@@ -1,6 +1,5 @@
 // Native backends, as Python sees them.
 #include "backends/cpu.h"
-#include "backends/kernel_cache.h"
 #include "backends/placements.h"
 #include "python_side.h"
 

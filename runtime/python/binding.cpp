@@ -1,5 +1,6 @@
 // ssdc_runtime._core. After a change here, run scripts/stubs to rewrite _core.pyi.
 #include "backends/onnx_runtime.h"
+#include "bundle/checksums.h"
 #include "drafters/table.h"
 #include "kernels/onnx/operators.h"
 #include "kernels/thread_pool.h"
@@ -35,6 +36,10 @@ struct Reader : Session {
 template <class Value>
 std::vector<Value> from(const std::vector<Value>& values, std::size_t start) {
   return {values.begin() + std::min(start, values.size()), values.end()};
+}
+
+void check_bundle(const std::filesystem::path& bundle, bool afresh) {
+  draft_kind(read_manifest(bundle, afresh));
 }
 
 void bind_errors(nb::module_& module) {
@@ -212,7 +217,8 @@ NB_MODULE(_core, module) {
   bind_kernels(module);
   bind_values(module);
   bind_loop(module);
-  module.def("check_bundle",
-             [](const std::filesystem::path& bundle) { draft_kind(read_manifest(bundle)); });
+  const nb::call_guard<WithoutGil> without_gil;
+  module.def("check_bundle", &check_bundle, without_gil);
+  module.def("checksum", &checksum, without_gil);
   module.def("check_options", &check_options);
 }

@@ -124,7 +124,7 @@ TEST_CASE_FIXTURE(Copy, "text that is no manifest is refused") {
     CHECK(refusal() == Contains("not valid JSON"));
   }
   write(std::string(200000, '[') + std::string(200000, ']'));
-  CHECK(refusal() == Contains("must be an object"));
+  CHECK(refusal() == Contains("32 levels of nesting"));
 }
 
 TEST_CASE_FIXTURE(Copy, "any field may hold anything") {

@@ -12,7 +12,7 @@ from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.text import TextSettings
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import DEFAULT_KIND, Network
-from ssdc_runtime.bundle import MANIFEST
+from ssdc_runtime.bundle import MANIFEST, checksum
 
 
 def describe_bundle(
@@ -64,7 +64,8 @@ def _placement(spec: Specification, name: str) -> dict[str, Any]:
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any], pieces: Pieces) -> None:
-    """Record the size of every file, so that a damaged copy is noticed."""
+    """Record the size and checksum of every file, so that a damaged copy is noticed."""
     files = {name: size for piece in pieces.values() for name, size in piece["files"].items()}
     document = manifest | {"built": manifest["built"] | {"pieces": pieces}, "files": files}
+    document["checksums"] = {name: checksum(folder / name) for name in files}
     (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")

@@ -5,9 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ssdc_runtime._core import FORMAT, BundleError, check_bundle
+from ssdc_runtime._core import FORMAT, BundleError, check_bundle, checksum
 
-__all__ = ["FORMAT", "MANIFEST", "TOKENIZER", "BundleError", "platform_of", "read_manifest"]
+__all__ = [
+    "FORMAT",
+    "MANIFEST",
+    "TOKENIZER",
+    "BundleError",
+    "checksum",
+    "platform_of",
+    "read_manifest",
+]
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
@@ -26,9 +34,12 @@ def platform_of(manifest: Mapping[str, Any], placement: str) -> str:
     return str(manifest["placements"][placement].get("platform") or manifest["platform"])
 
 
-def read_manifest(bundle: Path) -> dict[str, Any]:
-    """Raises BundleError unless the manifest is valid and every file is present and whole."""
-    check_bundle(bundle)
+def read_manifest(bundle: Path, *, afresh: bool = False) -> dict[str, Any]:
+    """Raises BundleError unless the manifest is valid and every file is present and whole.
+
+    Files that have passed before, and are untouched, are read again only with `afresh`.
+    """
+    check_bundle(bundle, afresh)
     manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_bytes())
     for key, kind in _OTHER_KEYS.items():
         if not isinstance(manifest.get(key), kind):

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/kernel_cache.h"
-
 namespace ssdc {
 namespace {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda.h"
+#include "bundle/cache_file.h"
 
 namespace ssdc {
 
@@ -13,6 +14,17 @@ struct EngineTensor {
   bool is_on_device;
   std::vector<std::int64_t> shape;
   std::string aliased_input;  // whose memory an output shares, if any
+};
+
+// What TensorRT has learnt of a GPU's kernels.
+struct KernelCacheFile : CacheFile {
+  KernelCacheFile(const std::string& kind, const std::string& version, const std::string& gpu)
+      : CacheFile(as_name(version + "-" + gpu + "." + kind)) {}
+
+  static std::string as_name(std::string text) {
+    for (char& letter : text) letter = letter == ' ' || letter == '/' ? '-' : letter;
+    return text;
+  }
 };
 
 // TensorRT's headers are in no package, so there are two of these: tensorrt_sdk.cpp, and

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
+#include <utility>
 
+#include "bundle/checksums.h"
 #include "bundle/json_field.h"
 
 namespace ssdc {
@@ -13,6 +15,9 @@ namespace fs = std::filesystem;
 
 constexpr int kMostRows = 1 << 24;  // of a cache or a vocabulary
 constexpr int kMostWidth = 1 << 14;
+constexpr std::uintmax_t kMostManifestBytes = 64 << 20;
+constexpr int kMostNesting = 32;
+constexpr int kMostValues = 2 << 20;  // a bundle of 64 slots and 80 layers has an eighth of that
 constexpr int kMostSlots = 64;
 constexpr int kMostDevices = 1 << 10;
 constexpr std::int64_t kMostBytes = std::int64_t{1} << 40;
@@ -58,11 +63,28 @@ Placement::Engines read_engines(const Field& field) {
   return {field["tensorrt"].text(), Gpu{field["gpu"].text(), field["capability"].integer(0, 9999)}};
 }
 
+// Before it is parsed, since a document takes many times its size in memory.
+void check_extent(std::istream& file, const fs::path& path) {
+  int depth = 0, values = 0;
+  bool is_quoted = false, is_escaped = false;
+  for (std::istreambuf_iterator<char> letter(file), end; letter != end; ++letter) {
+    if (std::exchange(is_escaped, !is_escaped && *letter == '\\')) continue;
+    is_quoted ^= *letter == '"';
+    if (is_quoted) continue;
+    const bool opens = *letter == '[' || *letter == '{';
+    depth += opens - (*letter == ']' || *letter == '}');
+    values += opens || *letter == ',';
+    if (depth > kMostNesting || values > kMostValues)
+      throw BundleError(path.string() + " is over the limit of " + std::to_string(kMostNesting) +
+                        " levels of nesting, or of " + std::to_string(kMostValues) + " values");
+  }
+}
+
 class Reader {
  public:
   Reader(fs::path bundle, Field root) : bundle_(std::move(bundle)), root_(std::move(root)) {}
 
-  Manifest read() {
+  Manifest read(bool afresh) {
     const int format = root_["format"].integer(1, std::numeric_limits<int>::max());
     if (format > kFormat)
       root_.fail("has format " + std::to_string(format) + ", and this runtime reads up to " +
@@ -103,6 +125,12 @@ class Reader {
     manifest_.target = read_model(models[names::TARGET], kMostRows);
     if (models.has(names::DRAFT)) read_draft(models[names::DRAFT], tree);
     for (const Field& step : root_["steps"].items()) manifest_.steps.push_back(read_step(step));
+    if (root_.has("checksums")) {
+      std::map<std::string, std::string> checksums;
+      for (const auto& [name, size] : root_["files"].members())
+        checksums[name] = root_["checksums"][name].text();
+      verify_checksums(bundle_, checksums, afresh);
+    }
     return std::move(manifest_);
   }
 
@@ -221,7 +249,7 @@ double assumed_draft_pass(const Manifest& manifest) {
   return std::min(1.0, 1.5 * manifest.draft->parameters / manifest.target.parameters);
 }
 
-Manifest read_manifest(const fs::path& bundle) {
+Manifest read_manifest(const fs::path& bundle, bool afresh) {
   const fs::path path = bundle / "manifest.json";
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored))
@@ -229,9 +257,12 @@ Manifest read_manifest(const fs::path& bundle) {
                       " is not a bundle: it has no manifest.json; make one with `ssdc build`");
   std::ifstream file(path);
   if (!file) throw BundleError("cannot open " + path.string());
-  const auto document = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
+  if (fs::file_size(path, ignored) > kMostManifestBytes)
+    throw BundleError(path.string() + " is over the limit of 64 MiB");
+  check_extent(file, path);
+  const auto document = nlohmann::json::parse(file.seekg(0), nullptr, /*allow_exceptions=*/false);
   if (document.is_discarded()) throw BundleError(path.string() + " is not valid JSON");
-  return Reader(fs::absolute(bundle), Field(document, path.string() + ":")).read();
+  return Reader(fs::absolute(bundle), Field(document, path.string() + ":")).read(afresh);
 }
 
 }  // namespace ssdc

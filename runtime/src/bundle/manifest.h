@@ -100,8 +100,9 @@ struct Manifest {
 // A draft's pass in passes of the target, judged by their sizes.
 double assumed_draft_pass(const Manifest& manifest);
 
-// Also checks that every file is present and whole. Throws BundleError.
-Manifest read_manifest(const std::filesystem::path& bundle);
+// Also checks that every file is present and whole, with `afresh` by reading them all even if they
+// have passed before. Throws BundleError.
+Manifest read_manifest(const std::filesystem::path& bundle, bool afresh = false);
 
 // In bytes. Throws BundleError if it is absurdly large.
 std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape);

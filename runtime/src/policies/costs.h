@@ -36,12 +36,14 @@ class Costs {
     };
     std::vector<int> all, timed;
     for (const auto& entry : costs.shape_) all.push_back(entry.first);
-    // A first run also pays for page faults, or on a GPU for a capture, so it sets no budget.
+    // A shape's first run also pays for page faults and planning, so it is not counted.
     time(most);
     const double affordable = seconds / (costs.shape_[all.back()] = time(most));
     const auto count = std::min(all.size(), std::max(kFewestTimed, std::size_t(affordable)));
     for (std::size_t index = 0; index < count; ++index)
       timed.push_back(all[count == 1 ? 0 : index * (all.size() - 1) / (count - 1)]);
+    for (const int width : timed)
+      if (width != all.back()) time(width);
     const double repeats = std::clamp(affordable / static_cast<double>(count), 1.0, kMostRepeats);
     for (int repeat = 0; repeat < static_cast<int>(repeats); ++repeat)
       for (const int width : timed)

@@ -1,7 +1,6 @@
-// What TensorRT learns of a GPU's kernels, kept between processes. Losing it costs only time.
+// A file in ~/.cache/ssdc, kept between processes. Losing it costs only time.
 #pragma once
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -9,11 +8,9 @@
 
 namespace ssdc {
 
-class KernelCacheFile {
+class CacheFile {
  public:
-  KernelCacheFile(const std::string& kind, const std::string& version, const std::string& gpu) {
-    std::string name = version + "-" + gpu + "." + kind;
-    std::replace_if(name.begin(), name.end(), [](char c) { return c == ' ' || c == '/'; }, '-');
+  explicit CacheFile(const std::string& name) {
     const char *cache = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
     if (cache && *cache)
       path_ = std::filesystem::path(cache) / "ssdc" / name;
