@@ -56,6 +56,8 @@ SAME_ENTRY(CreateEnv);
 SAME_ENTRY(DisableTelemetryEvents);
 SAME_ENTRY(CreateSession);
 SAME_ENTRY(Run);
+SAME_ENTRY(CloneSessionOptions);
+SAME_ENTRY(AddExternalInitializersFromFilesInMemory);
 SAME_ENTRY(CreateSessionOptions);
 SAME_ENTRY(SetSessionLogSeverityLevel);
 SAME_ENTRY(SetIntraOpNumThreads);

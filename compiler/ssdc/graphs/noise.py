@@ -20,4 +20,5 @@ def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
         x = (x * x + keys.column(word)) % _PRIME
     # 23 bits and a half are exact in fp32, so the result is never rounded to 0 or 1.
     uniform = ((x / 256).cast(FLOAT) + 0.5) * 2.0**-23
-    return -(-uniform.apply("Log")).apply("Log")
+    # Near 1 a GPU's quick logarithm may give 0 or more. No exact one gives less than this.
+    return -(-uniform.apply("Log")).apply("Max", 2.0**-24).apply("Log")

@@ -1,6 +1,8 @@
 #include "backends/onnx_runtime.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -55,7 +57,7 @@ OnnxSteps::Handle OnnxSteps::make(Create create, Release release, Arguments... a
 OnnxSteps::OnnxSteps(const Library& library, int threads, Locate locate)
     : base_(reinterpret_cast<const ort::Base* (*)()>(library("OrtGetApiBase"))()),
       version_(std::string("ONNX Runtime ") + base_->version()),
-      table_(base_->table(ort::kVersion)),
+      table_(base_->table(ort::kBackendVersion)),
       threads_(threads),
       locate_(std::move(locate)) {
   if (!table_) throw DeviceError(version_ + " is too old for ssdc");
@@ -133,11 +135,32 @@ void* OnnxSteps::load(const Call& graph) {
   if (session) return session.get();
   // Our kernels bring their threads. Graphs that only move rows need none, and each slot has one.
   const bool is_stock = !graph.own_kernels && graph.graph.rfind(names::COMPACT.format(""), 0) != 0;
-  call(ort::SetIntraOpNumThreads, session_options_.get(), is_stock ? threads_ : 1);
+  const Handle options =
+      make(ort::CloneSessionOptions, ort::ReleaseSessionOptions, session_options_.get());
+  call(ort::SetIntraOpNumThreads, options.get(), is_stock ? threads_ : 1);
+  const auto weights = std::filesystem::path(graph.onnx).replace_extension(".data");
+  if (is_regular_file(weights) && (is_symlink(weights) || is_symlink(graph.onnx)))
+    lend(weights, options.get());
   session = make(ort::CreateSession, ort::ReleaseSession, environment_.get(), graph.onnx.c_str(),
-                 session_options_.get());
+                 options.get());
   if (names_cpu_operators_) warn_of_cpu_operators(graph, session.get());
   return session.get();
+}
+
+// ONNX Runtime refuses to follow a link out of a model's folder, so we map such a file for it.
+void OnnxSteps::lend(const std::filesystem::path& weights, void* options) {
+  std::size_t size = file_size(weights);
+  const int file = open(weights.c_str(), O_RDONLY | O_CLOEXEC);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  close(file);
+  if (data == MAP_FAILED) throw BundleError("cannot read " + weights.string());
+  mapped_.emplace_back(data, [size](void* start) { munmap(start, size); });
+  const std::string filename = weights.filename().string();
+  const char* name = filename.c_str();
+  call(ort::AddExternalInitializersFromFilesInMemory, options, &name, &data, &size, 1);
+  // A version that does not know this key copies the weights.
+  call(ort::AddSessionConfigEntry, options,
+       "session.use_external_initializer_file_buffers_directly", "1");
 }
 
 void OnnxSteps::warn_of_cpu_operators(const Call& graph, void* session) {

@@ -48,6 +48,7 @@ class OnnxSteps {
   template <class Create, class Release, class... Arguments>
   Handle make(Create create, Release release, Arguments... arguments) const;
   void* load(const Call& call);
+  void lend(const std::filesystem::path& weights, void* options);
   void warn_of_cpu_operators(const Call& call, void* session);
   Ports bind(const std::vector<Binding>& bindings);
 
@@ -58,6 +59,7 @@ class OnnxSteps {
   const Locate locate_;
   bool names_cpu_operators_ = false;
   Handle environment_, memory_, session_options_, run_options_;
+  std::vector<Handle> mapped_;  // files that the sessions read
   std::map<std::filesystem::path, Handle> sessions_;
   std::set<std::string> names_;
   std::vector<Handle> values_;

@@ -52,9 +52,13 @@ Options read_defaults(const Field& sampling) {
   for (auto [key, value] : {std::pair{"temperature", &options.temperature},
                             {"top_p", &options.top_p},
                             {"min_p", &options.min_p},
-                            {"repetition_penalty", &options.repetition_penalty}})
+                            {"repetition_penalty", &options.repetition_penalty},
+                            {"presence_penalty", &options.presence_penalty},
+                            {"frequency_penalty", &options.frequency_penalty}})
     if (sampling.has(key)) *value = sampling[key].number();
   if (sampling.has("top_k")) options.top_k = sampling["top_k"].integer(0, kMostRows);
+  if (sampling.has("max_tokens"))
+    options.max_tokens = sampling["max_tokens"].integer(1, std::numeric_limits<int>::max());
   return options;
 }
 

@@ -12,6 +12,7 @@
 namespace ssdc::ort {
 
 inline constexpr std::uint32_t kVersion = 16;
+inline constexpr std::uint32_t kBackendVersion = 18;
 inline constexpr std::uint32_t kAssignmentsVersion = 24;  // for the entries from 407 on
 
 struct Status;
@@ -99,6 +100,7 @@ inline constexpr Entry<9, Status*(void*, void*, Text*, void**, std::size_t, Text
                                   void**)>
     Run;
 inline constexpr Entry<10, Status*(void**)> CreateSessionOptions;
+inline constexpr Entry<11, Status*(void*, void**)> CloneSessionOptions;
 inline constexpr Entry<22, Status*(void*, int)> SetSessionLogSeverityLevel;
 inline constexpr Entry<24, Status*(void*, int)> SetIntraOpNumThreads;
 inline constexpr Entry<39, Status*(void**)> CreateRunOptions;
@@ -120,6 +122,8 @@ inline constexpr Entry<205, Status*(void**)> CreateCUDAProviderOptions;
 inline constexpr Entry<206, Status*(void*, Text*, Text*, std::size_t)> UpdateCUDAProviderOptions;
 inline constexpr Entry<208, void(void*)> ReleaseCUDAProviderOptions;
 inline constexpr Entry<263, Status*(void*, Text, void*)> UpdateCUDAProviderOptionsWithValue;
+inline constexpr Entry<279, Status*(void*, Text*, void**, std::size_t*, std::size_t)>
+    AddExternalInitializersFromFilesInMemory;
 inline constexpr Entry<407, Status*(void*, void***, std::size_t*)> Session_GetEpGraphAssignmentInfo;
 inline constexpr Entry<408, Status*(void*, Text*)> EpAssignedSubgraph_GetEpName;
 inline constexpr Entry<409, Status*(void*, void***, std::size_t*)> EpAssignedSubgraph_GetNodes;
