@@ -100,7 +100,7 @@ inline constexpr Entry<9, Status*(void*, void*, Text*, void**, std::size_t, Text
                                   void**)>
     Run;
 inline constexpr Entry<10, Status*(void**)> CreateSessionOptions;
-inline constexpr Entry<11, Status*(void*, void**)> CloneSessionOptions;
+inline constexpr Entry<12, Status*(void*, void**)> CloneSessionOptions;
 inline constexpr Entry<22, Status*(void*, int)> SetSessionLogSeverityLevel;
 inline constexpr Entry<24, Status*(void*, int)> SetIntraOpNumThreads;
 inline constexpr Entry<39, Status*(void**)> CreateRunOptions;
