@@ -84,10 +84,13 @@ def test_prompts_have_the_ids_that_transformers_gives(target, tmp_path, template
         )
     ours = Generator(ssdc.build(recipe, tmp_path / "bundle")).tokenizer
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "target")
-    assert (
-        ours.encode(MESSAGES)
-        == theirs.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
-    )
+    ordinary = [*MESSAGES[:1], {"role": "user", "content": " 你好 <b> </ s> 🙂"}]
+    for messages, parse_special in ((MESSAGES, True), (ordinary, True), (ordinary, False)):
+        assert (
+            ours.encode(messages, parse_special=parse_special)
+            == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        )
+    assert ours.encode(MESSAGES).count(257) == ours.encode(ordinary).count(257)
     assert ours.encode(MESSAGES).count(256) == 1
     assert ours.encode(" raw <s> 語") == theirs.encode(" raw <s> 語")
 

@@ -52,6 +52,7 @@ sampling_options = together(  # every option of a request
     click.option("--frequency-penalty", type=float, help="For each time it is in the output."),
     click.option("--seed", type=int, help="[default: a random one]"),
     click.option("--stop", multiple=True, help="End before this string. May be repeated."),
+    click.option("--parse-special", is_flag=True, help="Let messages spell special tokens."),
     click.option("--deterministic", is_flag=True, help="Repeat a seed's text in any precision."),
     click.option("--mode", type=click.Choice(["plain", "sd", "ssd"]), help="[default: sd]"),
     verify_option,

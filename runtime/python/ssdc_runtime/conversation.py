@@ -1,7 +1,9 @@
 """A chat's history, kept within the context and in the ids that the cache holds."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
+from ssdc_runtime.errors import ArgumentError, whole_number
 from ssdc_runtime.generator import Generator
 from ssdc_runtime.text.chat import Message
 from ssdc_runtime.text.spelling import Spelling
@@ -18,23 +20,37 @@ class Turn:
 class Conversation:
     """`ask` changes nothing, so a turn that fails or is abandoned leaves no trace."""
 
-    def __init__(self, generator: Generator, system: str | None = None) -> None:
+    def __init__(
+        self, generator: Generator, system: str | None = None, *, parse_special: bool = False
+    ) -> None:
         self._generator = generator
+        self._parse_special = parse_special
         self._spelling = Spelling(generator.tokenizer)
         self._system: list[Message] = [{"role": "system", "content": system}] if system else []
         self._history: list[Message] = []
         self._tokens: list[int] = []  # the latest prompt and its answer
 
     def ask(self, text: str, max_tokens: int | None = None) -> Turn:
-        """The next turn, with room for `max_tokens` or, if less, a quarter of the context."""
+        """The next turn, with room for `max_tokens` or, if less, a quarter of the context.
+
+        Raises ArgumentError if `text` does not fit even with no history.
+        """
         context = self._generator.context
+        wanted = whole_number("max_tokens", max_tokens, 0) if max_tokens is not None else 0
         messages = [*self._history, {"role": "user", "content": text}]
-        prompt, forgotten = self._encode(messages), 0
-        if len(prompt) + min(max_tokens or context, context // 4) > context:
+        prompt, forgotten = (
+            self._within(messages, context - min(wanted or context, context // 4)),
+            0,
+        )
+        if prompt is None:
             # Whatever stays must be computed again, so make room for many turns at once.
-            while len(prompt) > context // 2 and len(messages) > 1:
-                messages, forgotten = messages[2:], forgotten + 1
-                prompt = self._encode(messages)
+            forgotten = bisect_left(
+                range(len(messages) // 2),
+                True,
+                key=lambda count: self._within(messages[2 * count :], context // 2) is not None,
+            )
+            messages = messages[2 * forgotten :]
+            prompt = self._encode(messages)
         return Turn(messages, ChatTokens(prompt), forgotten)
 
     def record(self, turn: Turn, text: str, tokens: list[int]) -> None:
@@ -45,6 +61,18 @@ class Conversation:
     def clear(self) -> None:
         self._history, self._tokens = [], []
 
+    def _within(self, messages: list[Message], most: int) -> list[int] | None:
+        """Their ids, unless those are more than `most`."""
+        try:
+            tokens = self._encode(messages)
+        except ArgumentError as error:
+            if error.kind != "context_length":
+                raise
+            return None
+        return tokens if len(tokens) <= most else None
+
     def _encode(self, messages: list[Message]) -> list[int]:
-        tokens = self._generator.tokenizer.encode(self._system + messages)
+        tokens = self._generator.tokenizer.fit(
+            self._system + messages, self._generator.context, parse_special=self._parse_special
+        )
         return self._spelling.respell(tokens, self._tokens)

@@ -1,5 +1,8 @@
 """The runtime's errors. A program tells them apart by class and by `kind`, never by message."""
 
+import math
+import reprlib
+from numbers import Integral
 from typing import Literal
 
 from ssdc_runtime._core import BundleError, DeviceError, NumericError, QueueFullError
@@ -18,3 +21,31 @@ class ArgumentError(ValueError):
     ) -> None:
         super().__init__(message)
         self.argument, self.kind = argument, kind
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 60
+        self.maxlevel = 2
+
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out a number of more than 4,300 digits."""
+        if abs(x) < 10**40:
+            return repr(x)
+        return f"about {'-' if x < 0 else ''}10**{round(math.log10(abs(x)))}"
+
+
+def shown(value: object) -> str:
+    """A value for a message, which stays short however large the value is."""
+    return _Brief().repr(value)
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    """The argument `name` as an int, if it is one and within its range."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if number >= least and (most is None or number <= most):
+            return number
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+    raise ArgumentError(f"{name} is {shown(value)}, and must be a whole number {bounds}", name)

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +14,17 @@ from ssdc_runtime import _core
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
-from ssdc_runtime.options import Options, apply_options, stop_strings
+from ssdc_runtime.errors import ArgumentError, shown, whole_number
+from ssdc_runtime.options import Options, apply_options, parses_special, stop_strings
 from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream
-from ssdc_runtime.text.answer import Answer
-from ssdc_runtime.text.tokenizer import ChatTokens, Prompt, Tokenizer
+from ssdc_runtime.text.tokenizer import Prompt, Tokenizer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_INT32_MAX = 2**31 - 1
+_MOST_NODES = 1024  # far more than the tree of any bundle
 
 
 class Generator:
@@ -41,13 +45,16 @@ class Generator:
         draft_device: int | str | None = None,
         backend: Backend | Mapping[str, Backend] | None = None,
     ) -> None:
-        if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
-            raise ValueError(f"threads is {threads!r}, and must be a whole number from 1 to 1024")
+        if threads is not None:
+            threads = whole_number("threads", threads, 1, 1024)
+        devices = _checked_devices(devices)
+        if draft_device is not None and not isinstance(draft_device, str):
+            draft_device = whole_number("draft_device", draft_device, 0, _INT32_MAX)
         folder = Path(bundle).expanduser()
         manifest = read_manifest(folder)
         self.tokenizer = Tokenizer(folder, manifest)
         if backend is None:
-            backend = open_backends(folder, manifest, threads, devices or {}, draft_device)
+            backend = open_backends(folder, manifest, threads, devices, draft_device)
         elif draft_device is not None:
             raise ValueError("give draft_device or backend, not both")
         elif not isinstance(backend, Mapping):
@@ -83,7 +90,8 @@ class Generator:
 
         Raises QueueFullError if no slot is free and `most_waiting` are waiting already.
         """
-        return _core.Ticket(self._model, min(most_waiting, 2**31 - 1))
+        most_waiting = whole_number("most_waiting", most_waiting, 0)
+        return _core.Ticket(self._model, min(most_waiting, _INT32_MAX))
 
     def generate(self, prompt: Prompt, **options: "Unpack[Options]") -> Result:
         """Answer token ids, raw text, or a list of {"role", "content"} messages.
@@ -96,15 +104,10 @@ class Generator:
         """As `generate`, but gives the text in pieces as it is made."""
         settings = apply_options(options, self._model.default_options())
         stops = stop_strings(options)
-        prompt = list(prompt) if isinstance(prompt, Iterator) else prompt
-        tokens = self.tokenizer.encode(prompt)
+        tokens = self.tokenizer.fit(prompt, self.context, parse_special=parses_special(options))
         session = _core.Session(self._model, tokens, settings)
-        is_chat = isinstance(prompt, ChatTokens) or any(
-            isinstance(item, Mapping) for item in prompt
-        )
-        answer = Answer(self.tokenizer.decode, stops, before=() if is_chat else tokens)
         ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
-        return Stream(session, answer, ends)
+        return Stream(session, self.tokenizer.answer(tokens, stops), ends)
 
     def logits(
         self,
@@ -119,6 +122,29 @@ class Generator:
         Row 0 follows the prompt. Row i + 1 follows `tokens[i]`, which hangs under the row
         `parents[i]`; by default they make a chain. The tree must fit the bundle's.
         """
-        parents = range(len(tokens)) if parents is None else parents
-        data = self._model.logits(role, self.tokenizer.encode(prompt), list(tokens), list(parents))
+        if role not in ("target", "draft"):
+            raise ArgumentError(f"role is {shown(role)}, and must be target or draft", "role")
+        tokens = _nodes("tokens", tokens, self._model.vocabulary - 1)
+        parents = _nodes("parents", range(len(tokens)) if parents is None else parents, len(tokens))
+        data = self._model.logits(role, self.tokenizer.fit(prompt, self.context), tokens, parents)
         return np.frombuffer(data, np.float32).reshape(1 + len(tokens), -1)
+
+
+def _checked_devices(devices: object) -> dict[str, int]:
+    devices = {} if devices is None else devices
+    if not isinstance(devices, Mapping) or not all(isinstance(name, str) for name in devices):
+        raise ArgumentError(
+            f"devices is {shown(devices)}, and must map placements to the numbers of GPUs",
+            "devices",
+        )
+    return {name: whole_number("devices", gpu, 0, _INT32_MAX) for name, gpu in devices.items()}
+
+
+def _nodes(name: str, values: object, most: int) -> list[int]:
+    """A number for each node of a tree."""
+    numbers = list(islice(values, _MOST_NODES + 1)) if isinstance(values, Iterable) else None
+    if numbers is None or len(numbers) > _MOST_NODES:
+        raise ArgumentError(
+            f"{name} is {shown(values)}, and must be a list no longer than the bundle's tree", name
+        )
+    return [whole_number(name, number, 0, most) for number in numbers]

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from ssdc_runtime import ArgumentError, Generator
+from ssdc_runtime.errors import shown
 from ssdc_runtime.server.delivery import Delivery
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.guards import check_key, read_body
+from ssdc_runtime.server.intake import Intake
 from ssdc_runtime.server.jobs import Dispatcher
 from ssdc_runtime.server.metrics import CONTENT_TYPE, Metrics
 from ssdc_runtime.server.replies import Reply
@@ -27,6 +28,7 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     service = Service(generator, settings)
     metrics = Metrics(generator)
     dispatcher = Dispatcher(generator, settings.max_queue, metrics)
+    intake = Intake(metrics)
     model = {
         "id": settings.model_name,
         "object": "model",
@@ -41,10 +43,15 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     async def answer(
         request: Request, kind: type[_Body], prepare: Callable[[_Body], Reply]
     ) -> Response:
-        body = parse(kind, await read_body(request, settings.max_body_bytes))
-        ticket = dispatcher.reserve()  # before the work of tokenising
+        content = await read_body(request, settings.max_body_bytes)
+
+        def work() -> tuple[_Body, Reply]:
+            body = parse(kind, content)
+            return body, prepare(body)
+
+        ticket = dispatcher.reserve()  # before the work of parsing and tokenising
         try:
-            reply = await run_in_threadpool(prepare, body)
+            body, reply = await intake.run(work, len(content), request.receive)
             dispatcher.submit(reply.job, ticket)
         except ArgumentError as error:
             raise ApiError(
@@ -74,7 +81,7 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     @guarded.get("/v1/models/{name:path}")
     async def describe_model(name: str) -> dict[str, Any]:
         if name != settings.model_name:
-            message = f"there is no model {name!r}; this server has {settings.model_name!r}"
+            message = f"there is no model {shown(name)}; this server has {settings.model_name!r}"
             raise ApiError(404, message, param="model", code="model_not_found")
         return model
 

@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ssdc_runtime.server.errors import ApiError
+from ssdc_runtime.server.intake import departure
 from ssdc_runtime.server.jobs import Dispatcher
 from ssdc_runtime.server.replies import Reply
 from ssdc_runtime.server.schema import Body
@@ -37,8 +38,7 @@ class Delivery(Response):
             self._cancel()
 
     async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
+        await departure(receive)
         self._cancel()
 
     def _cancel(self) -> None:

@@ -20,9 +20,9 @@ class _Arguments(pydantic.BaseModel, extra="forbid", frozen=True):
     """docs/ray.md describes each."""
 
     bundle: Path
-    replicas: pydantic.PositiveInt = 1
-    threads: pydantic.PositiveInt = 1
-    gpus: pydantic.NonNegativeFloat | None = None
+    replicas: int = pydantic.Field(1, ge=1, lt=2**31)
+    threads: int = pydantic.Field(1, ge=1, le=1024)
+    gpus: float | None = pydantic.Field(None, ge=0, lt=2**31)
     draft_device: str | None = pydantic.Field(None, coerce_numbers_to_str=True)
     model_name: str | None = None
     max_queue: pydantic.PositiveInt = Settings.max_queue

@@ -6,6 +6,7 @@ from typing import Any
 
 from ssdc_runtime import Logprobs
 from ssdc_runtime.text.answer import Answer
+from ssdc_runtime.text.decoding import BROKEN
 from ssdc_runtime.text.spelling import Spelling
 
 _LEAST = -9999.0  # stands for minus infinity, which JSON lacks
@@ -20,20 +21,57 @@ class Aligner:
         self._spelling = spelling
         self._answer = answer
         self._held: deque[tuple[int, Logprobs]] = deque()
+        self._run: list[Logprobs] = []  # from the first byte token of a run that has not ended
         self._sent = 0  # characters
 
-    def advance(self, text: str, scores: Sequence[Logprobs], *, flush: bool) -> Placed:
+    def advance(self, text: str, scores: Sequence[Logprobs], ending: str | None) -> Placed:
+        """`ending` is the finish reason, with the last piece."""
         for score in scores:
-            start = len(self._answer.text)
-            self._answer.add(score.token)
-            # A token also brings out any invalid bytes that came before it.
-            own = len(self._spelling.bytes_of(score.token).decode(errors="replace"))
-            self._held.append((max(start, len(self._answer.text) - own), score))
+            self._add(score)
+        if ending:
+            start = self._answer.length
+            self._answer.finish()
+            self._end_run(start)
         self._sent += len(text)
         placed = []
-        while self._held and (flush or self._held[0][0] < self._sent):
+        while self._held and (ending == "length" or self._held[0][0] < self._sent):
             placed.append(self._held.popleft())
         return placed
+
+    def _add(self, score: Logprobs) -> None:
+        start = self._answer.length
+        self._answer.add(score.token)
+        grown = self._answer.length - start
+        if self._spelling.is_byte(score.token) or (self._run and not grown):
+            self._run.append(score)
+            return
+        spelt = self._spelling.bytes_of(score.token)
+        own = len(spelt.decode(errors="replace"))
+        if self._run:
+            self._end_run(start)
+            start = max(start, self._answer.length - own)
+        elif _continues(spelt) and grown < own:  # it belongs to the character before
+            start = max(0, start - 1)
+        self._answer.take()
+        self._held.append((start, score))
+
+    def _end_run(self, start: int) -> None:
+        """A run gives its characters or, if any is invalid, one BROKEN for each byte."""
+        run, self._run = self._run, []
+        count = sum(self._spelling.is_byte(score.token) for score in run)
+        is_broken = self._answer.take().startswith(BROKEN * count)
+        end = start
+        for score in run:
+            if not self._spelling.is_byte(score.token):
+                self._held.append((end, score))
+                continue
+            end += is_broken or not _continues(self._spelling.bytes_of(score.token))
+            self._held.append((max(start, end - 1), score))
+
+
+def _continues(spelt: bytes) -> bool:
+    """Whether the first byte is not the first of a character, in UTF-8."""
+    return b"\x80" <= spelt[:1] < b"\xc0"
 
 
 def for_chat(spelling: Spelling, placed: Placed) -> dict[str, Any]:

@@ -51,10 +51,10 @@ class Reply(ABC):
                 yield head | {"choices": [], "usage": self._usage(piece.result)}
 
     def _place(self, piece: Piece) -> logprobs.Placed:
-        flush = piece.result is not None and piece.result.finish_reason == "length"
-        return (
-            self._aligner.advance(piece.text, piece.logprobs, flush=flush) if self._aligner else []
-        )
+        if self._aligner is None:
+            return []
+        ending = piece.result.finish_reason if piece.result else None
+        return self._aligner.advance(piece.text, piece.logprobs, ending)
 
     def _choice(self, content: Document, placed: logprobs.Placed, end: Result | None) -> Document:
         return {

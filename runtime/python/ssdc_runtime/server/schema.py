@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 import pydantic
+import pydantic_core
 from pydantic import Field, field_validator, model_validator
 
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.errors import ApiError
+from ssdc_runtime.server.guards import check_structure
 from ssdc_runtime.text.chat import Message
 
 _MOST_STOPS = 64
+_LONGEST_NAME = 100  # characters of an unknown key that an error repeats
 
 _Neutral = Mapping[str, tuple[object, ...]]
 _Count = Annotated[int, Field(ge=1)]
@@ -29,11 +33,21 @@ class _Object(pydantic.BaseModel, extra="forbid", strict=True):
     def _drop_what_has_no_effect(cls, fields: object) -> object:
         if not isinstance(fields, dict):
             raise ValueError("it must be a JSON object")
-        return {
-            name: value
-            for name, value in fields.items()
-            if name not in cls.IGNORED and value not in (None, *cls.NEUTRAL.get(name, ()))
-        }
+        kept, has_unknown = {}, False
+        known = cls._names()
+        for name, value in fields.items():
+            if value is None or name in cls.IGNORED or value in cls.NEUTRAL.get(name, ()):
+                continue
+            if name in known:
+                kept[name] = value
+            elif not has_unknown:  # pydantic would make an error of each, and one is reported
+                kept[name[:_LONGEST_NAME]], has_unknown = value, True
+        return kept
+
+    @classmethod
+    @cache
+    def _names(cls) -> frozenset[str]:
+        return frozenset(cls.model_fields)
 
 
 class _StreamOptions(_Object):
@@ -54,7 +68,7 @@ class _Message(_Object):
     NEUTRAL: ClassVar[_Neutral] = {"tool_calls": ([],)}
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[_TextPart]
+    content: Annotated[list[_TextPart], Field(fail_fast=True)]
     name: str | None = None
 
     @field_validator("content", mode="before")
@@ -109,7 +123,7 @@ class Body(_Object):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     seed: int | None = None
-    stop: Annotated[list[str], Field(max_length=_MOST_STOPS)] | None = None
+    stop: Annotated[list[str], Field(max_length=_MOST_STOPS, fail_fast=True)] | None = None
     # These are not OpenAI's.
     top_k: int | None = None
     min_p: float | None = None
@@ -138,7 +152,7 @@ class Body(_Object):
 class ChatBody(Body):
     PROMPT: ClassVar[str] = "messages"
 
-    messages: Annotated[list[_Message], Field(min_length=1)]
+    messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
     logprobs: bool = False
     top_logprobs: _Alternatives = 0
 
@@ -154,7 +168,7 @@ class ChatBody(Body):
 
 
 class CompletionBody(Body):
-    prompt: str | list[int]
+    prompt: pydantic.SkipValidation[str | list[int]]  # `_only_one` checks it, without a copy
     logprobs: _Alternatives | None = None
 
     @field_validator("prompt", mode="before")
@@ -164,7 +178,7 @@ class CompletionBody(Body):
             if len(prompt) > 1:
                 raise ValueError("several prompts are not supported; send a request for each")
             prompt = prompt[0]
-        is_ids = isinstance(prompt, list) and all(type(token) is int for token in prompt)
+        is_ids = isinstance(prompt, list) and set(map(type, prompt)) <= {int}
         if not is_ids and not isinstance(prompt, str):
             raise ValueError("it must be text or a list of token ids")
         return prompt
@@ -181,8 +195,13 @@ _Body = TypeVar("_Body", bound=Body)
 
 
 def parse(kind: type[_Body], body: bytes) -> _Body:
+    check_structure(body)
     try:
-        return kind.model_validate_json(body)
+        document = pydantic_core.from_json(body)
+    except ValueError as cause:
+        raise ApiError(400, f"the body: Invalid JSON: {cause}") from None
+    try:
+        return kind.model_validate(document)
     except pydantic.ValidationError as errors:
         error: Mapping[str, Any] = errors.errors()[0]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])

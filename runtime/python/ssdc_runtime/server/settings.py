@@ -1,8 +1,9 @@
 """What an operator chooses. The command line reads the defaults without importing FastAPI."""
 
-import math
 from dataclasses import dataclass, field
+from numbers import Real
 
+from ssdc_runtime.errors import ArgumentError, shown, whole_number
 from ssdc_runtime.options import Options, check_options
 
 KEY_VARIABLE = "SSDC_API_KEY"
@@ -20,9 +21,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
             raise ValueError("the API key must not be empty, nor begin or end with white space")
-        for name, least in (("max_queue", 0), ("max_body_bytes", 1), ("drain_seconds", 0)):
-            if not getattr(self, name) >= least:
-                raise ValueError(f"{name} is {getattr(self, name)}, and must be at least {least}")
-        if math.isinf(self.drain_seconds):
-            raise ValueError("drain_seconds is inf, and must be finite")
+        whole_number("max_queue", self.max_queue, 0)
+        for name, least, most in (("max_body_bytes", 1, 2**63), ("drain_seconds", 0, 10**9)):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not least <= value <= most:
+                raise ArgumentError(
+                    f"{name} is {shown(value)}, and must be at least {least} and at most {most}",
+                    name,
+                )
         check_options(self.defaults)

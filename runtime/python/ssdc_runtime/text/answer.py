@@ -1,67 +1,87 @@
 """An answer's text as its tokens arrive: whole characters only, and nothing of a stop string."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
 
-_BROKEN = "\ufffd"  # what the first bytes of a character decode to
-_TAIL = 4  # tokens of a prompt that are decoded along with the answer's first
+from ssdc_runtime.text.decoding import BROKEN, Decode, Window
+
+_Pieces: TypeAlias = "tuple[_Pieces, str] | None"  # the earlier ones, and the last
 
 
 class Answer:
+    """Its fields are replaced and never changed in place, so a shallow copy is a snapshot."""
+
     def __init__(
         self,
-        decode: Callable[[Sequence[int]], str],
-        stops: Sequence[str],
+        decode: Decode,
+        stops: Collection[str],
         before: Sequence[int] = (),
+        byte_tokens: Mapping[int, int] | None = None,
     ) -> None:
         """`before` is the text that the answer continues, which decides its leading space."""
-        self.text = ""
         self.stopped = False
-        self._decode = decode
-        self._stops = stops
+        self._window = Window.after(before, decode, byte_tokens or {})
+        self._stops = sorted(set(stops))
+        self._last_bytes = {stop[-1].encode(errors="replace")[-1] for stop in stops}
         self._finished = False
-        self._taken = 0
-        # How a token decodes depends on its neighbours, so tokens are decoded in a window that
-        # begins with some whose text is settled.
-        tail = list(before[-_TAIL:])
-        self._window = [] if _BROKEN in decode(tail) else tail
-        self._settled_tokens = len(self._window)
-        self._window_read = len(decode(self._window))  # characters that are not new
+        self._taken: _Pieces = None
+        self._held = ""  # certain, but not yet taken
+        self._length = 0  # of both
+
+    @property
+    def text(self) -> str:
+        pieces, earlier = [self._held], self._taken
+        while earlier:
+            earlier, piece = earlier
+            pieces.append(piece)
+        return "".join(reversed(pieces))
+
+    @property
+    def length(self) -> int:
+        """Of the text so far, with a character that is not yet whole, but no open run of bytes."""
+        return self._length + (0 if self._finished else self._window.doubtful)
 
     def add(self, token: int) -> None:
-        self._window = [*self._window, token]  # a new list, so that a shallow copy is a snapshot
-        decoded = self._decode(self._window)
-        whole = decoded.rstrip(_BROKEN)
-        if len(whole) <= self._window_read:
-            return
-        self._append(whole[self._window_read :])
-        self._window_read = len(whole)
-        if whole == decoded:
-            self._window = self._window[self._settled_tokens :]
-            self._settled_tokens = len(self._window)
-            self._window_read = len(self._decode(self._window))
+        self._window, piece = self._window.add(token)
+        self._append(piece)
+        # A stop string that ends in a run of bytes ends the answer, and so makes the run certain.
+        if self._window.byte_tokens.get(token) in self._last_bytes:
+            rest = self._window.rest().rstrip(BROKEN)
+            if self._first_stop(rest) is not None:
+                self._append(rest)
 
     def finish(self) -> None:
         """No more tokens will come, so nothing is held back any longer."""
-        if not self.stopped:
-            self._append(self._decode(self._window)[self._window_read :])
+        if not self.stopped and not self._finished:
+            self._append(self._window.rest())
         self._finished = True
 
     def take(self) -> str:
         """The text that has become certain since the last call."""
-        end = len(self.text) - (0 if self._finished else self._possible_stop())
-        piece, self._taken = self.text[self._taken : end], end
+        end = len(self._held) if self._finished else self._possible_stop()
+        piece, self._held = self._held[:end], self._held[end:]
+        if piece:
+            self._taken = self._taken, piece
         return piece
 
     def _append(self, piece: str) -> None:
-        self.text += piece
-        found = [at for stop in self._stops if (at := self.text.find(stop, self._taken)) >= 0]
-        if found:
-            self.text, self.stopped = self.text[: min(found)], True
+        end = self._first_stop(piece) if piece else None
+        held = (self._held + piece)[:end]
+        self._length += len(held) - len(self._held)
+        self._held, self.stopped = held, self.stopped or end is not None
+
+    def _first_stop(self, piece: str) -> int | None:
+        """Where the first stop string that ends in `piece` begins, counting the held text."""
+        text, old = self._held + piece, len(self._held)
+        found = (text.find(stop, max(0, old - len(stop) + 1)) for stop in self._stops)
+        return min((at for at in found if at >= 0), default=None)
 
     def _possible_stop(self) -> int:
-        """The length of the longest ending of the text that could grow into a stop string."""
-        ending = self.text[self._taken :]
-        for start in range(len(ending)):
-            if any(stop.startswith(ending[start:]) for stop in self._stops):
-                return len(ending) - start
-        return 0
+        """Where the longest ending of the held text that could grow into a stop string begins."""
+        for start in range(len(self._held) if self._stops else 0):
+            ending = self._held[start:]
+            at = bisect_left(self._stops, ending)
+            if at < len(self._stops) and self._stops[at].startswith(ending):
+                return start
+        return len(self._held)

@@ -7,11 +7,18 @@ from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
-from jinja2 import ext, nodes, parser, sandbox
+from jinja2 import ext, nodes, parser
 
 from ssdc_runtime.errors import ArgumentError
+from ssdc_runtime.text.prompts import Message
+from ssdc_runtime.text.room import Room
+from ssdc_runtime.text.sandbox import Sandbox, TooLargeError, budget
 
-Message = Mapping[str, Any]
+__all__ = ["ChatTemplate", "Message"]
+
+_SECONDS = 1.0  # for a rendering
+_SECONDS_A_MESSAGE = 0.001  # on top of that
+_SECONDS_TO_COMPILE = 10.0
 
 
 class ChatTemplate:
@@ -19,33 +26,47 @@ class ChatTemplate:
         self._source = source
         self._special_tokens = special_tokens
 
-    def render(self, messages: Sequence[Message]) -> str:
-        """The conversation as text, ending where the assistant's turn begins."""
-        for index, message in enumerate(messages):
-            for key in ("role", "content"):
-                if not isinstance(message.get(key), str):
-                    raise ArgumentError(f"message {index} needs a {key!r} that is a string")
+    def render(
+        self, messages: Sequence[Message], room: Room | None = None, *, opens_answer: bool = True
+    ) -> str:
+        """The conversation as text, by default ending where the assistant's turn begins."""
+        room = room or Room()
         try:
-            return self._template.render(
-                self._special_tokens,
-                messages=messages,
-                tools=None,
-                documents=None,
-                add_generation_prompt=True,
-            )
-        except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
-            raise ArgumentError(f"the model's chat template failed: {error}") from error
+            template, _ = self._compiled
+            with budget(_SECONDS + _SECONDS_A_MESSAGE * len(messages), room.characters):
+                return template.render(
+                    self._special_tokens,
+                    messages=messages,
+                    tools=None,
+                    documents=None,
+                    add_generation_prompt=opens_answer,
+                )
+        except TooLargeError:
+            amount = f"more than {room.characters} characters in the model's chat template"
+            raise room.refusal(amount) from None
+        except Exception as error:  # a template can call what raises any kind
+            cause = str(error) or type(error).__name__
+            raise ArgumentError(f"the model's chat template failed: {cause:.500}") from error
+
+    @property
+    def literals(self) -> frozenset[str]:
+        """The strings in its expressions, which it may look for in a message."""
+        return self._compiled[1]
 
     @cached_property
-    def _template(self) -> jinja2.Template:
-        """Compiled with the settings and helpers that templates expect from transformers."""
-        environment = sandbox.ImmutableSandboxedEnvironment(
+    def _compiled(self) -> tuple[jinja2.Template, frozenset[str]]:
+        """With the settings and helpers that templates expect from transformers."""
+        environment = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-        return environment.from_string(self._source)
+        tree = environment.parse(self._source)
+        values = [node.value for node in tree.find_all(nodes.Const)]
+        with budget(_SECONDS_TO_COMPILE, Room(context=0).characters):
+            template = environment.compile_bounded(tree)
+        return template, frozenset(value for value in values if isinstance(value, str))
 
 
 class _GenerationTag(ext.Extension):

@@ -1,30 +1,32 @@
 """The bytes that each token stands for, which need not be whole characters."""
 
-import re
 from collections.abc import Sequence
+from functools import cache
 
 from ssdc_runtime.text.tokenizer import Tokenizer
 
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's, for text outside its vocabulary
 _NOT_TEXT = b"\xff"  # occurs in no UTF-8
 
 
 class Spelling:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._library = tokenizer.library
-        self._added = self._library.get_added_tokens_decoder()
-        self._alphabet = _byte_alphabet() if "ByteLevel" in str(self._library.decoder) else None
+        self._tokenizer = tokenizer
 
     def bytes_of(self, token: int) -> bytes:
         """A special token is spelt by its name, and an id that pads the vocabulary by nothing."""
-        piece: str = self._library.id_to_token(token) or ""
-        if token in self._added:
-            return piece.encode()
-        if self._alphabet:
-            return b"".join(self._alphabet.get(letter) or letter.encode() for letter in piece)
-        if byte := _BYTE_TOKEN.fullmatch(piece):
-            return bytes.fromhex(byte[1])
+        vocabulary = self._tokenizer.vocabulary
+        if token in vocabulary.byte_tokens:
+            return bytes([vocabulary.byte_tokens[token]])
+        if token in vocabulary.added:
+            return str(vocabulary.added[token].content).encode()
+        piece: str = vocabulary.engine.id_to_token(token) or ""
+        if vocabulary.is_byte_level:
+            return b"".join(_byte_alphabet().get(letter) or letter.encode() for letter in piece)
         return piece.replace("\u2581", " ").encode()
+
+    def is_byte(self, token: int) -> bool:
+        """Whether it is one of SentencePiece's tokens for text outside its vocabulary."""
+        return token in self._tokenizer.vocabulary.byte_tokens
 
     def respell(self, tokens: Sequence[int], earlier: Sequence[int]) -> list[int]:
         """The text of `tokens`, in the ids of `earlier` for as long as that says the same.
@@ -49,12 +51,13 @@ class Spelling:
         return [*earlier[: agreed[1]], *tokens[agreed[0] :]]
 
     def _symbols(self, token: int) -> bytes:
-        """Ordinary tokens that spell a special token's name are not that token."""
+        """Ordinary tokens that spell a marker's name are not that token."""
         spelt = self.bytes_of(token)
-        is_text = spelt and not (token in self._added and self._added[token].special)
+        is_text = spelt and token not in self._tokenizer.markers.names
         return spelt if is_text else _NOT_TEXT + spelt
 
 
+@cache
 def _byte_alphabet() -> dict[str, bytes]:
     """A byte-level vocabulary writes visible bytes as themselves, and the others from U+0100 on."""
     visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]

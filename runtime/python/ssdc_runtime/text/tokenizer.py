@@ -1,21 +1,23 @@
 """Prompts to token ids, and token ids to text, as transformers would do it."""
 
-import threading
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 from ssdc_runtime.bundle import TOKENIZER, BundleError
-from ssdc_runtime.errors import ArgumentError
-from ssdc_runtime.text.chat import ChatTemplate, Message
+from ssdc_runtime.errors import ArgumentError, shown
+from ssdc_runtime.text.answer import Answer
+from ssdc_runtime.text.chat import ChatTemplate
+from ssdc_runtime.text.disguise import Disguise
+from ssdc_runtime.text.library import Library
+from ssdc_runtime.text.markers import Markers
+from ssdc_runtime.text.prompts import Message, Prompt, read_items
+from ssdc_runtime.text.room import Room
 
-Prompt = str | Iterable[int] | Iterable[Message]
-
-_LONG = 10_000  # characters, which take some milliseconds to encode
-_ONE_LONG_TEXT = threading.Lock()  # each takes a core, and many times its size in memory
+__all__ = ["ChatTokens", "Prompt", "Tokenizer"]
 
 
 class ChatTokens(list[int]):
@@ -25,12 +27,11 @@ class ChatTokens(list[int]):
 class Tokenizer:
     def __init__(self, bundle: Path, manifest: Mapping[str, Any]) -> None:
         try:
-            self.library = tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER))
+            self.vocabulary = Library(tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER)))
         except Exception as error:  # tokenizers raises nothing narrower
             raise BundleError(f"{bundle / TOKENIZER} cannot be read: {error}") from error
-        # Some checkpoints were saved with the settings of their training still on.
-        self.library.no_truncation()
-        self.library.no_padding()
+        self.library = self.vocabulary.engine
+        self._longest_token = max(map(len, self.library.get_vocab()), default=1)
         source = manifest.get("chat_template")
         self._template = ChatTemplate(source, manifest["special_tokens"]) if source else None
 
@@ -38,53 +39,77 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return self._template is not None
 
-    def encode(self, prompt: Prompt) -> list[int]:
-        if isinstance(prompt, str):
-            if not prompt:
-                raise ArgumentError("the prompt is empty")
-            return self._encode_text(prompt, add_special_tokens=True)
-        if isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping):
-            items: list[Any] = list(prompt)
-            if all(isinstance(item, Integral) and not isinstance(item, bool) for item in items):
-                return [_token_id(int(item)) for item in items]
-            if all(isinstance(item, Mapping) for item in items):
-                return self._encode_chat(items)
-        raise ArgumentError(
-            'a prompt must be text, a list of token ids, or a list of {"role", "content"} '
-            f"messages, but this is {prompt!r:.60}"
-        )
+    @cached_property
+    def markers(self) -> Markers:
+        return Markers(self.vocabulary, self._template)
+
+    def encode(self, prompt: Prompt, *, parse_special: bool = False) -> list[int]:
+        """The ids of a prompt of any length.
+
+        Raw text may spell special tokens. In messages that is plain text, unless `parse_special`.
+        """
+        return list(self._encode(prompt, Room(), parse_special))
+
+    def fit(self, prompt: Prompt, context: int, *, parse_special: bool = False) -> list[int]:
+        """As `encode`, but reads no further than it takes to refuse a prompt that fills `context`.
+
+        A chat gives ChatTokens.
+        """
+        return self._encode(prompt, Room(context, self._longest_token), parse_special)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.library.decode(list(tokens), skip_special_tokens=True))
+        try:
+            return self.vocabulary.decode(tokens)
+        except OverflowError:
+            message = f"tokens is {shown(tokens)}, and must be ids from 0 to {2**32 - 1}"
+            raise ArgumentError(message, "tokens") from None
+
+    def answer(self, prompt: Sequence[int], stops: Collection[str] = ()) -> Answer:
+        """An empty answer to these ids."""
+        before = () if isinstance(prompt, ChatTokens) else prompt
+        return Answer(self.vocabulary.decode, stops, before, self.vocabulary.byte_tokens)
 
     def special_ids(self, texts: Sequence[str]) -> list[int]:
         """The special tokens that are spelt like one of `texts`. They decode to nothing."""
-        added = self.library.get_added_tokens_decoder() if texts else {}
-        return [n for n, token in added.items() if token.special and token.content in texts]
+        added, wanted = self.vocabulary.added if texts else {}, set(texts)
+        return [n for n, token in added.items() if token.special and token.content in wanted]
 
-    def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
+    def _encode(self, prompt: Prompt, room: Room, parse_special: bool) -> list[int]:
+        if isinstance(prompt, str):
+            if not prompt:
+                raise ArgumentError("the prompt is empty")
+            return room.encode(prompt, partial(self._encode_text, add_special_tokens=True))
+        tokens, messages = read_items(prompt, room)
+        if messages:
+            return ChatTokens(self._encode_chat(messages, room, parse_special))
+        return ChatTokens(tokens) if isinstance(prompt, ChatTokens) else tokens
+
+    def _encode_chat(self, messages: list[Message], room: Room, parse_special: bool) -> list[int]:
         if self._template is None:
             raise ArgumentError("this model has no chat template; give the prompt as raw text")
-        # A template writes its own start token.
-        return self._encode_text(self._template.render(messages), add_special_tokens=False)
+        text = self._template.render(messages, room)
+        tokens = room.encode(text, self._encode_text)  # a template writes its own start token
+        if parse_special:
+            return tokens
+        pieces = self._disguise.split(messages, text, room)
+        is_plain = pieces == self.markers.pattern.split(text)
+        if is_plain and not self.markers.exceed(tokens, pieces[1::2]):
+            return tokens
+        _check_unicode("".join(pieces))
+        return room.check_tokens(self.markers.encode(pieces))
 
-    def _encode_text(self, text: str, *, add_special_tokens: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(
-                f"the prompt is not valid Unicode at character {error.start}"
-            ) from None
-        if len(text) < _LONG:
-            return list(self.library.encode(text, add_special_tokens=add_special_tokens).ids)
-        # `encode` keeps the GIL, which would stall every other request. A batch lets go of it,
-        # but starts the library's threads, which most programs are better without.
-        with _ONE_LONG_TEXT:
-            batch = self.library.encode_batch_fast([text], add_special_tokens=add_special_tokens)
-        return list(batch[0].ids)
+    @cached_property
+    def _disguise(self) -> Disguise:
+        assert self._template
+        return Disguise(self._template, self.markers)
+
+    def _encode_text(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        _check_unicode(text)
+        return self.vocabulary.encode(text, add_special_tokens=add_special_tokens)
 
 
-def _token_id(number: int) -> int:
-    if abs(number) >= 2**31:  # the core checks the ids that it can hold
-        raise ArgumentError(f"the prompt has the token id {number}, outside the vocabulary")
-    return number
+def _check_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"the prompt is not valid Unicode at character {error.start}") from None
