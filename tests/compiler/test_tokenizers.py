@@ -59,7 +59,9 @@ def assert_same(source, theirs, bundle):
         assert ours.decode(ids) == theirs.decode(ids, skip_special_tokens=True), text
         chat = [{"role": role, "content": text} for role in ("system", "user", "assistant", "user")]
         expected = theirs.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-        assert ours.encode(chat) == expected, text
+        assert ours.encode(chat, parse_special=True) == expected, text
+        if not any(name in text for name in ("<s>", "</s>", "<|im_end|>")):
+            assert ours.encode(chat) == expected, text
 
 
 @pytest.mark.parametrize(

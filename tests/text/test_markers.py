@@ -62,9 +62,9 @@ def test_content_stays_text_unless_asked_and_raw_text_does_not(tmp_path, kind, r
         ("{{ m.calls | tojson }}", user("", calls=[{"</s>": {"a": ("</s>",)}}])),
         ("{{ m.calls }}", user("", calls=[{"a": "</s>"}])),
         ("{{ m.call.name }}", user("", call=SimpleNamespace(name="</s>"))),
-        ("{% for p in m.parts %}{{ p.text }}{% endfor %}", user("", parts=[{"text": "</"}, {"text": "s>"}])),
+        ("{{ m.parts | join('', 'text') }}", user("", parts=[{"text": "</"}, {"text": "s>"}])),
     ],
-)  # fmt: skip
+)
 def test_no_field_and_no_joining_or_trimming_makes_a_marker(tmp_path, body, messages):
     tokenizer = load(tmp_path, byte_level(), f"<s>{{% for m in messages %}}{body}{{% endfor %}}")
     forged, tokens = tokenizer.encode(messages, parse_special=True), tokenizer.encode(messages)

@@ -38,7 +38,7 @@ def test_the_last_token_that_fits_is_the_one_before_the_context(tmp_path):
         lambda n: [{"role": "user", "content": "</s>" + "b" * (n - 4)}],
     ):
         assert len(tokenizer.fit(make(127), 128)) == 127
-        with pytest.raises(ArgumentError, match="128 tokens.*context of 128") as caught:
+        with pytest.raises(ArgumentError, match=r"128 tokens.*context of 128") as caught:
             tokenizer.fit(make(128), 128)
         assert (caught.value.argument, caught.value.kind) == ("prompt", "context_length")
 

@@ -1,4 +1,4 @@
-"""Tokenizers as JSON, which every version of `tokenizers` reads. Nothing here needs transformers."""
+"""Tokenizers as JSON, which every version of `tokenizers` reads. None needs transformers."""
 
 import json
 import string

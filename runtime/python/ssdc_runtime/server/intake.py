@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from starlette.types import Receive
 
@@ -11,7 +11,7 @@ from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.metrics import Metrics
 
 _Prepared = TypeVar("_Prepared")
-_LARGE = 16_384  # bytes
+_LARGE = 8192  # bytes
 
 
 async def departure(receive: Receive) -> None:
@@ -33,11 +33,15 @@ class Intake:
         working = asyncio.get_running_loop().run_in_executor(threads, work)
         leaving = asyncio.create_task(departure(receive))
         try:
-            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                cast(list[asyncio.Future[Any]], [working, leaving]),
+                return_when=asyncio.FIRST_COMPLETED,
+            )
             if working.done():
                 return working.result()
         finally:
             leaving.cancel()
             working.cancel()  # work that has not begun never will
+            del working  # or a cycle through its error keeps the parsed body until a collection
         self._metrics.count("cancelled")
         raise ApiError(499, "the client has left")

@@ -34,9 +34,9 @@ class _Object(pydantic.BaseModel, extra="forbid", strict=True):
         if not isinstance(fields, dict):
             raise ValueError("it must be a JSON object")
         kept, has_unknown = {}, False
-        known = cls._names()
+        known, ignored, neutral = cls._names(), cls.IGNORED, cls.NEUTRAL
         for name, value in fields.items():
-            if value is None or name in cls.IGNORED or value in cls.NEUTRAL.get(name, ()):
+            if value is None or name in ignored or (name in neutral and value in neutral[name]):
                 continue
             if name in known:
                 kept[name] = value
@@ -63,23 +63,25 @@ class _TextPart(_Object):
     text: str
 
 
+_Parts = Annotated[list[_TextPart], Field(fail_fast=True)]
+
+
 class _Message(_Object):
     IGNORED = ("annotations", "parsed")
     NEUTRAL: ClassVar[_Neutral] = {"tool_calls": ([],)}
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[list[_TextPart], Field(fail_fast=True)]
+    content: Annotated[str, pydantic.GetPydanticSchema(lambda _, schema: schema(_Parts))]
     name: str | None = None
 
-    @field_validator("content", mode="before")
+    @field_validator("content", mode="wrap")
     @classmethod
-    def _as_parts(cls, content: object) -> object:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    def _as_text(cls, content: object, parts: pydantic.ValidatorFunctionWrapHandler) -> str:
+        return content if isinstance(content, str) else "\n".join(p.text for p in parts(content))
 
     def for_template(self) -> Message:
         role = "system" if self.role == "developer" else self.role
-        message = {"role": role, "content": "\n".join(part.text for part in self.content)}
-        return message | ({"name": self.name} if self.name else {})
+        return {"role": role, "content": self.content} | ({"name": self.name} if self.name else {})
 
 
 class Body(_Object):

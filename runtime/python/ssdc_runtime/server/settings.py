@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import cast
 
 from ssdc_runtime.errors import ArgumentError, shown, whole_number
 from ssdc_runtime.options import Options, check_options
@@ -24,7 +25,7 @@ class Settings:
         whole_number("max_queue", self.max_queue, 0)
         for name, least, most in (("max_body_bytes", 1, 2**63), ("drain_seconds", 0, 10**9)):
             value = getattr(self, name)
-            if not isinstance(value, Real) or not least <= value <= most:
+            if not isinstance(value, Real) or not least <= cast(float, value) <= most:
                 raise ArgumentError(
                     f"{name} is {shown(value)}, and must be at least {least} and at most {most}",
                     name,

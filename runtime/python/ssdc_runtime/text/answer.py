@@ -2,11 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
 
-from ssdc_runtime.text.decoding import BROKEN, Decode, Window
-
-_Pieces: TypeAlias = "tuple[_Pieces, str] | None"  # the earlier ones, and the last
+from ssdc_runtime.text.decoding import BROKEN, Chain, Decode, Window, unchained
 
 
 class Answer:
@@ -25,17 +22,13 @@ class Answer:
         self._stops = sorted(set(stops))
         self._last_bytes = {stop[-1].encode(errors="replace")[-1] for stop in stops}
         self._finished = False
-        self._taken: _Pieces = None
+        self._taken: Chain[str] = None
         self._held = ""  # certain, but not yet taken
         self._length = 0  # of both
 
     @property
     def text(self) -> str:
-        pieces, earlier = [self._held], self._taken
-        while earlier:
-            earlier, piece = earlier
-            pieces.append(piece)
-        return "".join(reversed(pieces))
+        return "".join([*unchained(self._taken), self._held])
 
     @property
     def length(self) -> int:
@@ -74,7 +67,8 @@ class Answer:
     def _first_stop(self, piece: str) -> int | None:
         """Where the first stop string that ends in `piece` begins, counting the held text."""
         text, old = self._held + piece, len(self._held)
-        found = (text.find(stop, max(0, old - len(stop) + 1)) for stop in self._stops)
+        ended = (stop for stop in self._stops if stop[-1] in piece)
+        found = (text.find(stop, max(0, old - len(stop) + 1)) for stop in ended)
         return min((at for at in found if at >= 0), default=None)
 
     def _possible_stop(self) -> int:

@@ -3,15 +3,27 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
+from typing import Optional, TypeVar
 
 BROKEN = "\ufffd"  # what the first bytes of a character decode to, as do bytes that begin none
 _TAIL = 4  # tokens, which are enough to hold a character that is not yet whole
 _WIDEST = 32  # tokens in a window whose text never ends in a whole character
 
 Decode = Callable[[Sequence[int]], str]
+_Item = TypeVar("_Item")
+# The earlier items, and the last. Adding one neither changes nor copies the others.
+Chain = Optional[tuple["Chain[_Item]", _Item]]  # noqa: UP045
 
 
-@dataclass(frozen=True)
+def unchained(chain: Chain[_Item]) -> list[_Item]:
+    items = []
+    while chain:
+        chain, item = chain
+        items.append(item)
+    return items[::-1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Window:
     """How a token decodes depends on its neighbours, so the latest few are decoded together.
 
@@ -24,7 +36,8 @@ class Window:
     tokens: tuple[int, ...] = ()
     old: int = 0  # of `tokens`, those from before the last whole character
     given: str = ""  # the beginning of their text, which is not new
-    doubtful: int = 0  # the BROKEN characters after that, not counting a run of `byte_tokens`
+    doubtful: int = 0  # the BROKEN characters after that, not counting those of `run`
+    run: Chain[int] = None  # the `byte_tokens` that came after `tokens`
 
     @classmethod
     def after(
@@ -43,15 +56,15 @@ class Window:
         """The next window, and the text that has become certain."""
         if _is_silent(self.decode, token):
             return self, ""
-        tokens = (*self.tokens, token)
         if token in self.byte_tokens:
-            return replace(self, tokens=tokens), ""
+            return replace(self, run=(self.run, token)), ""
+        tokens = (*self.tokens, *unchained(self.run), token)
         text = self.decode(tokens)
         start = self._start(text)
         end = max(start, len(text.rstrip(BROKEN)))
         if end < len(text) and len(tokens) < _WIDEST:
             given = text[:end] if end > start else self.given
-            window = replace(self, tokens=tokens, given=given, doubtful=len(text) - end)
+            window = replace(self, tokens=tokens, given=given, doubtful=len(text) - end, run=None)
             return window, text[start:end]
         # Only the last character can still change. The prompt's may, though it was never new.
         is_open = text.endswith(BROKEN)
@@ -64,7 +77,7 @@ class Window:
 
     def rest(self) -> str:
         """The text that is still uncertain, as it would be if no more tokens came."""
-        text = self.decode(self.tokens)
+        text = self.decode([*self.tokens, *unchained(self.run)])
         return text[self._start(text) :]
 
     def _start(self, text: str) -> int:
