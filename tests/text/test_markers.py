@@ -101,6 +101,18 @@ def test_a_plain_added_token_is_a_marker_if_the_template_marks_turns_with_it(tmp
     assert "gone" not in tokenizer.decode(tokens)
 
 
+def test_reasoning_tags_are_no_markers_though_a_template_writes_them_in_every_answer(tmp_path):
+    template = (
+        "{% for m in messages %}<{{ m.role }}>{% if m.role == 'assistant' and '<think>' not in "
+        "m.content %}<think></think>{% endif %}{{ m.content }}</{{ m.role }}>{% endfor %}"
+    )
+    plain = [f"<{end}{name}>" for name in ("user", "assistant", "think") for end in ("", "/")]
+    tokenizer = load(tmp_path, byte_level(), template, plain=plain)
+    messages = [*user("a"), {"role": "assistant", "content": "<think>b</think>c"}]
+    assert tokenizer.encode(messages) == as_transformers(tokenizer, template, messages)
+    assert added_in(tokenizer, tokenizer.encode(user("".join(plain[:4])))) == plain[:2]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("flags", [{}, {"rstrip": True}, {"lstrip": True}])
 def test_random_chats_have_the_usual_ids_wherever_they_spell_no_marker(tmp_path, kind, flags):

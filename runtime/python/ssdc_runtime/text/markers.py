@@ -24,12 +24,12 @@ class Markers:
 
     def __init__(self, library: Library, template: ChatTemplate | None) -> None:
         self._library = library
-        others = any(not token.special for token in library.added.values())
-        frames = _frames(template) if template and others else ""
+        plain = [token.content for token in library.added.values() if not token.special]
+        framing = _framing(template, plain) if template and plain else set()
         self.names = {
             n: str(token.content)
             for n, token in library.added.items()
-            if token.special or (token.content in frames and not _is_ordinary(token.content))
+            if token.special or token.content in framing
         }
         self.pattern = any_of(self.names.values())  # its one group is the whole name
 
@@ -103,23 +103,29 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"({tree(ordered) if ordered else '(?!)'})")
 
 
-def _frames(template: ChatTemplate) -> str:
-    """What the template writes around a turn of each role.
+def _framing(template: ChatTemplate, names: Sequence[str]) -> set[str]:
+    """Those of `names` that the template writes around a turn of any role.
 
-    The opening of an answer and a default system prompt are left out. They may have tokens such
-    as <think>, which a model writes within its turn and must get back as it wrote them.
+    A model writes tags such as <think> within its turn, and must get them back as it wrote them.
+    A template may have them too: in the opening of a new answer and in a default system prompt,
+    so neither is rendered here, and as a pair that closes before an earlier answer begins.
     """
 
     def render(*roles: str) -> str:
-        messages = [{"role": role, "content": "x"} for role in roles]
+        messages = [{"role": role, "content": f"({role} speaks)"} for role in roles]
         with suppress(ArgumentError):  # a template need not know every role
             return template.render(messages, Room(context=0), opens_answer=False)
         return ""
 
-    exchange = ("user", "assistant", "user")
-    opening = ("system",) if render("system", *exchange) else ()
-    chats = [exchange, *(("user", "assistant", role) for role in ROLES if role != "assistant")]
-    return "\0".join(render(*opening, *roles) for roles in chats)
+    question = ("system", "user") if render("system", "user") else ("user",)
+    chats = [render(*question, "assistant", role) for role in ROLES if role != "assistant"]
+    written = {name for name in names if any(name in chat for chat in chats)}
+    unanswered = render(*question)
+    preambles = [chat.partition("(assistant speaks)")[0] for chat in chats]
+    for name in [name for name in written if "/" in name and name not in unanswered]:
+        if any(name in preamble for preamble in preambles):
+            written -= {name, name.replace("/", "", 1)}
+    return {name for name in written if not _is_ordinary(name)}
 
 
 def _is_ordinary(text: str) -> bool:
