@@ -80,7 +80,7 @@ def test_a_huge_count_that_means_no_limit_is_accepted(toy):
 
 def test_a_history_past_the_context_is_forgotten_and_not_refused(toy):
     conversation = Conversation(toy("partial", "tree"))
-    conversation.record(conversation.ask("Hi"), "word " * 10_000, [])
+    conversation.record(conversation.ask("Hi"), "word " * 20_000, [])
     turn = conversation.ask("More")
     assert (turn.forgotten, len(turn.messages)) == (1, 1)
 

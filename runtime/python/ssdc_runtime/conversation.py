@@ -9,6 +9,8 @@ from ssdc_runtime.text.chat import Message
 from ssdc_runtime.text.spelling import Spelling
 from ssdc_runtime.text.tokenizer import ChatTokens
 
+_SHORT = 65_536  # characters, which are cheap to encode whether or not they fit
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -33,7 +35,8 @@ class Conversation:
     def ask(self, text: str, max_tokens: int | None = None) -> Turn:
         """The next turn, with room for `max_tokens` or, if less, a quarter of the context.
 
-        Raises ArgumentError if `text` does not fit even with no history.
+        If `text` does not fit even with no history, `Generator.stream` refuses the turn. A long
+        one is not worth encoding, so it raises the same ArgumentError here.
         """
         context = self._generator.context
         wanted = whole_number("max_tokens", max_tokens, 0) if max_tokens is not None else 0
@@ -72,7 +75,10 @@ class Conversation:
         return tokens if len(tokens) <= most else None
 
     def _encode(self, messages: list[Message]) -> list[int]:
-        tokens = self._generator.tokenizer.fit(
-            self._system + messages, self._generator.context, parse_special=self._parse_special
-        )
+        tokenizer, chat = self._generator.tokenizer, self._system + messages
+        sizes = (len(m["content"]) if isinstance(m["content"], str) else 0 for m in chat)
+        if sum(sizes) <= _SHORT:
+            tokens = tokenizer.encode(chat, parse_special=self._parse_special)
+        else:
+            tokens = tokenizer.fit(chat, self._generator.context, parse_special=self._parse_special)
         return self._spelling.respell(tokens, self._tokens)

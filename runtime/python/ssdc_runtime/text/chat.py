@@ -19,6 +19,7 @@ __all__ = ["ChatTemplate", "Message"]
 _SECONDS = 1.0  # for a rendering
 _SECONDS_A_MESSAGE = 0.001  # on top of that
 _SECONDS_TO_COMPILE = 10.0
+_MOST_CHARACTERS = 2**26  # in any context, or none
 
 
 class ChatTemplate:
@@ -31,9 +32,10 @@ class ChatTemplate:
     ) -> str:
         """The conversation as text, by default ending where the assistant's turn begins."""
         room = room or Room()
+        most = min(room.characters, _MOST_CHARACTERS)
         try:
             template, _ = self._compiled
-            with budget(_SECONDS + _SECONDS_A_MESSAGE * len(messages), room.characters):
+            with budget(_SECONDS + _SECONDS_A_MESSAGE * len(messages), most):
                 return template.render(
                     self._special_tokens,
                     messages=messages,
@@ -42,8 +44,8 @@ class ChatTemplate:
                     add_generation_prompt=opens_answer,
                 )
         except TooLargeError:
-            amount = f"more than {room.characters} characters in the model's chat template"
-            raise room.refusal(amount) from None
+            message = f"the model's chat template makes more than its limit of {most} characters"
+            raise ArgumentError(message, kind="context_length") from None
         except Exception as error:  # a template can call what raises any kind
             cause = str(error) or type(error).__name__
             raise ArgumentError(f"the model's chat template failed: {cause:.500}") from error
