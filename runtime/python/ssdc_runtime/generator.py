@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from numbers import Integral, Number
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,8 +49,7 @@ class Generator:
         if threads is not None:
             threads = whole_number("threads", threads, 1, 1024)
         devices = _checked_devices(devices)
-        if draft_device is not None and not isinstance(draft_device, str):
-            draft_device = whole_number("draft_device", draft_device, 0, _INT32_MAX)
+        _check_draft_device(draft_device)
         folder = Path(bundle).expanduser()
         manifest = read_manifest(folder)
         self.tokenizer = Tokenizer(folder, manifest)
@@ -138,6 +138,16 @@ def _checked_devices(devices: object) -> dict[str, int]:
             "devices",
         )
     return {name: whole_number("devices", gpu, 0, _INT32_MAX) for name, gpu in devices.items()}
+
+
+def _check_draft_device(device: object) -> None:
+    """The core reads it as text, which Python will not make of every number."""
+    is_gpu = isinstance(device, Integral) and 0 <= int(device) <= _INT32_MAX
+    if isinstance(device, Number) and not is_gpu:
+        raise ArgumentError(
+            f"draft_device is {shown(device)}, and must be a GPU such as 1, or cores, or None",
+            "draft_device",
+        )
 
 
 def _nodes(name: str, values: object, most: int) -> list[int]:
