@@ -14,6 +14,7 @@ from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.drafters import kind_of, shared_tokens
 from ssdc.engines.builders import ENGINE_SUFFIX, Builders, build_engines, is_current, open_builders
+from ssdc.engines.trial import choose_attention
 from ssdc.errors import BuildError, as_build_error, listing
 from ssdc.export import compiler_key, export
 from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
@@ -103,6 +104,7 @@ def build(
     check_replaceable(job.bundle)
     if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
+    spec = choose_attention(spec, job.gpus, progress)
     with staging(job.bundle, afresh=force) as cache:
         if force:
             cache.ignore_previous()

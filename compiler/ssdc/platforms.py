@@ -20,18 +20,21 @@ from ssdc.lowering.standard import StandardLowering
 from ssdc.quantisation import prequantised as kept
 from ssdc.quantisation.quantisers import FP8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
 
+FUSED, PRIMITIVES = "fused", "primitives"  # forms of attention
+
 
 @dataclass(frozen=True)
 class Platform:
     name: str
     formats: Mapping[str, Format]  # by precision; the first is the default
-    chunk: int  # prompt tokens in one pass
+    chunk: int  # the most prompt tokens in one pass
     tree: TreeLimits  # the room that an adaptive policy gets
     sampler: Sampler = STANDARD
     gpu: bool = False
     engines: bool = False  # whether graphs become TensorRT engines
     portable: bool = False  # whether those are built with no GPU, and run on any that it covers
     window: int | None = None  # the shortest, if attention does not follow the filled rows itself
+    attention: tuple[str, ...] = ()  # the forms that a recipe may choose; the first is the safe one
     engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
 
     @property
@@ -47,6 +50,15 @@ class Platform:
                 f"support; choose {' or '.join(self.formats)}"
             )
         return precision
+
+    def attention_form(self, requested: str) -> str | None:
+        """None on a CPU, which has a kernel of ours."""
+        if self.attention and requested not in ("auto", *self.attention):
+            raise BuildError(
+                f"attention is {requested}, which the platform {self.name} does not support; "
+                f"choose {' or '.join(self.attention)}"
+            )
+        return requested if requested in self.attention else next(iter(self.attention), None)
 
 
 def _gpu_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
@@ -74,15 +86,21 @@ _CUDA = _STANDARD | {
     "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, kept.CUDA_INT8),
     "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, kept.CUDA_INT4),
 }
-_GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
+_GPU = Platform(
+    "cuda", _CUDA, chunk=512, tree=GPU_TREE, gpu=True, window=1024, attention=(PRIMITIVES, FUSED)
+)
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
 PLATFORMS = {
     "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, sampler=KernelSampler()),
-    "cuda": _GPU,
+    "cuda": replace(_GPU, attention=(FUSED, PRIMITIVES)),
     "rtx": replace(_TENSORRT, name="rtx", formats=_RTX, portable=True),
     "tensorrt": _TENSORRT,
     # Orin has no fp8, and its builder shares a small memory with everything else.
     "jetpack6": replace(
-        _TENSORRT, name="jetpack6", formats=_gpu_formats(Jetpack6Lowering), engine_size=512 << 20
+        _TENSORRT,
+        name="jetpack6",
+        formats=_gpu_formats(Jetpack6Lowering),
+        engine_size=512 << 20,
+        attention=(PRIMITIVES,),
     ),
 }

@@ -170,6 +170,31 @@ def test_a_step_runs_exactly_once_and_updates_caches_in_place(backend, bundle):
         assert backend.read(name, 0, expected.nbytes) == expected.tobytes()
 
 
+def test_a_steps_buffers_keep_the_order_of_their_operations(backend, bundle):
+    """A backend may hold a step's small inputs and outputs together, on the host."""
+    allocate_buffers(backend, bundle)
+    step = backend.prepare(calls_of(bundle, "verify.greedy"))
+    backend.prepare(calls_of(bundle, "target"))
+    names = ["target.positions", "target.prefix", "target.tokens", "verify.result", "target.paths"]
+    held, chance = {name: bytearray(8) for name in names}, np.random.default_rng(0)
+    for seed in range(300):
+        (one, other), action = chance.permutation(names)[:2].tolist(), chance.integers(20)
+        if action < 10:
+            offset = 4 * (seed % 2)
+            held[one][offset : offset + 4] = noise(4, seed)
+            backend.write(one, offset, noise(4, seed))
+        elif action == 10 and seed > 100:
+            held[one][:] = held[other]
+            backend.copy(one, 0, other, 0, 8)
+        elif action == 11:
+            held[one][:] = bytes(8)
+            backend.zero(one)
+        elif action < 14:
+            held["verify.result"][:] = bytes(8)  # all is well, and the first token is the best
+            backend.run(step)
+        assert backend.read(other, 0, 8) == held[other]
+
+
 def test_loading_ends_with_every_buffer_as_it_was(backend, bundle):
     allocate_buffers(backend, bundle)
     backend.prepare(calls_of(bundle, "target"))

@@ -97,6 +97,16 @@ def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monk
     assert (trt.driver.allocations, trt.driver.streams, trt.driver.graphs) == ({}, {}, {})
 
 
+def test_a_step_takes_one_upload_and_a_level_one_wait(bundle, monkeypatch):
+    driver = install_gpu(monkeypatch, **H100).driver
+    stream = Generator(bundle, devices={"target.1": 0}).stream("Hello", max_tokens=30)
+    session = stream._session
+    session.step(), session.step()
+    driver.uploads = driver.waits = 0
+    assert len(session.step()) == 4
+    assert (driver.uploads, driver.waits) == (3 + 2, 3 + 1)  # the draft's levels, and the target's
+
+
 @pytest.mark.parametrize(("draft_device", "streams"), [(None, 1), (0, 2), ("cuda:1", 2)])
 def test_ssd_runs_with_the_draft_on_any_gpu(bundle, monkeypatch, draft_device, streams):
     trt = install_gpu(monkeypatch, **H100)

@@ -22,6 +22,7 @@ OLD_OPERATORS = """Abs Add And ArgMax Cast Concat DequantizeLinear Div Equal Exp
 GatherElements Gemm Greater GreaterOrEqual Less LessOrEqual Log LogSoftmax MatMul Max Min Mod Mul
 Neg Not Or ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice
 Softmax Split Sqrt Sub TopK Transpose Unsqueeze Where"""
+FUSED = [("tensorrt", "bf16"), ("tensorrt", "int8")]
 
 
 @pytest.fixture
@@ -51,7 +52,8 @@ def already_built():
     ],
 )
 def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform, precision):
-    bundle = export(platform=platform, precision=precision)
+    attention = "fused" if (platform, precision) in FUSED else "primitives"
+    bundle = export(platform=platform, precision=precision, attention=attention)
     graphs, builder, total = read_manifest(bundle)["graphs"], EngineBuilder(), Counter()
     kinds = {name.split(".")[0] for name in graphs}
     assert kinds == {"target", "draft", "propose", "verify", "compact"}
@@ -69,7 +71,7 @@ def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform
 
     # Three layers with two caches, each updated by a pass and by compaction. An attention that
     # may not be decomposed fails the build unless it is fused.
-    expected = (12, 3) if platform == "tensorrt" else (0, 0)
+    expected = (12 * (platform == "tensorrt"), 3 * (attention == "fused"))
     assert (total["KV_CACHE_UPDATE"], total["ATTENTION_INPUT"]) == expected
     assert not any(b"TRT_decomposable" in path.read_bytes() for path in bundle.glob("*.onnx"))
 

@@ -2,14 +2,19 @@
 
 import copy
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 
 import ssdc
+from ssdc.bundle.specification import read_models, specify
+from ssdc.checkpoint.source import open_source
+from ssdc.decoder.shapes import decoder_shapes
 from ssdc.platforms import PLATFORMS
 from ssdc.quantisation.quantisers import FP8, INT4, INT8
+from ssdc.recipe import read_recipe
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
@@ -101,7 +106,7 @@ def test_attention_reads_a_window_that_follows_the_filled_length(build, model, p
     assert_decodes_like(model, generator, 20)
     assert set(windows) == {1024}
     assert_decodes_like(model, generator, 1000)  # the answer crosses into the next window
-    assert windows[-1] == 2048 + 16 + 128  # the context, a tree and a chunk
+    assert windows[-1] == 2048 + 16 + 512  # the context, a tree and a chunk
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
@@ -130,4 +135,55 @@ def test_an_adaptive_tree_gets_several_widths(build, model):
         (build(model, None, "fp16", platform="cuda") / "manifest.json").read_text()
     )
     widths = [step["sizes"]["width"] for step in manifest["steps"] if step["name"] == "target"]
-    assert widths == [2, 8, 16, 32, 64, 128]
+    assert widths == [2, 8, 16, 64, 192]  # the last is the whole context
+
+
+@pytest.mark.parametrize(
+    ("context", "most"), [(1800, 1), (2048, 2), (4096, 2), (8192, 3), (131072, 5)]
+)
+def test_the_narrowest_passes_get_more_windows_from_no_more_shapes(tmp_path, context, most):
+    model = checkpoints.random_model(max_position_embeddings=context)
+    recipe = checkpoints.write_recipe(tmp_path, model, model, "fp16", context=context)
+    recipe = read_recipe(recipe)
+    recipe = recipe.model_copy(update={"draft": recipe.draft.model_copy(update={"kind": "model"})})
+    sources = {
+        role: open_source(part.model, tmp_path, None) for role, part in recipe.models.items()
+    }
+    spec = specify(recipe, PLATFORMS["tensorrt"], read_models(recipe, sources))
+    target, draft = (decoder_shapes(layout) for _, layout in spec.models.values())
+    assert len(target) <= 6 * most
+    assert len(draft) <= 4 * most
+    windows = [shape["window"] for shape in target if shape["width"] == 8]
+    assert all(longer <= 2 * shorter for shorter, longer in pairwise(windows[:-1]))
+    assert windows[-1] == spec.layout.capacity
+    assert spec.layout.chunk == 512 or context > 8192
+
+
+def test_a_long_prompt_takes_wide_passes_and_a_short_one_narrow_passes(build, model):
+    backend, widths = WatchedBackend(), []
+    generator = Generator(
+        build(model, None, "fp16", platform="tensorrt", context=2048), backend=backend
+    )
+    backend.before = lambda calls: widths.extend(
+        port.shape[0] for port in calls[0].inputs if port.buffer == "target.tokens"
+    )
+    generator.generate(reference.random_prompt(1124), max_tokens=1)
+    assert widths == [512, 512, 64, 64]
+
+
+@pytest.mark.parametrize("verify", ["coupled", "rejection"])
+def test_the_quicker_sampling_graphs_draw_the_same_tokens(build, model, tmp_path, verify):
+    draft = checkpoints.blurred(model, amount=0.005)
+    bundle = build(model, draft, "fp16", platform="tensorrt", speculation=parity.TREE)
+    steps = read_manifest(bundle)["steps"]
+    usual = [step for step in steps if not step["name"].endswith((".few", ".unfiltered"))]
+    without = Generator(
+        checkpoints.edited_bundle(bundle, tmp_path, steps=usual), backend=WatchedBackend()
+    )
+    generator = Generator(bundle, backend=(backend := WatchedBackend()))
+    for options in ({"temperature": 0}, {}, {"top_p": 0.9}, {"presence_penalty": 1}):
+        options = {"temperature": 0.8, "seed": 1, "max_tokens": 30, "verify": verify} | options
+        ours, theirs = (each.generate([1, 2], **options) for each in (generator, without))
+        assert (ours.tokens, ours.stats.accepted) == (theirs.tokens, theirs.stats.accepted)
+    assert all(name.endswith(".few") for name in backend.ran if name.startswith("propose"))
+    assert ("verify.unfiltered" in backend.ran) == (verify == "coupled")

@@ -56,7 +56,7 @@ class StandInDriver:
         self.others = {}  # by ordinal: the name, capability or memory of a GPU that differs
         self.allocations = {}  # by address: its owner, a device or "pinned", and its bytes
         self.streams, self.graphs = {}, {}
-        self.launches = 0
+        self.launches = self.uploads = self.waits = self.copies = 0
         self._contexts = {}  # by thread; C's threads keep no threading.local between calls
         self.library = _core.Library(lambda symbol: c_function(getattr(self, symbol)))
 
@@ -124,6 +124,7 @@ class StandInDriver:
     def cuStreamSynchronize(self, handle):
         stream = self.streams[handle]
         assert stream.capture is None, "a stream cannot be waited for while it is captured"
+        self.waits += 1
         while stream.queued:
             stream.queued.pop(0)()
 
@@ -145,12 +146,14 @@ class StandInDriver:
     cuMemFreeHost = cuMemFree_v2
 
     def cuMemcpyHtoDAsync_v2(self, to, source, size, stream):
+        self.uploads += 1
         self._copy(to, self.current, source, "pinned", size, stream)
 
     def cuMemcpyDtoHAsync_v2(self, to, source, size, stream):
         self._copy(to, "pinned", source, self.current, size, stream)
 
     def cuMemcpyDtoDAsync_v2(self, to, source, size, stream):
+        self.copies += 1
         self._copy(to, self.current, source, self.current, size, stream)
 
     def cuMemsetD8Async(self, to, byte, size, stream):

@@ -2,6 +2,7 @@
 
 import sys
 
+from ssdc.engines import trial
 from ssdc_runtime.backends.cuda import Driver
 from standins.cuda import StandInDriver
 
@@ -16,6 +17,8 @@ def install_gpu(monkeypatch, version=None, **gpu):
     for name, module in (modules | {trt.__name__: trt}).items():
         monkeypatch.setitem(sys.modules, name, module)
     _use(monkeypatch, driver)
+    # A child process would not see the stand-ins. tests/compiler/test_attention.py has real trials.
+    monkeypatch.setattr(trial, "try_in_child", lambda layout, gpu: "was not tried")
     return trt
 
 

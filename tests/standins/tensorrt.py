@@ -184,6 +184,7 @@ class IExecutionContext:
         assert self._memory, "the context has no activation memory"
         for output in engine._graph["outputs"]:
             sharing = {name for name in addresses if addresses[name] == addresses[output]}
+            sharing = {name for name in sharing if not name.endswith(".window")}  # a view
             expected = {output, engine._aliases.get(output, output)}
             assert sharing == expected, "caches, and only they, must be aliased"
         if self._driver.streams[stream_handle].capture is not None:

@@ -71,13 +71,15 @@ def _add_verify(program: Program, layout: Layout) -> None:
     add(names.VERIFY_LOGPROBS, verify.write_logprobs)
     if is_narrow:
         add(wide, partial(verify.write_scores, wide=True))
+        add(unfiltered := names.UNFILTERED.format(names.VERIFY), verify.write_unfiltered)
+        program.add_steps(unfiltered, [unfiltered], shapes)
 
     for name in (greedy, names.VERIFY_LOGPROBS):
         program.add_steps(name, [name], shapes)
     for rule in rules:
         program.add_steps(rule, [verify.SCORES, rule], shapes)
-        if is_narrow:
-            program.add_steps(names.WIDE.format(rule), [wide, rule], shapes)
+        if is_narrow:  # it is seldom needed, so one shape will do
+            program.add_steps(names.WIDE.format(rule), [wide, rule], shapes[-1:])
     if layout.slots > 1:  # each slot's VERIFY_DRAFT, until it is judged
         shape = [layout.slots * layout.tree.rows(layout.role), layout.outputs]
         program.add_buffer(names.VERIFY_DRAFTS, layout.placements[-1], "fp32", shape)
@@ -85,9 +87,22 @@ def _add_verify(program: Program, layout: Layout) -> None:
 
 def _add_propose(program: Program, layout: Layout) -> None:
     writers = (propose.write_greedy, propose.write_coupled, propose.write_rejection)
-    for name, write in zip(_step_names(names.PROPOSE), writers, strict=True):
+    steps = dict(zip(_step_names(names.PROPOSE), writers, strict=True))
+    for name, write in steps.items():
         _add_sampling(program, layout, name, write)
         program.add_steps(name, [name], _sampling_shapes(layout))
+    if layout.platform.sampler.is_narrow:  # only SSD uses more candidates than a node has children
+        tree = replace(layout.tree, candidates=layout.tree.branching, guesses=1)
+        few: dict[str, Callable[..., None]] = {
+            names.UNFILTERED.format(names.PROPOSE): propose.write_unfiltered
+        }
+        for name, write in (
+            few | (steps if tree.candidates < layout.tree.candidates else {})
+        ).items():
+            _add_sampling(
+                program, replace(layout, tree=tree), step := names.FEW.format(name), write
+            )
+            program.add_steps(step, [step], [{"rows": tree_rows(replace(layout, tree=tree))[-1]}])
     if layout.tree.chain:  # what SSD drew each guess's chain from, in case that guess is right
         shape = [layout.slots * layout.tree.chain * layout.tree.guesses, layout.outputs]
         program.add_buffer(names.PROPOSE_KEPT, layout.placements[-1], "fp32", shape)

@@ -19,9 +19,14 @@ def describe_bundle(
     spec: Specification, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
     # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
-    needs_kernels = any("kernels" in graph for graph in program.graphs.values())
+    # Nor can it bind a cache twice.
+    is_newer = any(
+        "kernels" in graph
+        or len({p["buffer"] for p in graph["inputs"].values()}) < len(graph["inputs"])
+        for graph in program.graphs.values()
+    )
     return {
-        "format": 2 if needs_kernels else 1,
+        "format": 2 if is_newer else 1,
         "built": {
             "ssdc": version("ssdc"),
             "fingerprint": fingerprint,
@@ -47,6 +52,7 @@ def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any
         "source": model.source.name,
         "precision": layout.precision,
         "kind": None if model.kind == DEFAULT_KIND else model.kind,
+        "attention": layout.attention if model.has_caches else None,
         "features": model.features,
         "levels": model.levels,
         "parameters": model.parameters,

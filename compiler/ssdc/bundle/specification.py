@@ -18,6 +18,8 @@ from ssdc.recipe import Recipe
 from ssdc_runtime import names
 
 Pair = tuple[LanguageModel, Drafter | None]  # the target, and its drafter
+LEAST_CHUNK = 128  # on a GPU
+_MOST_SCORES = 160 << 20  # of attention in one pass, for which activations take 8 bytes each
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,11 @@ def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
 
 
 def specify(
-    recipe: Recipe, platform: Platform, pair: Pair, shared_tokens: int | None = None
+    recipe: Recipe,
+    platform: Platform,
+    pair: Pair,
+    shared_tokens: int | None = None,
+    chunk: int | None = None,
 ) -> Specification:
     """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
     target, drafter = pair
@@ -80,13 +86,21 @@ def specify(
             engine_size=recipe.engine_size or own.engine_size,
             outputs=known[0] if model is target else common,
             context=context,
-            chunk=min(platform.chunk, context),
+            chunk=min(chunk or _widest_chunk(platform, target, context), context),
             slots=recipe.slots,
             tree=tree,
             taps=drafter.taps if drafter and model is target else {},
+            attention=own.attention_form(recipe.attention),
         )
         models[role] = model, layout
     return Specification(recipe, target, drafter, models, placements)
+
+
+def _widest_chunk(platform: Platform, target: LanguageModel, context: int) -> int:
+    chunk = platform.chunk
+    while chunk > LEAST_CHUNK and target.dimensions.heads * chunk * context > _MOST_SCORES:
+        chunk //= 2
+    return chunk
 
 
 def _context(recipe: Recipe, target: LanguageModel) -> int:

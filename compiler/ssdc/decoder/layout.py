@@ -11,7 +11,7 @@ from ssdc.graphs.tree_pass import Packing, Pass
 from ssdc.lowering.caches import Caches
 from ssdc.lowering.format import Format
 from ssdc.models.family import Dimensions, Operations
-from ssdc.platforms import Platform
+from ssdc.platforms import PRIMITIVES, Platform
 from ssdc_runtime import names
 
 _ROW_MULTIPLE = 16  # of a cache, since fused attention kernels work in such tiles
@@ -31,6 +31,7 @@ class Layout:
     slots: int
     tree: TreeLimits
     taps: Mapping[int, str]  # of the target: what its drafter asks for
+    attention: str | None = None  # its form, on a GPU
 
     @property
     def format(self) -> Format:
@@ -48,8 +49,10 @@ class Layout:
         """Of each slot."""
         form, span = self.format, "width" if self.slots == 1 else "span"
         later = [names.LATER_SLOT.format(self.role, slot) for slot in range(1, self.slots)]
+        lowering = form.lowering
+        kind = lowering.row_layout if self.attention == PRIMITIVES else lowering.cache_layout
         return [
-            form.lowering.cache_layout(scope, self.dimensions, form.dtype, self.capacity, span)
+            kind(scope, self.dimensions, form.dtype, self.capacity, span)
             for scope in (self.role, *later)
         ]
 

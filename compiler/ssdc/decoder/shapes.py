@@ -7,11 +7,12 @@ Sizes = dict[str, int]
 
 # Beside wider profiles, one for a single token nearly doubles the size of an fp16 engine.
 _NARROWEST_ENGINE = 2
-_ADAPTIVE_WIDTHS = (8, 16, 32)  # between the narrowest and the widest, for the policy to weigh
+_ADAPTIVE_WIDTHS = (8, 16)  # between the narrowest and the widest, for the policy to weigh
 _ENGINE_SPAN = 8  # likewise, where the number of busy slots multiplies the shapes
 _BUSY_SLOTS = (1, 4, 16)
 _CPU_SPANS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
-_WINDOW_GROWTH = 4  # each window multiplies the shapes, and so an engine's build time
+_SLACK = 128  # rows past the context that count towards a further window
+_NARROW_WIDTHS = {names.TARGET: 2, names.DRAFT: 1}  # how many get every window
 
 
 def tree_rows(layout: Layout) -> list[int]:
@@ -36,10 +37,7 @@ def decoder_shapes(layout: Layout) -> list[Sizes]:
         {"width": width, "rows": count} | ({"span": span} if layout.slots > 1 else {})
         for width, count, span in sorted(triples)
     ]
-    if not layout.platform.window:
-        return shapes
-    windows = _windows(layout.platform.window, layout.capacity)
-    return [shape | {"window": window} for shape in shapes for window in windows]
+    return _with_windows(shapes, layout) if layout.platform.window else shapes
 
 
 def slot_shapes(layout: Layout) -> list[Sizes]:
@@ -66,12 +64,29 @@ def _tree_passes(layout: Layout) -> list[tuple[int, int]]:
     ]
 
 
-def _windows(window: int, capacity: int) -> list[int]:
-    windows = []
-    while 2 * window <= capacity:
-        windows.append(window)
-        window *= _WINDOW_GROWTH
-    return [*windows, capacity]
+def _with_windows(shapes: list[Sizes], layout: Layout) -> list[Sizes]:
+    """Every shape can read the whole cache, and those that gain most can also read less of it.
+
+    Each pair is a profile to build and a context to keep, so their number is held to what windows
+    that grow fourfold would give all shapes. The narrowest passes run most, and get windows that
+    double. Prompt chunks come next, since their scores are the largest.
+    """
+    fine, window = [], layout.platform.window
+    while window and 2 * window <= layout.context + _SLACK:
+        fine.append(window)
+        window *= 2
+    narrow, coarse = _NARROW_WIDTHS[layout.role], fine[::2]
+    others = sorted(shapes[narrow:], key=lambda shape: shape["width"] == shape["rows"])
+    wishes = [(shape, layout.capacity) for shape in shapes]
+    wishes += [(shape, window) for shape in shapes[:narrow] for window in fine]
+    wishes += [(shape, w) for windows in (coarse, fine[1::2]) for shape in others for w in windows]
+    wishes += [(shape, window // 2) for shape in shapes[:narrow] for window in fine[:1]]
+    # An adaptive tree's widths leave out 32, to make room.
+    widths = len(shapes) + (
+        layout.role == names.TARGET and layout.tree.adaptive and layout.slots == 1
+    )
+    granted = [shape | {"window": window} for shape, window in wishes[: widths * (1 + len(coarse))]]
+    return sorted(granted, key=lambda shape: [*shape.values()])
 
 
 def _cpu_widths(most: int) -> list[int]:

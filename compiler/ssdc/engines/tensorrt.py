@@ -54,18 +54,21 @@ class EngineBuilder:
 
     def _build(self, folder: Path, graph: Mapping[str, Any], engine: Path) -> None:
         network, _parser = self.parse(folder / graph["onnx"])
-        config = self._configure(graph)
+        config = self.configure(graph)
         timings = self._timings and _attach_timings(config, self._timings.read())
-        plan = self._builder.build_serialized_network(network, config)
-        messages = self._log.take()
-        if plan is None:
-            raise BuildError(f"TensorRT could not build {graph['onnx']}: {'; '.join(messages)}")
-        self.messages += messages
-        engine.write_bytes(plan)
+        engine.write_bytes(self.serialise(network, config, graph["onnx"]))
         if self._timings and timings is not None:
             self._timings.write(config.get_timing_cache().serialize())
 
-    def _configure(self, graph: Mapping[str, Any]) -> Any:
+    def serialise(self, network: Any, config: Any, name: str) -> Any:
+        plan = self._builder.build_serialized_network(network, config)
+        messages = self._log.take()
+        if plan is None:
+            raise BuildError(f"TensorRT could not build {name}: {'; '.join(messages)}")
+        self.messages += messages
+        return plan
+
+    def configure(self, graph: Mapping[str, Any]) -> Any:
         config, flags = self._builder.create_builder_config(), self._trt.BuilderFlag
         for flag in _FLAGS:
             if hasattr(flags, flag):

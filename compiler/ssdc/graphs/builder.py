@@ -52,10 +52,12 @@ class Graph:
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)
         self._constants: dict[tuple[DataType, tuple[int, ...], bytes], Tensor] = {}
 
-    def input(self, buffer: str, dtype: DataType, shape: Shape) -> Tensor:
-        value = ir.Value(name=buffer, type=ir.TensorType(dtype), shape=ir.Shape(shape))
+    def input(self, buffer: str, dtype: DataType, shape: Shape, view: str = "") -> Tensor:
+        """A graph may read one buffer in a second shape, as a `view` with a name of its own."""
+        name = f"{buffer}.{view}" if view else buffer
+        value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(shape))
         self._graph.inputs.append(value)
-        self.inputs[buffer] = Port(buffer, dtype, tuple(shape))
+        self.inputs[name] = Port(buffer, dtype, tuple(shape))
         return Tensor(self, value, dtype)
 
     def output(self, buffer: str, tensor: Tensor, shape: Shape) -> None:

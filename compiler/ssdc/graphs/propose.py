@@ -29,6 +29,12 @@ def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Samp
     _write_candidates(rows.logits, tokens, confidence, tree)
 
 
+def write_unfiltered(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
+    logits, noisy = processing.read_unfiltered(graph, names.DRAFT, names.PROPOSE, vocabulary)
+    confidence, tokens = sampler.top(noisy.apply("Softmax"), tree.candidates)
+    _write_candidates(logits, tokens, confidence, tree)
+
+
 def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """Draw without replacement, which is what ranking under Gumbel noise does."""
     rows, scores = _read(graph, vocabulary, tree, sampler)

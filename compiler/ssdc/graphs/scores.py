@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import inf
 
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, where
+from ssdc.graphs.noise import gumbel
 from ssdc_runtime import names
 
 NARROW = 256  # the most tokens that the quick filters rank
@@ -51,6 +52,18 @@ def finite_status(logits: Tensor) -> Tensor:
     return where(finite, logits.graph.constant(names.STATUS_OK, INT32), names.STATUS_NOT_FINITE)
 
 
+def tempered_scores(logits: Tensor, temperature: Tensor) -> Tensor:
+    return (logits - logits.reduce("Max")) / temperature
+
+
+def read_unfiltered(graph: Graph, role: str, scope: str, vocabulary: int) -> tuple[Tensor, Tensor]:
+    """Logits, and their noisy scores, for a request that samples with no penalty and no filter."""
+    logits = graph.input(names.LOGITS.format(role), FLOAT, ["rows", vocabulary])
+    temperature = read_settings(graph, scope).column(names.SETTING_TEMPERATURE)
+    keys = graph.input(names.KEYS.format(scope), INT32, ["rows", names.KEY_WORDS])
+    return logits, tempered_scores(logits, temperature) + gumbel(keys, vocabulary)
+
+
 def penalised_scores(rows: Rows, settings: Settings) -> Tensor:
     """Apply penalties and temperature. Each row's penalties see that node's own path."""
     logits, counts, drafted = rows.logits, rows.counts, rows.drafted
@@ -60,7 +73,7 @@ def penalised_scores(rows: Rows, settings: Settings) -> Tensor:
     own_counts = counts.take(columns) + repeats.reshape(-1, rows.depth) * 2
     own = _penalise(logits.pick(columns), own_counts, settings)
     penalised = _penalise(logits, counts.unsqueeze(0), settings).put(columns, own)
-    return (penalised - penalised.reduce("Max")) / settings[names.SETTING_TEMPERATURE]
+    return tempered_scores(penalised, settings[names.SETTING_TEMPERATURE])
 
 
 def _penalise(logits: Tensor, counts: Tensor, settings: Settings) -> Tensor:

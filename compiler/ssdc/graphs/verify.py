@@ -43,6 +43,12 @@ def write_coupled(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Samp
     _match(sampler.argmax(sampler.perturb(scores, keys, noise, vocabulary)), status, tree)
 
 
+def write_unfiltered(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
+    """The same draw in one graph, which ranks nothing."""
+    logits, noisy = processing.read_unfiltered(graph, names.TARGET, names.VERIFY, vocabulary)
+    _match(sampler.argmax(noisy), processing.finite_status(logits), tree)
+
+
 def write_rejection(graph: Graph, vocabulary: int, tree: TreeLimits, sampler: Sampler) -> None:
     """Multi-candidate rejection sampling. A row's children are tried in the order drawn."""
     scores, status, keys = _processed(graph, vocabulary)

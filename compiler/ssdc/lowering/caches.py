@@ -1,5 +1,6 @@
 """The static key and value caches of one model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,29 +49,48 @@ class Caches:
             self.update(layer, moved)
 
 
-class AppendedCaches(Caches):
-    """For graphs that cannot update an input. They output new rows, and the loop copies them in.
-
-    A row holds one token's keys and values, so that the copy is one range and a window is the
-    start of the buffer.
-    """
+class RowCaches(Caches):
+    """A row holds one token for all heads, so that a window is the start of the buffer."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.capacity, 2 * self.dimensions.kv_heads, self.dimensions.head_dim)
+        return (1, 1, self.capacity, math.prod(self._row))
 
-    def buffers(self, layer: int) -> list[str]:
-        return [f"{self.scope}{CACHE}{layer}"]
+    @property
+    def _row(self) -> tuple[int, int]:
+        return self.dimensions.kv_heads, self.dimensions.head_dim
 
-    def read_window(self, graph: Graph, layer: int) -> Tensor:
-        return graph.input(self.buffers(layer)[0], self.dtype, ["window", *self.shape[1:]])
+    def read_windows(self, graph: Graph, layer: int) -> list[Tensor]:
+        """Keys and values as [window, heads, size]. The pass's own rows may be in them or not."""
+        shape = ("window", *self._row)
+        return [graph.input(name, self.dtype, shape, "window") for name in self.buffers(layer)]
 
-    def append(self, layer: int, rows: Tensor, count: int | str) -> None:
-        rows.graph.output(
-            names.NEW_ROWS.format(*self.buffers(layer)), rows, [count, *self.shape[1:]]
-        )
+    def write(self, layer: int, rows: Sequence[Tensor], start: Tensor) -> None:
+        """Put [tokens, heads, size] of keys and of values in the rows from `start` on."""
+        updated = [
+            cache.apply(
+                "TensorScatter", new.reshape(1, 1, -1, self.shape[3]), start.cast(INT64), axis=2
+            )
+            for cache, new in zip(self.read(start.graph, layer), rows, strict=True)
+        ]
+        self.update(layer, updated)
+
+
+class AppendedCaches(RowCaches):
+    """For graphs that cannot update an input. They output new rows, and the loop copies them in."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.capacity, *self._row)
+
+    def write(self, layer: int, rows: Sequence[Tensor], start: Tensor) -> None:
+        self._append(layer, rows, self.span)
 
     def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
         sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
         for layer in layers:
-            self.append(layer, self.read(graph, layer)[0].take(sources), depth)
+            self._append(layer, [cache.take(sources) for cache in self.read(graph, layer)], depth)
+
+    def _append(self, layer: int, rows: Sequence[Tensor], count: int | str) -> None:
+        for name, new in zip(self.buffers(layer), rows, strict=True):
+            new.graph.output(names.NEW_ROWS.format(name), new, [count, *self._row])

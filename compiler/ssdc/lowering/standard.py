@@ -12,7 +12,8 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
 from ssdc.graphs.tree_pass import Packing, Pass
-from ssdc.lowering.caches import Caches
+from ssdc.lowering import primitives
+from ssdc.lowering.caches import Caches, RowCaches
 from ssdc.models.family import Operations
 from ssdc.models.rope import Rope
 from ssdc.quantisation.prequantised import Prequantised
@@ -25,6 +26,7 @@ class StandardLowering(Operations):
 
     opset = OPSET
     cache_layout = Caches
+    row_layout = RowCaches  # in its place, for attention from primitives
 
     graph: Graph
     caches: Caches
@@ -81,6 +83,12 @@ class StandardLowering(Operations):
         return concatenate(attended, axis=0).take(self.packing.places)
 
     def slot_attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+        if isinstance(self.caches, RowCaches):
+            tables, visible = self.rope_tables(rope), self.mask(sliding, self._grouped)
+            pairs = len(rope.frequencies)
+            return primitives.attend(
+                self.caches, layer, qkv, self.this_pass, tables, pairs, visible
+            )
         size = self.caches.dimensions
         heads = (size.heads, size.kv_heads, size.kv_heads)
         parts = qkv.split([count * size.head_dim for count in heads])
@@ -165,6 +173,10 @@ class StandardLowering(Operations):
         """
         size = self.caches.dimensions
         return size.kv_heads if size.kv_heads > 1 else size.heads
+
+    def _grouped(self, mask: Tensor) -> Tensor:
+        size = self.caches.dimensions
+        return concatenate([mask] * (size.heads // size.kv_heads), axis=0)
 
     def _folded(self, mask: Tensor) -> Tensor:
         group = self.caches.dimensions.heads // self._folded_heads

@@ -15,7 +15,8 @@ namespace ssdc {
 enum class DType { fp32, fp16, bf16, int32 };
 
 // An input or output of a graph, stored densely at the start of a buffer. An output that shares
-// its buffer with an input is a cache, and must be updated in place.
+// its buffer with an input is a cache, and must be updated in place. A second input may view that
+// cache in another shape, and does not depend on the rows that are being written.
 struct Binding {
   std::string tensor;
   std::string buffer;

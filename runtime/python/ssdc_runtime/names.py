@@ -43,7 +43,9 @@ KEYS = "{}.keys"
 GREEDY = "{}.greedy"  # these three are steps
 COUPLED = "{}.coupled"
 REJECTION = "{}.rejection"
-WIDE = "{}.wide"  # the scope is one of those steps
+UNFILTERED = "{}.unfiltered"  # COUPLED with no penalty or filter, which a bundle may lack
+WIDE = "{}.wide"  # the scope of these two is one of those steps
+FEW = "{}.few"  # it ranks only as many candidates as a node has children; a bundle may lack it
 
 PROPOSE_DAMPING = "propose.damping"
 PROPOSE_TOKENS = "propose.tokens"

@@ -108,67 +108,131 @@ CudaBackend::Address CudaBackend::reserve(std::size_t size) {
 }
 
 void CudaBackend::allocate(const std::string& buffer, std::size_t size) {
-  buffers_[buffer] = {reserve(size), size};
-  zero(buffer);
+  buffers_[buffer] = {size};
+  if (size > PackedBuffers::kBytes) find(buffer);
+}
+
+CudaBackend::Address CudaBackend::address(const std::string& buffer) {
+  return find(buffer).address;
+}
+
+CudaBackend::Buffer& CudaBackend::find(const std::string& name, std::size_t offset,
+                                       std::size_t size) {
+  Buffer& buffer = buffers_.at(name);
+  if (size > buffer.size || offset > buffer.size - size)
+    throw std::out_of_range(name + " is too small");
+  if (!buffer.address) buffer.address = reserve(buffer.size), zero(name);
+  return buffer;
 }
 
 int CudaBackend::prepare(const std::vector<Call>& calls) {
   const Scope scope(*this);
+  pack(calls, &Call::outputs, outputs_);
+  pack(calls, &Call::inputs, inputs_);
+  for (const Call& call : calls)
+    for (const Binding& output : call.outputs) flush(&find(output.buffer));
   bind(calls);
   return steps_++;
+}
+
+void CudaBackend::pack(const std::vector<Call>& calls, std::vector<Binding> Call::* ports,
+                       PackedBuffers& pack) {
+  // The largest go last, since a transfer ends with the last byte that has changed.
+  std::multimap<std::size_t, Buffer*> by_size;
+  for (const Call& call : calls)
+    for (const Binding& port : call.*ports)
+      by_size.emplace(buffers_.at(port.buffer).size, &buffers_.at(port.buffer));
+  if (!pack.address) driver_->fill(pack.address = reserve(pack.kBytes), 0, pack.kBytes, stream_);
+  for (const auto& [size, buffer] : by_size)
+    if (const auto start = buffer->address ? std::nullopt : pack.add(size))
+      *buffer = {size, pack.address + *start, &pack};
 }
 
 std::vector<std::string> CudaBackend::finish_loading() {
   const Scope scope(*this);
   // Zeros are sound inputs for any step, and are easily put back.
+  for (const auto& buffer : buffers_) find(buffer.first);  // so that no round allocates
   if (all_zero_ && steps_ > 0) {
+    flush();
     for (int run = 0; run < 2 * steps_; ++run) enqueue(run / 2);
     for (const auto& buffer : buffers_) zero(buffer.first);
+    flush();
     wait();
   }
   return after_warm_up();
 }
 
-void CudaBackend::write(const std::string& buffer, std::size_t offset, const void* data,
+void CudaBackend::write(const std::string& name, std::size_t offset, const void* data,
                         std::size_t size) {
-  const Scope scope(*this);
-  all_zero_ = false;
-  for (std::size_t done = 0, part = 0; done < size; done += part, staged_ += part) {
-    if (staged_ == kStagingBytes) wait();
-    part = std::min(size - done, kStagingBytes - staged_);
-    std::byte* pinned = static_cast<std::byte*>(staging_) + staged_;
-    std::memcpy(pinned, static_cast<const std::byte*>(data) + done, part);
-    driver_->upload(address(buffer) + offset + done, pinned, part, stream_);
-  }
+  const Buffer& buffer = find(name, offset, size);
+  all_zero_ = has_outputs_ = false;
+  if (!is_on_host(buffer)) return upload(buffer.address + offset, data, size);
+  std::copy_n(static_cast<const std::byte*>(data), size,
+              inputs_.change(buffer.start(), offset + size) + offset);
 }
 
-void CudaBackend::read(const std::string& buffer, std::size_t offset, void* data,
-                       std::size_t size) {
-  const Scope scope(*this);
-  // Queued uploads are ahead in the stream, so they are done with the staging before it is filled.
-  for (std::size_t done = 0, part = 0; done < size; done += part) {
-    part = std::min(size - done, kStagingBytes);
-    driver_->download(staging_, address(buffer) + offset + done, part, stream_);
-    wait();
-    std::memcpy(static_cast<std::byte*>(data) + done, staging_, part);
+void CudaBackend::read(const std::string& name, std::size_t offset, void* data, std::size_t size) {
+  const Buffer& buffer = find(name, offset, size);
+  if (buffer.pack != &outputs_ && !is_on_host(buffer))
+    return download(data, buffer.address + offset, size);
+  if (buffer.pack == &outputs_ && !has_outputs_) {
+    download(outputs_.host.data(), outputs_.address, outputs_.host.size());
+    has_outputs_ = true;
   }
+  std::copy_n(buffer.pack->host.data() + buffer.start() + offset, size,
+              static_cast<std::byte*>(data));
 }
 
 void CudaBackend::copy(const std::string& to, std::size_t to_offset, const std::string& from,
                        std::size_t from_offset, std::size_t size) {
   const Scope scope(*this);
-  driver_->copy(address(to) + to_offset, address(from) + from_offset, size, stream_);
+  const Buffer &receiver = find(to, to_offset, size), &sender = find(from, from_offset, size);
+  flush(&receiver);
+  driver_->copy(receiver.address + to_offset, sender.address + from_offset, size, stream_);
 }
 
-void CudaBackend::zero(const std::string& buffer) {
+void CudaBackend::zero(const std::string& name) {
   const Scope scope(*this);
-  driver_->fill(address(buffer), 0, buffers_.at(buffer).second, stream_);
+  const Buffer& buffer = find(name);
+  has_outputs_ = false;
+  if (!is_on_host(buffer)) return driver_->fill(buffer.address, 0, buffer.size, stream_);
+  std::memset(inputs_.change(buffer.start(), buffer.size), 0, buffer.size);
 }
 
 void CudaBackend::run(int step) {
   const Scope scope(*this);
   all_zero_ = false;
+  flush();
   enqueue(step);
+}
+
+void CudaBackend::flush(const Buffer* changed) {
+  has_outputs_ = false;
+  for (const auto& [start, end] : inputs_.take_changes())
+    upload(inputs_.address + start, inputs_.host.data() + start, end - start);
+  if (changed && changed->pack == &inputs_) inputs_.give_up(changed->start());
+}
+
+void CudaBackend::upload(Address to, const void* data, std::size_t size) {
+  const Scope scope(*this);
+  for (std::size_t done = 0, part = 0; done < size; done += part, staged_ += part) {
+    if (staged_ == kStagingBytes) wait();
+    part = std::min(size - done, kStagingBytes - staged_);
+    std::byte* pinned = static_cast<std::byte*>(staging_) + staged_;
+    std::memcpy(pinned, static_cast<const std::byte*>(data) + done, part);
+    driver_->upload(to + done, pinned, part, stream_);
+  }
+}
+
+void CudaBackend::download(void* data, Address from, std::size_t size) {
+  const Scope scope(*this);
+  // Queued uploads are ahead in the stream, so they are done with the staging before it is filled.
+  for (std::size_t done = 0, part = 0; done < size; done += part) {
+    part = std::min(size - done, kStagingBytes);
+    driver_->download(staging_, from + done, part, stream_);
+    wait();
+    std::memcpy(static_cast<std::byte*>(data) + done, staging_, part);
+  }
 }
 
 CudaBackend::Handle CudaBackend::capture(const std::function<void()>& work) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda_driver.h"
+#include "backends/packed_buffers.h"
 
 namespace ssdc {
 
@@ -37,7 +38,7 @@ class CudaBackend : public Backend {
   void pop_context();
 
   Handle stream() { return stream_; }
-  Address address(const std::string& buffer) { return buffers_.at(buffer).first; }
+  Address address(const std::string& buffer);
   // New memory, which lasts as long as the backend.
   Address reserve(std::size_t size);
   // A CUDA graph of the work that `work` queues. That work is not executed.
@@ -64,6 +65,25 @@ class CudaBackend : public Backend {
   virtual std::vector<std::string> after_warm_up() { return {}; }
 
  private:
+  // A small one gets its address when it is first used.
+  struct Buffer {
+    std::size_t size;
+    Address address = 0;
+    PackedBuffers* pack = nullptr;
+
+    std::size_t start() const { return address - pack->address; }
+  };
+
+  Buffer& find(const std::string& name, std::size_t offset = 0, std::size_t size = 0);
+  void pack(const std::vector<Call>& calls, std::vector<Binding> Call::* ports,
+            PackedBuffers& pack);
+  bool is_on_host(const Buffer& buffer) const {
+    return buffer.pack == &inputs_ && inputs_.owns(buffer.start());
+  }
+  // Before the GPU reads any buffer, and changes this one if it is given.
+  void flush(const Buffer* changed = nullptr);
+  void upload(Address to, const void* data, std::size_t size);
+  void download(void* data, Address from, std::size_t size);
   void wait();
   void release() noexcept;
 
@@ -72,7 +92,10 @@ class CudaBackend : public Backend {
   int device_ = 0;
   Handle context_ = 0, stream_ = 0;
   std::vector<std::function<void()>> owned_;
-  std::map<std::string, std::pair<Address, std::size_t>> buffers_;
+  std::map<std::string, Buffer> buffers_;
+  // A step's small inputs go up in one transfer, and its small outputs come down in one.
+  PackedBuffers inputs_{64 << 10}, outputs_{8 << 10};
+  bool has_outputs_ = false;  // whether the host's copy of those is up to date
   // Pinned memory, through which `write` returns without waiting. It is free after a `wait`.
   void* staging_ = nullptr;
   std::size_t staged_ = 0;

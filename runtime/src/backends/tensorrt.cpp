@@ -2,6 +2,7 @@
 #include "backends/tensorrt.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace ssdc {
@@ -22,9 +23,12 @@ const Binding& binding_for(const Call& call, const EngineTensor& tensor) {
   if (tensor.dtype != binding->dtype) refuse_engine(call, tensor.name + " has another type");
   if (tensor.shape != binding->shape) refuse_engine(call, tensor.name + " has another shape");
   if (!tensor.is_on_device) refuse_engine(call, tensor.name + " is read on the host");
+  // Of the inputs that share an output's buffer, one is updated. Any other is a view of it.
+  std::set<std::string> sharing;
   for (const Binding& input : call.inputs)
-    if (!tensor.is_input && input.buffer == binding->buffer && tensor.aliased_input != input.tensor)
-      refuse_engine(call, "it does not update " + input.tensor + " in place");
+    if (!tensor.is_input && input.buffer == binding->buffer) sharing.insert(input.tensor);
+  if (!sharing.empty() && !sharing.count(tensor.aliased_input))
+    refuse_engine(call, "it does not update " + *sharing.begin() + " in place");
   return *binding;
 }
 

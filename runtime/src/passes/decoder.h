@@ -100,7 +100,12 @@ class Decoder : public Timeable {
   // Computes and holds a chunk of the request's tokens before `count`. Returns that pass.
   Pass read_chunk(int slot, const Request& request, int count) {
     const Cache& cache = caches_[slot];
-    std::vector<Pass> passes{cache.text(request, std::min(count, cache.held() + chunk_))};
+    int tokens = std::min(count - cache.held(), chunk_);
+    // Where most of a large chunk would be padding, a few narrow passes are cheaper.
+    if (tokens > widest_span_ && tokens <= 4 * widest_span_ &&
+        executor_.find(role_, {tokens, 1, 0, tokens}).sizes.width >= std::max(256, 2 * tokens))
+      tokens = widest_span_;
+    std::vector<Pass> passes{cache.text(request, cache.held() + tokens)};
     run(passes);
     return passes.front();
   }

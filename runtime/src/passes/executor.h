@@ -83,6 +83,7 @@ class Executor {
         program_->warnings.push_back(std::move(warning));
   }
 
+  bool has(const std::string& step) const { return program_->steps.count(step); }
   // The smallest shape of a step that has the width, rows and span needed, and whose window holds
   // `needed.window` filled rows as well as the rows that it writes.
   const Step& find(const std::string& name, Sizes needed = {}) const {

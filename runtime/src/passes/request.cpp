@@ -119,6 +119,11 @@ bool Request::has_penalties() const {
          options.frequency_penalty != 0;
 }
 
+bool Request::is_unfiltered() const {
+  return rule() == Rule::coupled && !has_penalties() && options.top_k == 0 && options.top_p == 1 &&
+         options.min_p == 0;
+}
+
 bool Request::must_repeat() const {
   // Under rejection sampling the text depends on the tree, so a seed must fix that too.
   return options.deterministic || (options.seed && rule() == Rule::rejection);

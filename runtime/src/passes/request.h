@@ -26,6 +26,7 @@ struct Request {
 
   int size() const { return static_cast<int>(tokens.size()); }
   bool has_penalties() const;
+  bool is_unfiltered() const;  // whether it is coupled sampling, by temperature alone
   Rule rule() const;
   // Whether its trees may depend on nothing that varies between runs.
   bool must_repeat() const;

@@ -47,7 +47,12 @@ class Proposer {
       executor_.write(names::PROPOSE_DAMPING,
                       std::vector{static_cast<float>(std::clamp(damping.count, 1, candidates_)),
                                   static_cast<float>(std::log(damping.factor))});
-    return run(request.rule(), static_cast<int>(nodes.size()));
+    const int rows = static_cast<int>(nodes.size());
+    const std::string step = step_name(names::PROPOSE, request.rule());
+    const std::string few = names::FEW.format(
+        request.is_unfiltered() ? names::UNFILTERED.format(names::PROPOSE) : step);
+    const bool wants_few = request.speculation == Speculation::trees && executor_.has(few);
+    return wants_few ? run(few, rows, manifest_.tree.branching) : run(step, rows, candidates_);
   }
 
   // The tokens that the target is likeliest to choose after them.
@@ -56,7 +61,8 @@ class Proposer {
     if (request.rule() != Rule::rejection) return propose(request, tree, nodes);
     // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
     inputs_.write(request, tree, nodes, std::nullopt);
-    return run(Rule::coupled, static_cast<int>(nodes.size()));
+    return run(step_name(names::PROPOSE, Rule::coupled), static_cast<int>(nodes.size()),
+               candidates_);
   }
 
   Executor::Rows distribution(int row) const {
@@ -68,17 +74,17 @@ class Proposer {
   }
 
  private:
-  std::optional<Candidates> run(Rule rule, int rows) {
-    executor_.run(executor_.find(step_name(names::PROPOSE, rule), {0, rows}));
+  std::optional<Candidates> run(const std::string& step, int rows, int columns) {
+    executor_.run(executor_.find(step, {0, rows}));
     const auto tokens =
-        executor_.read<Token>(names::PROPOSE_TOKENS, std::size_t{1} * rows * candidates_);
+        executor_.read<Token>(names::PROPOSE_TOKENS, std::size_t{1} * rows * columns);
     const auto confidences = executor_.read<float>(names::PROPOSE_CONFIDENCE, tokens.size());
     Candidates result(rows);
     for (std::size_t index = 0; index < tokens.size(); ++index) {
       if (!std::isfinite(confidences[index]) || tokens[index] < 0 || tokens[index] >= vocabulary_)
         return std::nullopt;
       if (confidences[index] > kLeastConfidence)
-        result[index / candidates_].push_back({tokens[index], confidences[index]});
+        result[index / columns].push_back({tokens[index], confidences[index]});
     }
     return result;
   }

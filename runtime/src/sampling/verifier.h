@@ -35,7 +35,8 @@ class Verifier {
     // With nothing to reject the two rules draw alike, and coupling is the cheaper.
     const Rule rule =
         request.rule() == Rule::rejection && tree.size() == 1 ? Rule::coupled : request.rule();
-    const std::string step = step_name(names::VERIFY, rule);
+    std::string step = names::UNFILTERED.format(names::VERIFY);
+    if (!request.is_unfiltered() || !executor_.has(step)) step = step_name(names::VERIFY, rule);
     inputs_.write(request, tree, tree.all(), Stream::token);
     write_trials(request, tree, executor_.find(step, {0, tree.size()}).sizes.rows, rule);
     if (rule == Rule::rejection && manifest_.slots > 1)

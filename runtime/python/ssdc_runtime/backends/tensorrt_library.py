@@ -47,12 +47,13 @@ class Log:
 
     def __init__(self, trt: Any) -> None:
         self.messages: list[str] = []
-        messages = self.messages
+        self.is_verbose = False  # whether to keep every message
+        owner = self
 
         class Logger(trt.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
-                if int(severity) <= int(trt.ILogger.WARNING):
-                    messages.append(message)
+                if owner.is_verbose or int(severity) <= int(trt.ILogger.WARNING):
+                    owner.messages.append(message)
 
         self.logger = Logger()
 
