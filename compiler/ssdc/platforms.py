@@ -18,7 +18,9 @@ from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
 from ssdc.quantisation import prequantised as kept
-from ssdc.quantisation.quantisers import FP8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
+from ssdc.quantisation.quantisers import FP8, HALVED_INT8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
+
+_NEAREST = {"fp8": "int8", "fp32": "fp16", "fp16": "fp32", "bf16": "fp32"}
 
 
 @dataclass(frozen=True)
@@ -42,19 +44,22 @@ class Platform:
     def precision(self, requested: str | None, role: str) -> str:
         precision = requested or next(iter(self.formats))
         if precision not in self.formats:
+            nearest = _NEAREST.get(precision)
             raise BuildError(
                 f"{role}.precision is {precision}, which the platform {self.name} does not "
                 f"support; choose {' or '.join(self.formats)}"
+                + (f". The nearest is {nearest}" if nearest in self.formats else "")
             )
         return precision
 
 
-def _gpu_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
+def _tensorrt_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
+    """There is no fp8, since no TensorRT documents it without rounding the activations too."""
     return {
         "fp16": Format(lowering, DataType.FLOAT16),
         "bf16": Format(lowering, DataType.BFLOAT16),
-        "int8": Format(lowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8),
-        "int4": Format(lowering, DataType.FLOAT16, INT4, INT8, kept.TENSORRT_INT4),
+        "int8": Format(lowering, DataType.FLOAT16, HALVED_INT8, HALVED_INT8, kept.TENSORRT_INT8),
+        "int4": Format(lowering, DataType.FLOAT16, INT4, HALVED_INT8, kept.TENSORRT_INT4),
     }
 
 
@@ -66,13 +71,16 @@ _CPU = {
     "int8": Format(RotatedInt8Lowering, DataType.FLOAT, prequantised=_CPU_INT8),
     "int4": Format(RotatedInt4Lowering, DataType.FLOAT, prequantised=_CPU_INT4),
 }
-_STANDARD = _gpu_formats(StandardLowering) | {
-    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, kept.ROW_FP8)
+_STANDARD = _tensorrt_formats(StandardLowering)
+_JETPACK6 = _tensorrt_formats(Jetpack6Lowering)
+_RTX = _STANDARD | {
+    "int8": Format(StandardLowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8),
+    "int4": Format(StandardLowering, DataType.FLOAT16, INT4, INT8, kept.RTX_INT4),
 }
-_RTX = _STANDARD | {"int4": replace(_STANDARD["int4"], prequantised=kept.RTX_INT4)}
 _CUDA = _STANDARD | {
     "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, kept.CUDA_INT8),
     "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, kept.CUDA_INT4),
+    "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, kept.ROW_FP8),
 }
 _GPU = Platform("cuda", _CUDA, chunk=128, tree=GPU_TREE, gpu=True, window=1024)
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
@@ -81,8 +89,6 @@ PLATFORMS = {
     "cuda": _GPU,
     "rtx": replace(_TENSORRT, name="rtx", formats=_RTX, portable=True),
     "tensorrt": _TENSORRT,
-    # Orin has no fp8, and its builder shares a small memory with everything else.
-    "jetpack6": replace(
-        _TENSORRT, name="jetpack6", formats=_gpu_formats(Jetpack6Lowering), engine_size=512 << 20
-    ),
+    # An Orin's builder shares a small memory with everything else.
+    "jetpack6": replace(_TENSORRT, name="jetpack6", formats=_JETPACK6, engine_size=512 << 20),
 }

@@ -253,8 +253,9 @@ def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
 
 
 def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatch):
-    install_gpu(monkeypatch, **ORIN | {"version": "10.16.1"})
-    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="tensorrt")
+    install_gpu(monkeypatch, **ORIN)
+    monkeypatch.setattr("ssdc.machine.import_onnx_runtime", lambda: None)
+    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="cuda")
     assert "fp8 needs SM 8.9, and Orin has SM 8.7" in command("build", recipe).stderr
 
 
@@ -263,7 +264,7 @@ def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatc
     [
         (H100, None, "tensorrt, because this machine has H100 and tensorrt 11.4"),
         (ORIN, "int4", "jetpack6, because this machine has Orin and tensorrt 10.3"),
-        ({"name": "RTX 4090"}, "fp8", "rtx, because this machine has RTX 4090 and tensorrt_rtx"),
+        ({"name": "RTX 4090"}, "int8", "rtx, because this machine has RTX 4090 and tensorrt_rtx"),
         (H100 | {"version": None}, None, "cpu, because no platform can use H100"),
         (H100, "fp32", "cpu, because no platform can use H100:\n  target.precision is fp32"),
         (H100 | {"count": 0}, None, "cpu, because there is no usable GPU"),

@@ -9,7 +9,7 @@ import torch
 
 import ssdc
 from ssdc.platforms import PLATFORMS
-from ssdc.quantisation.quantisers import FP8, INT4, INT8
+from ssdc.quantisation.quantisers import FP8, HALVED_INT8, INT4, INT8
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
@@ -39,7 +39,8 @@ def rounded(model, form):
         quantiser = form.head if name == "lm_head" else form.quantiser
         if quantiser and isinstance(layer, torch.nn.Linear):
             inputs = layer.in_features
-            block = next(size for size in quantiser.blocks or [inputs] if inputs % size == 0)
+            sizes = (size or inputs for size in quantiser.blocks)
+            block = next(size for size in sizes if inputs % size == 0)
             levels, scales = quantiser.round(layer.weight.numpy(), block, form.dtype)
             restored = levels.astype(np.float32) * scales.astype(np.float32)
             layer.weight.copy_(torch.tensor(restored).reshape(-1, inputs))
@@ -58,9 +59,9 @@ def assert_decodes_like(model, generator, length):
 @pytest.mark.parametrize(
     ("platform", "precision"),
     [
-        *(("tensorrt", precision) for precision in ("fp16", "int8", "int4", "fp8")),
+        *(("tensorrt", precision) for precision in ("fp16", "int8", "int4")),
         *(("jetpack6", precision) for precision in ("fp16", "int8", "int4")),
-        *(("cuda", precision) for precision in ("int8", "int4")),
+        *(("cuda", precision) for precision in ("int8", "int4", "fp8")),
     ],
 )
 def test_the_loop_matches_transformers(build, model, platform, precision):
@@ -76,7 +77,8 @@ def test_the_loop_matches_transformers(build, model, platform, precision):
 
 
 @pytest.mark.parametrize(
-    ("quantiser", "worst"), [(INT8, 0.51 / 127), (INT4, 0.51 / 7.5), (FP8, 1 / 16)]
+    ("quantiser", "worst"),
+    [(INT8, 0.51 / 127), (HALVED_INT8, 0.51 / 119.5), (INT4, 0.51 / 7.5), (FP8, 1 / 16)],
 )
 def test_rounding_is_within_half_a_level(quantiser, worst):
     rows = np.random.default_rng(0).normal(size=(8, 128)).astype(np.float32)

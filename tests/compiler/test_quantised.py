@@ -42,8 +42,8 @@ FORMS = {
 }
 NOT_KEPT = {
     "gptq v2 in groups of 32": {"tensorrt", "jetpack6"},
-    "gptq int8": {"tensorrt", "rtx", "jetpack6"},
-    "fp8 by block": {"cuda", "tensorrt", "rtx"},
+    "gptq int8": {"rtx"},
+    "fp8 by block": {"cuda"},
 }
 DOWN = "model.layers.0.mlp.down_proj"
 
@@ -107,7 +107,8 @@ def test_values_are_read_exactly_and_kept_wherever_they_fit(tmp_path, monkeypatc
         ("awq", "cpu", "int4"),
         ("awq", "jetpack6", "int4"),
         ("w8a16", "cuda", "int8"),
-        ("fp8", "tensorrt", "fp8"),
+        ("fp8", "cuda", "fp8"),
+        ("w8a16", "tensorrt", "int8"),
         ("fp8 by block", "cpu", "fp32"),
     ],
 )

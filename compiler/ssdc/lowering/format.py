@@ -25,5 +25,5 @@ class Format:
 
     @property
     def opset(self) -> int:
-        blocked = self.quantiser and self.quantiser.blocks
+        blocked = self.quantiser and any(self.quantiser.blocks)
         return max(self.lowering.opset, _BLOCKED_OPSET) if blocked else self.lowering.opset

@@ -10,7 +10,8 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import INT32, Tensor
-from ssdc.quantisation.products import Matrix, by_blocks, by_n_bits, by_rows
+from ssdc.quantisation.halves import BLOCKS, by_lowered_halves
+from ssdc.quantisation.products import ROW, Matrix, by_blocks, by_n_bits, by_rows
 from ssdc.quantisation.quantisers import FP16_MAX, LEAST_SCALE
 
 _HOLDS = {DataType.INT4: ["int4"], DataType.INT8: ["int4", "int8"], DataType.FLOAT8E4M3FN: ["fp8"]}
@@ -20,7 +21,7 @@ _HOLDS = {DataType.INT4: ["int4"], DataType.INT8: ["int4", "int8"], DataType.FLO
 class Prequantised:
     storage: DataType
     product: Callable[[Tensor, Matrix], Tensor]
-    blocks: tuple[int, ...] = ()  # inputs that may share a scale, by preference; none is a row
+    blocks: tuple[int, ...] = (ROW,)  # inputs that may share a scale, by preference
 
     def block(self, weight: Weight) -> int | None:
         """None if the weight's own values cannot be kept."""
@@ -29,9 +30,8 @@ class Prequantised:
             return None
         if self.product is by_blocks and weight.shape[0] % 2:
             return None
-        return next(
-            (size for size in self.blocks or weight.shape[1:] if grid.run % size == 0), None
-        )
+        sizes = (size or weight.shape[1] for size in self.blocks)
+        return next((size for size in sizes if grid.run % size == 0), None)
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         """x times weights that have one grid, stacked."""
@@ -53,7 +53,8 @@ class Prequantised:
         return self.product(x, Matrix(weights, self.storage, block, parts(), grid.symmetric))
 
 
-TENSORRT_INT4 = Prequantised(DataType.INT4, by_blocks, (128, 64))
+TENSORRT_INT4 = Prequantised(DataType.INT4, by_blocks, BLOCKS)
+TENSORRT_INT8 = Prequantised(DataType.INT8, by_lowered_halves, (ROW, *BLOCKS))
 RTX_INT4 = replace(TENSORRT_INT4, blocks=(128, 64, 32))
 ROW_INT8 = Prequantised(DataType.INT8, by_rows)
 ROW_FP8 = Prequantised(DataType.FLOAT8E4M3FN, by_rows)

@@ -6,6 +6,7 @@ which is why the levels always come first.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import Tensor
 
+ROW = 0  # among the sizes of blocks: all of a row's inputs
 _MICROSOFT = "com.microsoft"
+_HELD_BYTES = 256 << 20  # a larger matrix is transposed through a temporary file
+_BAND = 512  # rows of a transposed matrix that are gathered at once
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Matrix:
     parts: Iterable[Levels]
     symmetric: bool = True
     scales: list[NDArray[Any]] = field(default_factory=list)
-    zeros: list[NDArray[np.int8]] = field(default_factory=list)
+    zeros: list[NDArray[Any]] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -57,33 +61,57 @@ def by_rows(x: Tensor, matrix: Matrix) -> Tensor:
         graph.weight(f"{name}.scale", x.dtype, matrix.shape[:1], matrix.scales),
     ]
     (expanded,) = graph.node("DequantizeLinear", operands, [x.dtype], axis=0)
-    return _less_zeros(x.apply("Gemm", expanded, transB=1), x, matrix)
+    return less_zeros(x.apply("Gemm", expanded, transB=1), x, matrix)
 
 
 def by_blocks(x: Tensor, matrix: Matrix) -> Tensor:
-    """`DequantizeLinear` of int4, as [inputs, outputs], which halves TensorRT-RTX's build time."""
-    graph, name, (outputs, inputs) = x.graph, matrix.name, matrix.shape
+    """`DequantizeLinear` of int4, with a scale for each block of inputs."""
     if odd := [weight.name for weight in matrix.weights if weight.shape[0] % 2]:
         raise BuildError(f"{odd[0]} has an odd number of outputs, which int4 cannot pack")
+    levels, scales = matrix.level_bytes(), matrix.scales
+    product = int4_product(x, matrix.name, matrix.shape, matrix.block, levels, scales)
+    return less_zeros(product, x, matrix)
 
-    def levels() -> Iterator[NDArray[np.uint8]]:
-        packed, done = np.empty((inputs, outputs // 2), np.uint8), 0
-        for data in matrix.level_bytes():
-            end = done + len(data) // 2
-            packed[:, done:end], done = (data[::2] & 0x0F | data[1::2] * np.uint8(16)).T, end
-        yield packed
 
-    def scales() -> Iterator[NDArray[Any]]:
-        yield np.concatenate(matrix.scales).T
-
+def int4_product(
+    x: Tensor,
+    name: str,
+    shape: tuple[int, int],
+    block: int,
+    levels: Iterable[NDArray[np.uint8]],
+    scales: Iterable[NDArray[Any]],
+) -> Tensor:
+    """The weight-only product that TensorRT documents. `levels` come an even number of rows at a
+    time, and are stored as [inputs, outputs], which halves TensorRT-RTX's build time.
+    """
+    graph, (outputs, inputs) = x.graph, shape
+    packed = (data[::2] & 0x0F | data[1::2] * np.uint8(16) for data in levels)
     operands = [
-        graph.weight(name, matrix.storage, (inputs, outputs), levels()),
-        graph.weight(f"{name}.scale", x.dtype, (inputs // matrix.block, outputs), scales()),
+        graph.weight(name, DataType.INT4, (inputs, outputs), _transposed(packed, inputs)),
+        graph.weight(
+            f"{name}.scale",
+            x.dtype,
+            (inputs // block, outputs),
+            _transposed(scales, inputs // block),
+        ),
     ]
-    (expanded,) = graph.node(
-        "DequantizeLinear", operands, [x.dtype], axis=0, block_size=matrix.block
-    )
-    return _less_zeros(x.apply("MatMul", expanded), x, matrix)
+    (expanded,) = graph.node("DequantizeLinear", operands, [x.dtype], axis=0, block_size=block)
+    return x.apply("MatMul", expanded)
+
+
+def _transposed(parts: Iterable[NDArray[Any]], columns: int) -> Iterator[NDArray[np.uint8]]:
+    """A few rows of a matrix at a time, to the bytes of a few rows of its transpose."""
+    with SpooledTemporaryFile(_HELD_BYTES) as file:
+        slabs = []  # where each part's transpose starts, and the bytes in a row of it
+        for part in parts:
+            slabs.append((file.tell(), len(part) * part.itemsize))
+            file.write(part.T.tobytes())
+        for first in range(0, columns, _BAND):
+            count, pieces = min(_BAND, columns - first), []
+            for start, width in slabs:
+                file.seek(start + first * width)
+                pieces.append(np.frombuffer(file.read(count * width), np.uint8).reshape(count, -1))
+            yield np.concatenate(pieces, axis=1)
 
 
 def by_n_bits(x: Tensor, matrix: Matrix) -> Tensor:
@@ -114,7 +142,7 @@ def by_n_bits(x: Tensor, matrix: Matrix) -> Tensor:
     return graph.node("MatMulNBits", operands, [x.dtype], _MICROSOFT, **attributes)[0]
 
 
-def _less_zeros(product: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
+def less_zeros(product: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
     """TensorRT has no zero points. A zero shifts a whole block, so it needs only x's mean there."""
     if matrix.symmetric:
         return product

@@ -1,5 +1,5 @@
-"""Weight-only quantisation, in the form that stock TensorRT keeps small: symmetric, with positive
-scales, feeding `DequantizeLinear`. Activations stay in 16 bits, so no calibration is needed.
+"""Weight-only quantisation: symmetric, with positive scales, as TensorRT requires. Activations stay
+in 16 bits, so no calibration is needed.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,8 @@ from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import Tensor
-from ssdc.quantisation.products import Matrix, by_blocks, by_n_bits, by_rows
+from ssdc.quantisation.halves import BLOCKS, TOP_LEVEL, by_halves
+from ssdc.quantisation.products import ROW, Matrix, by_blocks, by_n_bits, by_rows
 
 LEAST_SCALE = 2.0**-24  # the smallest positive fp16
 FP16_MAX = 65504
@@ -25,13 +26,13 @@ class Quantiser:
     storage: DataType
     limit: float  # what the largest weight under a scale becomes
     product: Callable[[Tensor, Matrix], Tensor]
-    blocks: tuple[int, ...] = ()  # inputs that may share a scale, by preference; none is a row
+    blocks: tuple[int, ...] = (ROW,)  # inputs that may share a scale, by preference
 
     def block(self, weight: Weight) -> int:
         inputs = weight.shape[1]
-        for block in self.blocks or (inputs,):
-            if inputs % block == 0:
-                return block
+        for block in self.blocks:
+            if block == ROW or inputs % block == 0:
+                return block or inputs
         raise BuildError(
             f"{weight.name} has {inputs} inputs, and this precision needs a multiple of "
             f"{self.blocks[-1]} on this platform; choose another precision"
@@ -52,7 +53,7 @@ class Quantiser:
         levels = grouped / scales.astype(np.float32)
         if self.storage.is_floating_point():
             return levels.clip(-self.limit, self.limit).astype(self.storage.numpy()), scales
-        top = 2 ** (self.storage.bitwidth - 1)
+        top = int(self.limit) + 1
         return np.rint(levels, out=levels).clip(-top, top - 1, out=levels).astype(np.int8), scales
 
     def restored(self, weight: Weight, dtype: DataType) -> Iterator[NDArray[np.float32]]:
@@ -74,6 +75,7 @@ class Quantiser:
 
 
 INT8 = Quantiser(DataType.INT8, 127, by_rows)
+HALVED_INT8 = Quantiser(DataType.INT8, TOP_LEVEL + 0.5, by_halves, (*BLOCKS, ROW))
 FP8 = Quantiser(DataType.FLOAT8E4M3FN, 448, by_rows)
 INT4 = Quantiser(DataType.INT4, 7.5, by_blocks, (64,))  # TensorRT takes 64 or 128
 # On ONNX Runtime's CUDA provider, `DequantizeLinear` would expand the whole matrix on every pass.
