@@ -6,12 +6,16 @@ import inspect
 import json
 import re
 import shutil
+import sys
+import warnings
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import ssdc
+from ssdc.check import cpu_process
+from ssdc.check.comparisons import open_generator
 from ssdc.cli import main
 from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.machine import choose_platform
@@ -239,6 +243,33 @@ def test_the_check_on_a_gpu_compares_its_sampling_graphs(bundle, monkeypatch):
     install_gpu(monkeypatch, **H100).after = spoil
     wrong = [line for line in command("check", bundle).stdout.splitlines() if "WRONG" in line]
     assert [line.split()[0] for line in wrong] == ["propose.coupled"]
+
+
+@pytest.fixture
+def no_onnx_runtime(monkeypatch):
+    """Neither its module nor its library can be found here. The stand-in has its own already."""
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+
+
+def test_a_tensorrt_bundle_never_loads_onnx_runtime(bundle, monkeypatch, built, no_onnx_runtime):
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not compared with the CPU")
+        assert "The check passed on H100" in command("build", bundle).stderr
+    assert command("run", bundle, "Hello", "--max-tokens", 3).exit_code == 0
+    remove_gpus(monkeypatch)
+    generator, device = open_generator(bundle)
+    assert device.startswith("the CPU")
+    assert len(generator.generate("Hello", max_tokens=3).tokens) == 3
+
+
+def test_the_check_outlives_onnx_runtime(bundle, monkeypatch, no_onnx_runtime):
+    monkeypatch.setattr(cpu_process, "_PROGRAM", "import os; os.kill(os.getpid(), 9)")
+    install_gpu(monkeypatch, **H100)
+    with pytest.warns(UserWarning, match="not compared with the CPU.*ended with status -9"):
+        assert command("check", bundle).exit_code == 0
+    remove_gpus(monkeypatch)
+    assert "ended with status -9; `ssdc doctor`" in command("check", bundle).stderr
 
 
 def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ssdc.check.cpu_process import cpu_backend
 from ssdc.check.report import Comparison, Report
 from ssdc.check.sampling import compare_sampling
 from ssdc.decoder.probe import UNSCORED, probe_file
@@ -19,7 +20,6 @@ from ssdc.machine import find_gpus, require_gpus
 from ssdc.placements import bundle_placements
 from ssdc.progress import Progress
 from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result, names
-from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import platform_of, read_manifest
 
@@ -59,7 +59,7 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
     except DeviceError as error:
         if any(model["precision"] == "bf16" for model in manifest["models"].values()):
             raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
-        generator = Generator(bundle, backend=OnnxRuntimeBackend())
+        generator = Generator(bundle, backend=cpu_backend(manifest))
         return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
     return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values()) or "the CPU"
 

@@ -8,6 +8,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from numpy.typing import NDArray
 
 from ssdc.bundle.calls import call_of
 from ssdc.bundle.program import buffer_bytes
+from ssdc.check.cpu_process import CpuProcess, cpu_backend
 from ssdc.check.report import Comparison
 from ssdc.graphs.verify import SCORES, STATUS
 from ssdc.progress import Progress
-from ssdc_runtime import BundleError, names
+from ssdc_runtime import BundleError, DeviceError, names
 from ssdc_runtime._core import Binding, Call, DType
 from ssdc_runtime.backends import Backend
-from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.bundle import platform_of
 
 Arrays = dict[str, NDArray[Any]]
@@ -54,34 +55,54 @@ def compare_sampling(
         and platform_of(manifest, graph["placement"]) != "cpu"
     ]
     allocated: dict[int, set[str]] = defaultdict(set)  # placements may share a backend
+    process = CpuProcess()
     for name, graph in progress.track(graphs, "Checking the sampling"):
-        cpu, device = OnnxRuntimeBackend(), backends[graph["placement"]]
-        buffers = {port["buffer"] for port in (graph["inputs"] | graph["outputs"]).values()}
-        for backend, needed in ((cpu, buffers), (device, buffers - allocated[id(device)])):
-            for buffer in needed:
-                backend.allocate(buffer, buffer_bytes(manifest["buffers"][buffer]))
+        device, ports = backends[graph["placement"]], graph["inputs"] | graph["outputs"]
+        buffers = {port["buffer"] for port in ports.values()}
+        sizes = {buffer: buffer_bytes(manifest["buffers"][buffer]) for buffer in buffers}
+        for buffer in buffers - allocated[id(device)]:
+            device.allocate(buffer, sizes[buffer])
         allocated[id(device)] |= buffers
-        calls = [call_of(bundle, manifest, name, sizes) for sizes in graph["profiles"]]
+        calls = [call_of(bundle, manifest, name, profile) for profile in graph["profiles"]]
         try:
-            references = [cpu.prepare([call]) for call in calls]
-        except BundleError as error:  # its ONNX Runtime is older than the graph's opset
+            with _on_the_cpu():
+                cpu = cpu_backend(manifest, process)
+                for buffer, size in sizes.items():
+                    cpu.allocate(buffer, size)
+                references = [cpu.prepare([call]) for call in calls]
+            errors = [
+                _share_that_differs(call, (device, device.prepare([call])), (cpu, reference))
+                for call, reference in zip(calls, references, strict=True)
+            ]
+        except _CpuError as error:
             warnings.warn(f"{name} is not compared with the CPU: {error}", stacklevel=1)
-            continue
-        errors = [
-            _share_that_differs(call, [(device, device.prepare([call])), (cpu, reference)])
-            for call, reference in zip(calls, references, strict=True)
-        ]
-        yield Comparison(f"{name} against the CPU", max(errors), _MARGIN)
+        else:
+            yield Comparison(f"{name} against the CPU", max(errors), _MARGIN)
 
 
-def _share_that_differs(call: Call, sides: list[tuple[Backend, int]]) -> float:
+class _CpuError(Exception):
+    """ONNX Runtime is missing, has crashed, or is older than the graph's opset."""
+
+
+@contextmanager
+def _on_the_cpu() -> Iterator[None]:
+    """What goes wrong here says nothing of the GPU, whose own errors must still end the check."""
+    try:
+        yield
+    except (BundleError, DeviceError) as error:
+        raise _CpuError(error) from error
+
+
+def _share_that_differs(call: Call, device: tuple[Backend, int], cpu: tuple[Backend, int]) -> float:
     """Of the rows of the worst output. An output of ids counts by its worst column."""
     chance = np.random.default_rng(call.profile)
     rows = min(math.prod(port.shape[:-1]) for port in call.outputs)
     differences: dict[str, list[NDArray[np.bool_]]] = {port.buffer: [] for port in call.outputs}
     for _ in range(math.ceil(_LEAST_ROWS / rows)):
         inputs = _make_up(call, chance)
-        ours, expected = (_run(backend, step, call, inputs) for backend, step in sides)
+        ours = _run(*device, call, inputs)
+        with _on_the_cpu():
+            expected = _run(*cpu, call, inputs)
         for buffer, seen in differences.items():
             seen.append(_differs(buffer, ours[buffer], expected[buffer]))
     return max(float(np.concatenate(seen).mean(axis=0).max()) for seen in differences.values())
