@@ -14,8 +14,9 @@ from ssdc.platforms import PLATFORMS
 from ssdc.quantisation import products
 from ssdc.quantisation.halves import TOP_LEVEL, by_halves, by_lowered_halves
 from ssdc.quantisation.quantisers import HALVED_INT8
+from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
-from toys import checkpoints
+from toys import checkpoints, graphs
 
 INT4_BLOCKS = {("INT4", 64), ("INT4", 128)}
 
@@ -70,3 +71,12 @@ def test_fp8_is_refused_at_the_plan_with_the_nearest_precision(tmp_path, target,
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform=platform)
     with pytest.raises(ssdc.BuildError, match=f"fp8.*{platform}.*The nearest is int8"):
         ssdc.plan(recipe)
+
+
+def test_tensorrt_rtx_builds_its_own_int8(build, monkeypatch, tmp_path):
+    """Exported for another platform, since a build for `rtx` makes every engine."""
+    remove_gpus(monkeypatch)
+    monkeypatch.setitem(PLATFORMS["tensorrt"].formats, "int8", PLATFORMS["rtx"].formats["int8"])
+    bundle = build(checkpoints.random_model(num_hidden_layers=1), None, "int8", platform="tensorrt")
+    graph = read_manifest(bundle)["graphs"]["target"]
+    graphs.assert_engine_builds(bundle, graph | {"profiles": graph["profiles"][:1]}, tmp_path)

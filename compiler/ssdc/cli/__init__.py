@@ -10,6 +10,7 @@ from ssdc.cli.bench import bench
 from ssdc.cli.build import build
 from ssdc.cli.chat import chat
 from ssdc.cli.check import check
+from ssdc.cli.doctor import doctor
 from ssdc.cli.init import init
 from ssdc.cli.inspect import inspect
 from ssdc.cli.run import run
@@ -31,7 +32,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[init, build, check, run, chat, serve, inspect, bench, train],
+    commands=[init, build, check, run, chat, serve, inspect, bench, train, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ssdc")

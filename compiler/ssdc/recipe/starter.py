@@ -11,7 +11,7 @@ _TARGET = """\
 # The model whose output you get: a hub id, or a folder relative to this file.
 target:
   model: {model}
-  # One of fp32, int8 or int4 on a CPU, and of fp16, bf16, fp8, int8 or int4 on a GPU.
+  # One of fp32, int8 or int4 on a CPU, and of fp16, bf16, int8 or int4 on a GPU.
   # {default}
   # precision: {precision}
 """

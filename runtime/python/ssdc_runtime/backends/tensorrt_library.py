@@ -21,7 +21,7 @@ LIBRARIES = {
     "tensorrt": Library(
         "tensorrt", (10, 15), f'run `pip install ".[tensorrt]"` in the ssdc checkout; {_JETPACK}'
     ),
-    "jetpack6": Library("tensorrt", (10, 3), _JETPACK),
+    "jetpack6": Library("tensorrt", (10, 3), f"it comes with JetPack; {_JETPACK}"),
 }
 
 
