@@ -6,12 +6,16 @@ import inspect
 import json
 import re
 import shutil
+import sys
+import warnings
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import ssdc
+from ssdc.check import cpu_process
+from ssdc.check.comparisons import open_generator
 from ssdc.cli import main
 from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.machine import choose_platform
@@ -251,6 +255,33 @@ def test_the_check_on_a_gpu_compares_its_sampling_graphs(bundle, monkeypatch):
     assert [line.split()[0] for line in wrong] == ["propose.coupled"]
 
 
+@pytest.fixture
+def no_onnx_runtime(monkeypatch):
+    """Neither its module nor its library can be found here. The stand-in has its own already."""
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+
+
+def test_a_tensorrt_bundle_never_loads_onnx_runtime(bundle, monkeypatch, built, no_onnx_runtime):
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not compared with the CPU")
+        assert "The check passed on H100" in command("build", bundle).stderr
+    assert command("run", bundle, "Hello", "--max-tokens", 3).exit_code == 0
+    remove_gpus(monkeypatch)
+    generator, device = open_generator(bundle)
+    assert device.startswith("the CPU")
+    assert len(generator.generate("Hello", max_tokens=3).tokens) == 3
+
+
+def test_the_check_outlives_onnx_runtime(bundle, monkeypatch, no_onnx_runtime):
+    monkeypatch.setattr(cpu_process, "_PROGRAM", "import os; os.kill(os.getpid(), 9)")
+    install_gpu(monkeypatch, **H100)
+    with pytest.warns(UserWarning, match="not compared with the CPU.*ended with status -9"):
+        assert command("check", bundle).exit_code == 0
+    remove_gpus(monkeypatch)
+    assert "ended with status -9; `ssdc doctor`" in command("check", bundle).stderr
+
+
 def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
     tmp_path, target, monkeypatch
 ):
@@ -263,8 +294,9 @@ def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
 
 
 def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatch):
-    install_gpu(monkeypatch, **ORIN | {"version": "10.16.1"})
-    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="tensorrt")
+    install_gpu(monkeypatch, **ORIN)
+    monkeypatch.setattr("ssdc.machine.import_onnx_runtime", lambda: None)
+    recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="cuda")
     assert "fp8 needs SM 8.9, and Orin has SM 8.7" in command("build", recipe).stderr
 
 
@@ -273,7 +305,7 @@ def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatc
     [
         (H100, None, "tensorrt, because this machine has H100 and tensorrt 11.4"),
         (ORIN, "int4", "jetpack6, because this machine has Orin and tensorrt 10.3"),
-        ({"name": "RTX 4090"}, "fp8", "rtx, because this machine has RTX 4090 and tensorrt_rtx"),
+        ({"name": "RTX 4090"}, "int8", "rtx, because this machine has RTX 4090 and tensorrt_rtx"),
         (H100 | {"version": None}, None, "cpu, because no platform can use H100"),
         (H100, "fp32", "cpu, because no platform can use H100:\n  target.precision is fp32"),
         (H100 | {"count": 0}, None, "cpu, because there is no usable GPU"),

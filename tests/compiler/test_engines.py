@@ -20,7 +20,7 @@ pytest.importorskip("tensorrt_rtx")
 # All that the parser of TensorRT 10.1, and so of 10.3, lists as supported and makes no loop of.
 OLD_OPERATORS = """Abs Add And ArgMax Cast Concat DequantizeLinear Div Equal Exp Gather
 GatherElements Gemm Greater GreaterOrEqual Less LessOrEqual Log LogSoftmax MatMul Max Min Mod Mul
-Neg Not Or ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice
+Neg Not Or Pad ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape Sigmoid Slice
 Softmax Split Sqrt Sub TopK Transpose Unsqueeze Where"""
 FUSED = [("tensorrt", "bf16"), ("tensorrt", "int8")]
 
