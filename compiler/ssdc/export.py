@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,11 @@ from ssdc.bundle.assembly import assemble
 from ssdc.bundle.cache import BuildCache, key_of
 from ssdc.bundle.manifest import describe_bundle
 from ssdc.bundle.specification import Specification
-from ssdc.checkpoint.text import read_text_settings
-from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_file, probe_tokens
 from ssdc.graphs.builder import INT64
+from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
 from ssdc.models.family import Weights
 from ssdc.progress import Progress
@@ -30,17 +30,19 @@ def compiler_key() -> str:
     return key_of(*(module.read_bytes() for module in modules))
 
 
+def libraries_key() -> str:
+    """Changes with the libraries that interpret configs and set tokenizers up."""
+    return key_of(version("transformers"), version("tokenizers"))
+
+
 def export(
     spec: Specification, cache: BuildCache, fingerprint: str, progress: Progress
 ) -> dict[str, Any]:
     """Returns the manifest so far."""
-    tokenizer, compiler = read_tokenizer(spec.target.source), compiler_key()
-    text = read_text_settings(spec.target.source, tokenizer.special_tokens)
-    # Both checkpoints are fetched and checked before the slow work starts on either.
-    weights: dict[str, Weights] = {}
+    tokenizer, text = read_target_text(spec.target, spec.recipe.stop_at_tokenizer_eos)
+    weights, compiler = open_all_weights(spec.target, spec.drafter), compiler_key()
     origins, conversions = {}, {}
     for role, (model, layout) in spec.models.items():
-        weights[role] = model.open_weights(weights.get(names.TARGET, {}))
         origins[role] = [model.source.identity(), layout.precision]
         if model.features:  # it may borrow weights, and its probe reads the target's
             origins[role] += origins[names.TARGET]
@@ -54,8 +56,8 @@ def export(
         key = key_of(compiler, sketch.digest, origins.get(name.partition(".")[0]))
         if not cache.reuse(onnx := program.graphs[name]["onnx"], key):
             cache.add(onnx, key, sketch.save(cache.folder))
-    if not cache.reuse(TOKENIZER, key := key_of(tokenizer.document)):
-        (cache.folder / TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
+    if not cache.reuse(TOKENIZER, key := key_of(compiler, tokenizer)):
+        (cache.folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
         cache.add(TOKENIZER, key)
     for role, (model, layout) in spec.models.items():
         tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)

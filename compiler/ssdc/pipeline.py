@@ -1,21 +1,29 @@
 """The whole build, in order: recipe, plan, checkpoints, graphs, engines, check, bundle."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.cache import BuildCache, damaged_pieces, key_of
+from ssdc.bundle.cache import BuildCache, is_damaged, key_of
 from ssdc.bundle.manifest import write_manifest
+from ssdc.bundle.ownership import check_replaceable
 from ssdc.bundle.specification import read_models, specify
-from ssdc.bundle.staging import check_replaceable, restore, staging
+from ssdc.bundle.staging import restore, staging, sweep
 from ssdc.check import comparisons
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
-from ssdc.drafters import kind_of, shared_tokens
-from ssdc.engines.builders import ENGINE_SUFFIX, Builders, build_engines, is_current, open_builders
+from ssdc.drafters import DRAFTERS, kind_of, shared_tokens
+from ssdc.engines.builders import (
+    ENGINE_SUFFIX,
+    Builders,
+    build_engines,
+    has_engines,
+    is_current,
+    open_builders,
+)
 from ssdc.errors import BuildError, as_build_error, listing
-from ssdc.export import compiler_key, export
+from ssdc.export import compiler_key, export, libraries_key
+from ssdc.inputs import check_folders
 from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
 from ssdc.placements import bundle_placements, recipe_placements
 from ssdc.planning.capacity import device_limits, device_problem, export_problems, host_problems
@@ -23,6 +31,8 @@ from ssdc.planning.estimate import device_name, estimate
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import DraftSection, ModelSection, read_recipe, read_size
+from ssdc.textfile import read_json
+from ssdc_runtime import names
 from ssdc_runtime.backends.cuda import DeviceError
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
@@ -66,6 +76,7 @@ def build(
     memory: int | str | None = None,
     force: bool = False,
     check: bool = True,
+    reread: bool = True,
     progress: Progress | None = None,
 ) -> Path:
     """Compile a recipe, or finish the engines of an exported bundle. Returns the bundle's folder.
@@ -73,6 +84,7 @@ def build(
     `output` defaults to artifacts/<recipe name>, and `platform` and `memory` to the recipe's. Only
     what has changed is made again, unless `force` is set. If the bundle's GPUs are here, it must
     pass its `check`. If the build fails, the previous bundle is untouched and the next resumes.
+    Without `reread`, a recipe's bundle is trusted while its files seem untouched since they passed.
     """
     path, progress = Path(recipe), progress or Progress()
     if not path.exists():
@@ -86,12 +98,16 @@ def build(
     builders = open_builders(job.placements, job.gpus)
     identities = {role: source.identity() for role, source in job.sources.items()}
     settings = job.recipe.model_dump_json(exclude={"platform", "memory"})
-    fingerprint = key_of(settings, job.platform.name, identities, compiler_key())
-    current = not force and is_current(job.bundle, fingerprint, builders)
+    fingerprint = key_of(settings, job.platform.name, identities, compiler_key(), libraries_key())
+    current = not force and is_current(job.bundle, fingerprint, builders, afresh=reread)
+    if current:
+        sweep(job.bundle)
     if current and not memory:
         progress.note(f"{job.bundle} is up to date")
         return job.bundle
 
+    if job.recipe.draft:
+        DRAFTERS[str(job.recipe.draft.kind)].fetch(job.sources[names.DRAFT])
     target, drafter = pair = read_models(job.recipe, job.sources)
     spec = specify(job.recipe, job.platform, pair, shared_tokens(target.source, drafter))
     plan = estimate(spec)
@@ -121,9 +137,12 @@ def plan(
     memory: int | str | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """What `build` would need, from the configs alone. If `fits` is false, `problem` says why."""
+    """What `build` would need, without its downloads. If `fits` is false, `problem` says why."""
     job = _Job(Path(recipe), output, platform, memory, progress or Progress())
-    sizes = estimate(specify(job.recipe, job.platform, read_models(job.recipe, job.sources)))
+    pair = read_models(job.recipe, job.sources)
+    sizes = estimate(specify(job.recipe, job.platform, pair))
+    check_replaceable(job.bundle)
+    check_folders(*pair)
     found = {} if memory else job.gpus  # `memory` asks about other devices than these
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
     engines = bool(job.gpus) or any(place.platform.portable for place in job.placements.values())
@@ -148,14 +167,15 @@ def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platfor
 
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     """Build the engines of an exported bundle. It needs no checkpoint."""
-    manifest = _read_export(bundle)
+    manifest, is_whole = _read_export(bundle)
+    comparisons.check_tokenizer(bundle)
     placements = bundle_placements(manifest)
     needs_gpus = any(p.platform.engines and not p.platform.portable for p in placements.values())
     with as_build_error(f"the engines of {bundle} are built on its GPU, but ", DeviceError):
         gpus = (require_gpus if needs_gpus else find_gpus)(placements)
     builders = open_builders(placements, gpus)
-    current = not force and is_current(bundle, manifest["built"]["fingerprint"], builders)
-    if current or not builders:
+    if not builders or (is_whole and not force and has_engines(manifest, builders)):
+        sweep(bundle)
         progress.note(f"{bundle} is up to date")
         if check and gpus:
             _check(bundle, progress)
@@ -167,28 +187,32 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     if problems := list(export_problems(bundle, manifest, gpus)):
         raise BuildError("; ".join(problems))
     with staging(bundle, afresh=force) as cache:
+        if is_whole or "checksums" not in manifest:
+            cache.trust_previous()
         for name, piece in manifest["built"]["pieces"].items():
             if not name.endswith(ENGINE_SUFFIX) and not cache.reuse(name, piece["key"]):
                 files = " or ".join(piece["files"])
-                raise BuildError(f"{files} in {bundle} is missing or cut short; copy it again")
+                raise BuildError(
+                    f"{files} in {bundle} is missing, cut short or damaged; copy it again"
+                )
         if force:
             cache.ignore_previous()
         _complete(cache, manifest, builders, check and bool(gpus), progress)
     return bundle
 
 
-def _read_export(bundle: Path) -> dict[str, Any]:
-    """The manifest, even if an engine is damaged, since that is what a build mends."""
+def _read_export(bundle: Path) -> tuple[dict[str, Any], bool]:
+    """The manifest, and whether the bundle is whole. A damaged engine is what a build mends."""
     try:
-        manifest = read_manifest(bundle)
+        manifest, is_whole = read_manifest(bundle, afresh=True), True
     except BundleError:
-        if not any(name.endswith(ENGINE_SUFFIX) for name in damaged_pieces(bundle)):
+        if not is_damaged(bundle, ENGINE_SUFFIX):
             raise
-        manifest = json.loads((bundle / MANIFEST).read_bytes())
+        manifest, is_whole = read_json(bundle / MANIFEST), False
     resumable = {"pieces", "fingerprint"} <= manifest["built"].keys()
     if manifest["platform"] not in PLATFORMS or not resumable:
         raise BuildError(f"{bundle} was made by another version of ssdc; build it from its recipe")
-    return manifest
+    return manifest, is_whole
 
 
 def _complete(
@@ -197,14 +221,16 @@ def _complete(
     """Never replace a bundle with one that the runtime refuses, or that computes wrong values."""
     if builders:
         build_engines(builders, cache, manifest, progress)
-    write_manifest(cache.folder, manifest, cache.pieces)
+    # The cache has just read every file, and with no checksums the runtime does not read it again.
+    write_manifest(cache.folder, manifest, cache.pieces, with_checksums=False)
     read_manifest(cache.folder)
     if check:
         _check(cache.folder, progress)
+    write_manifest(cache.folder, manifest, cache.pieces)
 
 
 def _check(folder: Path, progress: Progress) -> None:
-    report = comparisons.check(folder, progress)
+    report = comparisons.check(folder, progress, afresh=False)  # its files have just been read
     failures = [c for c in report.comparisons if not c.passed]
     if lines := [f"{c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures]:
         raise BuildError(

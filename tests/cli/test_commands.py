@@ -32,6 +32,25 @@ def test_run_builds_a_recipe_once_and_streams_the_chat_answer(tmp_path, monkeypa
     )
 
 
+def test_run_takes_a_system_prompt(bundle, toy):
+    chat = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
+    result = ssdc("run", bundle, "Hi", "--system", "Be brief", "--max-tokens=9", "--json")
+    expected = toy("partial", "tree").generate(chat, max_tokens=9)
+    assert json.loads(result.stdout)["tokens"] == expected.tokens
+
+
+def test_every_command_that_runs_takes_a_recipe_or_a_model(tmp_path, monkeypatch, target):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ssdc_runtime.server.listener.Server.run", lambda *_: None)
+    monkeypatch.setattr("ssdc_runtime.server.listener.Server.handle_signals", lambda *_: None)
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
+    recipe = checkpoints.write_recipe(tmp_path, target)
+    assert ssdc("chat", recipe).exit_code == 0
+    assert ssdc("bench", recipe, "--max-tokens=2", "--threads=1").exit_code == 0
+    assert "Serving toy with" in ssdc("serve", recipe, "--port=0").stderr
+    assert ssdc("run", "target", "Hi", "--max-tokens=2").exit_code == 0
+
+
 def test_run_passes_every_sampling_flag(bundle, toy):
     options = {
         "max_tokens": 25, "temperature": 1.5, "top_k": 30, "top_p": 0.9, "min_p": 0.02, "seed": 4,
@@ -76,6 +95,8 @@ def test_building_and_running_need_no_torch(tmp_path, target):
         (["build", "absent.yaml"], "cannot read the recipe absent.yaml"),
         (["inspect", "absent"], "absent is not a bundle"),
         (["run", "absent", "Hi"], "'absent' does not exist"),
+        (["chat", "recipes/absent.yaml"], "does not exist"),
+        (["run", "BUNDLE", "Hi", "--raw", "--system", "x"], "--raw leaves out"),
         (["run", "BUNDLE", ""], "empty"),
         (["run", "BUNDLE", "x" * 500], "no room in a context of 192"),
         (["run", "BUNDLE", "Hi", "--top-p", "7"], "top_p is 7"),

@@ -12,6 +12,8 @@ from ssdc.recipe import json_schema, read_recipe
 from ssdc_runtime import Generator
 from toys import checkpoints, reference
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* has no weights")
+
 
 def init(*arguments):
     return CliRunner().invoke(main, ["init", *arguments], catch_exceptions=False)
@@ -74,3 +76,32 @@ def test_a_pair_that_cannot_work_gets_no_recipe():
 
 def test_the_schema_is_printed():
     assert json.loads(init("--schema").stdout) == json_schema()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "model.safetensors").unlink(),
+        lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"),
+        lambda folder: (folder / "model.safetensors").write_bytes(b"short"),
+        lambda folder: (folder / "tokenizer.json").unlink(),
+        lambda folder: checkpoints.edit_json(folder / "config.json", intermediate_size=32),
+        lambda folder: checkpoints.edit_json(folder / "generation_config.json", eos_token_id="x"),
+    ],
+)
+def test_init_and_a_dry_run_give_the_builds_answer(target, damage):
+    recipe = str(checkpoints.write_recipe(Path(), target))
+    damage(Path("target"))
+    commands = (["build", recipe], ["build", recipe, "--dry-run"], ["init", "target"])
+    results = [CliRunner().invoke(main, command) for command in commands]
+    assert {(result.exit_code, result.stderr) for result in results} == {(1, results[0].stderr)}
+
+
+def test_a_dry_run_refuses_an_output_that_the_build_would(target):
+    with pytest.raises(ssdc.BuildError, match="not part of a bundle"):
+        ssdc.plan(checkpoints.write_recipe(Path(), target), "target")
+
+
+def test_a_folder_that_only_describes_a_model_gets_a_recipe_and_a_warning():
+    with pytest.warns(UserWarning, match="has no weights"):
+        assert init(describe("toy")).exit_code == 0

@@ -45,6 +45,16 @@ def test_a_sound_bundle_passes_and_agrees_with_transformers(bundle):
     assert re.search(
         r"target against transformers: KL -?0.00000, top-1 agreement 100", result.stdout
     )
+    assert "Warning" not in result.stderr
+
+
+def test_a_costly_precision_passes_with_a_warning_that_names_a_better_one(build):
+    model = checkpoints.random_model(initializer_range=0.3)
+    result = check(build(model, None, "int4"), "--reference", "--json")
+    document = json.loads(result.stdout)
+    assert (result.exit_code, document["passed"]) == (0, True)
+    assert re.search(r"int4 costs .*`precision: int8`", document["warnings"][0])
+    assert document["warnings"][0] in result.stderr
 
 
 def test_damaged_weights_fail(bundle, tmp_path):
@@ -52,6 +62,10 @@ def test_damaged_weights_fail(bundle, tmp_path):
     data = np.memmap(copy / "draft.data", np.float32, mode="r+")
     data[-5000:] *= -1
     data.flush()
+    assert "draft.data is damaged" in check(copy).stderr
+    manifest = json.loads((copy / "manifest.json").read_text())
+    del manifest["checksums"]  # as in a released bundle, where the saved logits must show it
+    (copy / "manifest.json").write_text(json.dumps(manifest))
     result = check(copy, "--json")
     document = json.loads(result.stdout)
     assert (result.exit_code, document["passed"]) == (1, False)

@@ -13,9 +13,11 @@ from scale_checkpoints import write_config
 from ssdc.bundle.summary import summarise
 from ssdc.cli import main
 from ssdc.planning import capacity
+from ssdc.planning.estimate import builder_peak
 from toys import checkpoints
 
 RECIPES = Path(__file__).parents[2] / "recipes"
+pytestmark = pytest.mark.filterwarnings("ignore:.* has no weights")
 
 
 def with_configs_only(name, folder):
@@ -140,3 +142,23 @@ def test_a_build_too_large_is_refused_before_it_needs_weights(
         monkeypatch.setattr(capacity, shortage, lambda *folder: 1024)
     with pytest.raises(ssdc.BuildError, match=message):
         ssdc.build(recipe, tmp_path / "bundle", memory="1MiB" if shortage == "memory" else "1GiB")
+
+
+def test_a_jetson_is_never_told_to_use_more_devices(tmp_path):
+    recipe = with_configs_only("orin-nano-llama3b-1b", tmp_path)
+    checkpoints.edit_section(recipe, "target", precision="fp16")
+    problem = ssdc.plan(recipe, memory="3GiB")["problem"]
+    assert "devices" not in problem
+    assert "precision: int4 and no draft" in problem
+
+
+def test_each_graph_on_cuda_has_an_arena_of_its_own(tmp_path):
+    write_config(tmp_path / "target", "1b", layers=2)
+    (recipe := tmp_path / "toy.yaml").write_text("target: {model: target, precision: int4}")
+    shared, own = (ssdc.plan(recipe, platform=p)["memory"]["scratch"] for p in ("tensorrt", "cuda"))
+    assert own > 2 * shared + 128256 * 2048 * 2  # which is the output matrix in fp16
+
+
+@pytest.mark.parametrize(("graph", "measured"), [(0.245, 1.47), (2.04, 5.8)])
+def test_the_builders_peak_is_above_those_measured(graph, measured):
+    assert measured < builder_peak(int(graph * 2**30)) / 2**30 < 1.2 * measured

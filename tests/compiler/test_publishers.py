@@ -9,10 +9,12 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from click.testing import CliRunner
 
 import ssdc
 from ssdc.checkpoint.source import FolderSource
 from ssdc.checkpoint.text import read_text_settings
+from ssdc.cli import main
 from ssdc.models import read_model
 from ssdc_runtime import Generator
 from toys import checkpoints, reference
@@ -79,11 +81,23 @@ def test_a_partial_cache_warns_and_is_mended_once_online(hub, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "message"), [("someone/gated", "accept its terms"), ("someone/tyo", "spelling")]
+    ("model", "message"),
+    [
+        ("someone/gated", "huggingface.co/someone/gated, accept its terms and licence.*HF_TOKEN"),
+        ("someone/tyo", "spelling.*If the model is gated.*huggingface.co/someone/tyo.*licence"),
+    ],
 )
 def test_a_model_that_cannot_be_fetched_says_what_to_do(hub, tmp_path, model, message):
     with pytest.raises(ssdc.BuildError, match=message):
         build(tmp_path, model)
+
+
+def test_run_takes_a_hub_id(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = ["run", "someone/toy", "Hi", "--max-tokens=3"]
+    first, second = (CliRunner().invoke(main, arguments) for _ in range(2))
+    assert (first.exit_code, first.stdout) == (0, second.stdout)
+    assert "artifacts/someone--toy is up to date" in second.stderr
 
 
 def test_a_draft_may_rename_a_special_token(tmp_path, target):

@@ -33,6 +33,7 @@ SAVED = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16 from Windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big end first": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
     "UTF-32": lambda text: text.encode("utf-32"),
     "no last line end": lambda text: text.rstrip().encode(),
     "blank lines and trailing space": lambda text: f"\n{text}".replace("\n", " \t\n\n").encode(),
@@ -113,10 +114,10 @@ def test_a_mistake_has_its_line(read, usual, other, message):
         read(RECIPE.replace(usual, other))
 
 
-@pytest.mark.parametrize(("encoding", "message"), [("gbk", "line 2 is not"), ("utf-16-le", "NUL")])
-def test_an_encoding_is_never_guessed(read, encoding, message):
+@pytest.mark.parametrize(("encoding", "message"), [("gbk", "line 2 is not"), ("utf-8", "NUL")])
+def test_what_is_not_unicode_text_is_refused(read, encoding, message):
     with pytest.raises(BuildError, match=f"{message}.*save it as UTF-8"):
-        read((RECIPE if encoding == "gbk" else "target: a").encode(encoding))
+        read((RECIPE if encoding == "gbk" else "target: a\0").encode(encoding))
 
 
 @pytest.mark.parametrize("model", ["~/my models/toy", "../my models/toy/", r"..\my models\toy"])

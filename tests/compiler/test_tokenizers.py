@@ -9,6 +9,7 @@ import tokenizers
 import transformers
 from tokenizers import normalizers
 
+import ssdc
 from ssdc import BuildError
 from ssdc.checkpoint.source import FolderSource, open_source
 from ssdc.checkpoint.text import read_text_settings
@@ -108,3 +109,37 @@ def test_a_setting_that_the_runtime_cannot_follow_is_refused(tmp_path, target):
     checkpoints.edit_json(folder / "tokenizer_config.json", split_special_tokens=True)
     with pytest.raises(BuildError, match="split_special_tokens"):
         read_tokenizer(FolderSource(folder))
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2"])
+@pytest.mark.parametrize("label", ["LlamaTokenizerFast", "LlamaTokenizer", "GemmaTokenizer"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_byte_level_tokenizer_keeps_its_text_under_any_label(tmp_path, family, label):
+    checkpoints.edit_json(tmp_path / "config.json", model_type=family)
+    checkpoints.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    checkpoints.edit_json(tmp_path / "tokenizer_config.json", tokenizer_class=label)
+    ours = tokenizers.Tokenizer.from_str(read_tokenizer(FolderSource(tmp_path)).document)
+    text = "Two words,\n and 語"
+    assert ours.encode(text).ids == checkpoints.byte_tokenizer().encode(text).ids
+    assert ours.decode(ours.encode(text).ids) == text
+
+
+def test_a_tokenizer_that_loses_text_is_named(tmp_path, target):
+    path = checkpoints.save(target, tmp_path) / "tokenizer.json"
+    checkpoints.edit_json(path, normalizer={"type": "Lowercase"})
+    with pytest.warns(UserWarning, match="turns 'Def.* into 'def"):
+        read_tokenizer(FolderSource(tmp_path))
+    checkpoints.edit_json(path, pre_tokenizer={"type": "Whitespace"})
+    with pytest.raises(BuildError, match="into 'thecatsat'"):
+        read_tokenizer(FolderSource(tmp_path))
+
+
+def test_a_bundle_that_loses_spaces_is_not_up_to_date(toy_bundle, tmp_path):
+    bundle = checkpoints.edited_bundle(toy_bundle("perfect", "chain"), tmp_path / "bundle")
+    checkpoints.edit_json(bundle / "tokenizer.json", pre_tokenizer={"type": "Whitespace"})
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    manifest["files"]["tokenizer.json"] = (bundle / "tokenizer.json").stat().st_size
+    del manifest["checksums"]
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(BuildError, match=r"thecatsat.*from its recipe"):
+        ssdc.build(bundle)

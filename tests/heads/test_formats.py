@@ -100,6 +100,34 @@ def test_eagle3_in_the_layout_of_speculators(tmp_path, base):
     assert_matches(recipe, head, base)
 
 
+@pytest.mark.parametrize(
+    "copied",
+    [
+        {"num_hidden_layers": 3},
+        {"num_hidden_layers": 80, "intermediate_size": 7, "num_key_value_heads": 4},
+        {"model_type": "qwen2", "num_hidden_layers": 5, "layer_types": ["full_attention"] * 5},
+        {"model_type": "qwen3", "attention_bias": True, "quantization_config": {}},
+    ],
+)
+def test_eagle3s_tensors_outrank_what_its_config_copied(tmp_path, base, copied):
+    head = heads.Eagle3(base, list(range(100)))
+    del head.settings["draft_vocab_size"]
+    head.settings |= copied
+    assert_matches(heads.write_recipe(tmp_path, base, head, **TREE), head, base)
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_an_eagle1_head_is_named(tmp_path, base, pickled):
+    head = heads.Eagle3(base)
+    head.settings = base.config.to_dict() | {"num_hidden_layers": 1}
+    layer = {f"layers.0.{n}": x for n, x in base.model.layers[0].state_dict().items()}
+    recipe = checkpoints.write_recipe(tmp_path, base)
+    heads.save(head, tmp_path / "eagle", pickled, layer | {"fc.weight": torch.ones(64, 128)})
+    recipe.write_text(recipe.read_text() + "draft: eagle")
+    with pytest.raises(BuildError, match="is an EAGLE-1 or EAGLE-2 head"):
+        ssdc.build(recipe, tmp_path / "bundle")
+
+
 def test_heads_get_gemmas_features_at_their_true_size(tmp_path, kind):
     target = checkpoints.random_model(family="gemma3_text", num_hidden_layers=3, head_dim=16)
     head = heads.Medusa(target) if kind == "medusa" else heads.Eagle3(target, hidden=64)

@@ -6,13 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.cache import Pieces
+from ssdc.bundle.cache import Pieces, describe_pieces
 from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.text import TextSettings
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import DEFAULT_KIND, Network
-from ssdc_runtime.bundle import MANIFEST, checksum
+from ssdc_runtime.bundle import MANIFEST
 
 
 def describe_bundle(
@@ -63,9 +63,14 @@ def _placement(spec: Specification, name: str) -> dict[str, Any]:
     return {"device": spec.placements[name].device, **own}
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any], pieces: Pieces) -> None:
+def write_manifest(
+    folder: Path, manifest: dict[str, Any], pieces: Pieces, *, with_checksums: bool = True
+) -> None:
     """Record the size and checksum of every file, so that a damaged copy is noticed."""
-    files = {name: size for piece in pieces.values() for name, size in piece["files"].items()}
-    document = manifest | {"built": manifest["built"] | {"pieces": pieces}, "files": files}
-    document["checksums"] = {name: checksum(folder / name) for name in files}
+    described, checksums = describe_pieces(pieces)
+    files = {name: size for piece in pieces.values() for name, size in piece.files.items()}
+    document = manifest | {"built": manifest["built"] | {"pieces": described}, "files": files}
+    document["checksums"] = checksums
+    if not with_checksums:
+        del document["checksums"]
     (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")

@@ -1,44 +1,17 @@
 """Replacing a bundle, or another output folder, so that a failed or killed run loses nothing."""
 
-import json
-import os
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from ssdc.bundle.cache import BuildCache, flush
+from ssdc.bundle.cache import BuildCache
+from ssdc.bundle.files import duplicate, exchange, flush
+from ssdc.bundle.ownership import check_replaceable, litter
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime.bundle import MANIFEST
-
-
-def foreign_files(output: Path, ours: Collection[str]) -> str:
-    """The first few in a folder that is to be replaced. Refuses one that cannot be."""
-    if not output.exists():
-        return ""
-    if not output.is_dir():
-        raise BuildError(f"the output {output} is a file; name a folder")
-    if os.path.ismount(output.resolve()):
-        raise BuildError(f"{output} is a mount point, which cannot be replaced; use a folder in it")
-    if output.resolve() == Path.cwd():
-        raise BuildError(f"ssdc replaces the folder {Path.cwd()}, so run it from outside that")
-    return ", ".join(sorted({path.name for path in output.iterdir()} - {*ours})[:3])
-
-
-def check_replaceable(output: Path) -> None:
-    """Refuse an output folder that holds anything a build did not put there."""
-    try:
-        manifest = json.loads((output / MANIFEST).read_bytes())
-        ours = {MANIFEST, *manifest["files"]} if "fingerprint" in manifest["built"] else set()
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if others := foreign_files(output, ours):
-        raise BuildError(
-            f"{output} holds files that are not part of a bundle ({others}), and a "
-            "build replaces the whole folder; move them, or choose another output"
-        )
 
 
 def partial_folder(output: Path) -> Path:
@@ -52,12 +25,9 @@ def staging(bundle: Path, *, afresh: bool = False) -> Iterator[BuildCache]:
     If it does not, what it finished is kept for the next build, unless that one starts `afresh`.
     """
     output = bundle.resolve()
-    partial, lock = partial_folder(output), _beside(output, "lock")
+    partial = partial_folder(output)
     with as_build_error(f"could not build {bundle}: ", OSError), ExitStack() as cleanup:
-        cleanup.enter_context(locked(lock, f"another build is writing {output}"))
-        cleanup.callback(lock.unlink, missing_ok=True)
-        restore(output)
-        shutil.rmtree(_beside(output, "previous"), ignore_errors=True)
+        cleanup.enter_context(_sole_writer(output))
         if afresh:
             shutil.rmtree(partial, ignore_errors=True)
         cache = BuildCache(partial, output)
@@ -69,7 +39,34 @@ def staging(bundle: Path, *, afresh: bool = False) -> Iterator[BuildCache]:
         swap_in(partial, output)
 
 
+def sweep(bundle: Path) -> None:
+    """Remove what a killed build left beside a bundle that needs no more work."""
+    output = bundle.resolve()
+    if any(_beside(output, ending).exists() for ending in ("partial", "previous", "lock")):
+        # Another build may be at work, or the folder may be read-only.
+        with suppress(BuildError, OSError), _sole_writer(output):
+            shutil.rmtree(partial_folder(output), ignore_errors=True)
+
+
+@contextmanager
+def _sole_writer(output: Path) -> Iterator[None]:
+    with locked(lock := _beside(output, "lock"), f"another build is writing {output}"):
+        try:
+            restore(output)
+            shutil.rmtree(_beside(output, "previous"), ignore_errors=True)
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
 def swap_in(new: Path, output: Path) -> None:
+    """`output` is whole at every moment, or between two renames where there is no `exchange`."""
+    if output.exists():
+        for path in litter(output):
+            _carry(path, new / path.name)
+        if exchange(new, output):
+            shutil.rmtree(new, ignore_errors=True)
+            return
     previous = _beside(output, "previous")
     shutil.rmtree(previous, ignore_errors=True)
     try:
@@ -79,6 +76,15 @@ def swap_in(new: Path, output: Path) -> None:
     finally:
         restore(output)
         shutil.rmtree(previous, ignore_errors=True)
+
+
+def _carry(path: Path, destination: Path) -> None:
+    if path.is_symlink():
+        destination.symlink_to(path.readlink())
+    elif path.is_dir():
+        shutil.copytree(path, destination, symlinks=True)
+    else:
+        duplicate(path, destination)
 
 
 def restore(output: Path) -> None:

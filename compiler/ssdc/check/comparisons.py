@@ -10,18 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 
 from ssdc.check.report import Comparison, Report
 from ssdc.check.sampling import compare_sampling
+from ssdc.checkpoint.round_trip import refuse_lost_spaces
 from ssdc.decoder.probe import UNSCORED, probe_file
+from ssdc.errors import as_build_error
 from ssdc.machine import find_gpus, require_gpus
 from ssdc.placements import bundle_placements
 from ssdc.progress import Progress
+from ssdc.textfile import read_text
 from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result, names
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.backends.placements import open_backends
-from ssdc_runtime.bundle import platform_of, read_manifest
+from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
 
 Logits = NDArray[np.float32]
 
@@ -35,13 +39,18 @@ _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "rejection": {"temperature": 1.0, "top_k": 1, "verify": "rejection"},
     "wide filter": {"temperature": 1.0, "top_k": 1000, "min_p": 1.0},
 }
-_UNFILTERED: dict[str, Any] = {"top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "seed": 0}
+_UNFILTERED: dict[str, Any] = {"top_p": 1.0, "min_p": 0.0, "seed": 0}
+_UNFILTERED |= {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _LEAST_SLOTS_CONTEXT = 8  # for a prompt of its own in each slot, and an answer
 
 
-def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> Report:
+def check(
+    bundle: str | os.PathLike[str], progress: Progress | None = None, *, afresh: bool = True
+) -> Report:
+    """`afresh` reads every file for its checksum, even one that seems untouched since it passed."""
     folder, progress = Path(bundle), progress or Progress()
-    manifest, sampling = read_manifest(folder), []
+    manifest, sampling = read_manifest(folder, afresh=afresh), []
+    check_tokenizer(folder)
     if find_gpus(bundle_placements(manifest)):  # first: beside the models, a Jetson has no room
         backends = open_backends(folder, manifest, None, {})
         sampling = list(compare_sampling(folder, manifest, backends, progress))
@@ -49,6 +58,12 @@ def check(bundle: str | os.PathLike[str], progress: Progress | None = None) -> R
     generator, device = open_generator(folder)
     progress.note(f"Checking on {device}")
     return Report(device, compare(folder, generator, device).comparisons + sampling)
+
+
+def check_tokenizer(bundle: Path) -> None:
+    with as_build_error(f"{bundle / TOKENIZER} is damaged; copy it again: ", Exception):
+        tokenizer = tokenizers.Tokenizer.from_str(read_text(bundle / TOKENIZER))
+    refuse_lost_spaces(tokenizer, str(bundle), "build the bundle again from its recipe")
 
 
 def open_generator(bundle: Path) -> tuple[Generator, str]:

@@ -1,17 +1,21 @@
 """`ssdc check --reference`: what a bundle's precision costs, against transformers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
-from ssdc_runtime.bundle import TOKENIZER, read_manifest
+from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
 
 _TOKENS = 64
 _MOST_IN_FP32 = 3e9  # parameters; a larger model is loaded as it is stored
+# int8 measures under 0.01 and over 90%, and int4 rounded by ssdc over 0.2 and 70% or less.
+_COSTLY_KL, _COSTLY_TOP1 = 0.05, 0.8
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,22 @@ class Agreement:
     tokens: int
     kl: float  # the mean, of ours from transformers'
     top1: float
+
+
+def precision_warning(manifest: Mapping[str, Any], found: Agreement) -> str | None:
+    """For the target's agreement. A draft's precision changes only the speed."""
+    if found.kl <= _COSTLY_KL and found.top1 >= _COSTLY_TOP1:
+        return None
+    precision = manifest["models"][names.TARGET]["precision"]
+    unrounded = "fp32" if platform_of(manifest, names.TARGET) == "cpu" else "fp16"
+    finer = {"int4": "int8", "fp8": "int8", "int8": unrounded, "bf16": "fp16", "fp16": "bf16"}
+    cost = f"KL {found.kl:.2f}, and the same likeliest token at {found.top1:.0%} of places"
+    if precision not in finer:
+        return f"the target is far from transformers ({cost}); has its checkpoint changed?"
+    return (
+        f"{precision} costs this target much of its quality ({cost}); set its "
+        f"`precision: {finer[precision]}` in the recipe, and build again"
+    )
 
 
 def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, Agreement]:

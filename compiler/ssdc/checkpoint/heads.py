@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import DTYPES, Stored, list_file
+from ssdc.checkpoint.tensors import DTYPES, INDEX, Stored, fetch_files, list_file
 from ssdc.errors import BuildError
 
 _PYTORCH_TYPES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
@@ -30,7 +30,10 @@ def list_head_tensors(source: Source, *filenames: str) -> dict[str, Stored]:
     """What is in the first of these files that the checkpoint has."""
     for filename in filenames:
         if path := source.find(filename):
-            tensors = list_file(path) if path.suffix == ".safetensors" else _unpickle(path)
+            if filename == INDEX:
+                tensors = [tensor for shard in fetch_files(source) for tensor in list_file(shard)]
+            else:
+                tensors = list_file(path) if path.suffix == ".safetensors" else _unpickle(path)
             return {tensor.name: tensor for tensor in tensors}
     raise BuildError(f"{source.name} has no {' or '.join(filenames)}")
 

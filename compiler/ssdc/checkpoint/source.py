@@ -1,6 +1,5 @@
 """Where a checkpoint's files come from: a local folder or the Hugging Face hub."""
 
-import json
 import re
 import warnings
 from abc import ABC, abstractmethod
@@ -12,9 +11,17 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
 from ssdc.errors import BuildError, as_build_error
+from ssdc.textfile import read_json
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
-_OPTIONAL = ("generation_config.json", *TOKENIZER_SETTINGS, "chat_template.jinja")
+TEMPLATE_FILES = (  # the tokenizer's in transformers' order of preference, and then a processor's
+    "additional_chat_templates/default.jinja",
+    "chat_template.jinja",
+    "tokenizer_config.json",
+    "chat_template.json",
+    "processor_config.json",
+)
+_OPTIONAL = sorted({"generation_config.json", *TOKENIZER_SETTINGS, *TEMPLATE_FILES})
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)(?:/tree/([^/]+))?/?")
 _WRONG_KIND = "; ssdc needs a model in transformers' layout, not GGUF, ONNX or an adapter"
@@ -34,6 +41,10 @@ class Source(ABC):
 
     @abstractmethod
     def _locate(self, filename: str) -> Path | None: ...
+
+    def is_local(self, filename: str) -> bool:
+        """Whether the file can be read with no download."""
+        return self._locate(filename) is not None
 
     def download_bytes(self, weight_bytes: int) -> int:
         """How much of a checkpoint of this size has still to be fetched."""
@@ -57,13 +68,7 @@ class Source(ABC):
     def read_json(self, filename: str, *, optional: bool = False) -> dict[str, Any]:
         """The object in a JSON file. A missing optional file reads as an empty one."""
         path = self.find(filename) if optional else self.require(filename)
-        if path is None:
-            return {}
-        with as_build_error(f"{path} is not valid JSON: ", ValueError, RecursionError):
-            document = json.loads(path.read_bytes())
-        if not isinstance(document, dict):
-            raise BuildError(f"{path} must hold a JSON object")
-        return document
+        return read_json(path) if path else {}
 
 
 class FolderSource(Source):
@@ -72,12 +77,18 @@ class FolderSource(Source):
         self._folder = folder
 
     def identity(self) -> str:
-        files = sorted(path for path in self._folder.iterdir() if path.is_file())
+        paths = {*self._folder.iterdir(), *(self._folder / name for name in _OPTIONAL)}
+        files = sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
         return ";".join(
             f"{path.name}:{path.stat().st_size}:{path.stat().st_mtime_ns}"
             for path in files
             if path.suffix in (".json", ".safetensors", ".jinja", ".pt", ".bin")
         )
+
+    def is_description(self) -> bool:
+        """Whether it holds only a config and a vocabulary, to ask about a model elsewhere."""
+        held = {path.name for path in self._folder.iterdir() if not path.name.startswith(".")}
+        return held <= {"config.json", "tokenizer.json"}
 
     def _locate(self, filename: str) -> Path | None:
         path = self._folder / filename
@@ -101,12 +112,15 @@ class HubSource(Source):
             )
         return f"{self.name}@{self._snapshot.name}:{present}"
 
+    def is_local(self, filename: str) -> bool:
+        return (self._snapshot / filename).is_file()
+
     def download_bytes(self, weight_bytes: int) -> int:
         cached = sum(path.stat().st_size for path in self._snapshot.glob("*.safetensors"))
         return max(0, weight_bytes - cached)
 
     def _locate(self, filename: str) -> Path | None:
-        if (self._snapshot / filename).is_file():
+        if self.is_local(filename):
             return self._snapshot / filename
         if filename not in self._published:
             return None
@@ -129,10 +143,7 @@ class HubSource(Source):
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, filename, revision=revision))
         except hub_errors.GatedRepoError as error:
-            raise BuildError(
-                f"{self.name} is gated: accept its terms at https://huggingface.co/{self.name}, "
-                "then run `hf auth login` or set HF_TOKEN"
-            ) from error
+            raise BuildError(f"{self.name} is gated: {self._access}") from error
         except hub_errors.RevisionNotFoundError as error:
             raise BuildError(
                 f"{self.name} has no revision {revision}; give a branch, a tag or a commit"
@@ -144,9 +155,35 @@ class HubSource(Source):
             raise BuildError(
                 f"{self.name} is not a folder, and its {filename} could not be fetched from the "
                 f"hub{f' at revision {revision}' if revision else ''}, nor found in its cache. "
-                "Check the spelling and the network, and set HF_TOKEN if the model is "
-                f"private or gated ({cause})"
+                f"Check the spelling and the network. If the model is gated, {self._access}. "
+                f"A private model needs the token too ({cause})"
             ) from error
+
+    @property
+    def _access(self) -> str:
+        """A mirror or a token without the right reports a gate as any other failure."""
+        return (
+            f"sign in at https://huggingface.co/{self.name}, accept its terms and licence there, "
+            "wait until access is granted, and then run `hf auth login` or set HF_TOKEN"
+        )
+
+
+def names_hub_model(text: str) -> bool:
+    """Whether it is spelt like `owner/name`, or like the address of a model's page."""
+    return bool(_HUB_PAGE.fullmatch(text) or ("/" in text and _HUB_ID.fullmatch(text)))
+
+
+def refuse_model_file(path: Path) -> None:
+    """Say what a file of weights is, if one stands where a model's folder or a recipe should."""
+    if path.suffix.lower() == ".gguf":
+        raise BuildError(
+            f"{path} is a GGUF file, which ssdc does not read; name the hub id or folder of the "
+            "model that it was converted from"
+        )
+    if path.suffix.lower() in (".safetensors", ".bin", ".pt", ".pth", ".onnx") and path.is_file():
+        raise BuildError(
+            f"{path} is one file of a model; name the folder that holds its config.json"
+        )
 
 
 def open_source(model: str, recipe_folder: Path, revision: str | None = None) -> Source:
@@ -162,6 +199,10 @@ def open_source(model: str, recipe_folder: Path, revision: str | None = None) ->
         if revision:
             raise BuildError(f"{model} is a folder, and `revision` applies only to a hub id")
         return FolderSource(path.resolve())
+    if path.is_file() or not _HUB_ID.fullmatch(model):
+        refuse_model_file(path)
+    if path.is_file():
+        raise BuildError(f"the model {model} is a file; name the folder that holds its config.json")
     if not _HUB_ID.fullmatch(model) or path.exists():
         raise BuildError(
             f"the model {model} is not a folder (looked for {path.resolve()}) or a hub id"

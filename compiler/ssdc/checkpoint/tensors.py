@@ -26,8 +26,12 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "I32": np.dtype(np.int32),
     "I64": np.dtype(np.int64),
 }
-# A model that also reads images keeps its language model under one of these.
-_WRAPPER = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+# transformers adds or removes `model.` as a name needs, and a model that also reads images keeps
+# its language model under `language_model.`, on either side of that.
+_WRAPPERS = re.compile(
+    r"^(?:(?:language_)?model\.)*(?:(?=lm_head\.)|(?=(layers|norm|embed_tokens|rotary_emb)\.))"
+)
+INDEX = "model.safetensors.index.json"
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,14 @@ class Stored:
 
 def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
     """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
-    files = fetch_files(source, modules)
-    return {_WRAPPER.sub("", tensor.name): tensor for file in files for tensor in list_file(file)}
+    tensors = [tensor for file in fetch_files(source, modules) for tensor in list_file(file)]
+    tensors.sort(key=lambda tensor: tensor.name == usual_name(tensor.name))  # that one wins
+    return {usual_name(tensor.name): tensor for tensor in tensors}
+
+
+def usual_name(tensor: str) -> str:
+    """What a Llama with its output head calls it."""
+    return _WRAPPERS.sub(lambda found: "model." if found[1] else "", tensor)
 
 
 def module_of(tensor: str) -> str:
@@ -72,16 +82,17 @@ def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[
     # The same order of preference as transformers, and no other file in the folder is read.
     if single := source.find("model.safetensors"):
         return [single]
-    index = source.read_json("model.safetensors.index.json", optional=True).get("weight_map")
+    index = source.read_json(INDEX, optional=True).get("weight_map")
     if isinstance(index, dict):
-        held = ((module_of(_WRAPPER.sub("", name)), str(file)) for name, file in index.items())
+        held = ((module_of(usual_name(name)), str(file)) for name, file in index.items())
         names = {file for module, file in held if modules is None or module in modules}
     elif stem := source.read_json(GPTQ_CONFIG, optional=True).get("model_file_base_name"):
         names = {f"{stem}.safetensors"}  # as AutoGPTQ saves
     else:
         raise BuildError(
             f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
-            "that lists shards; ssdc reads weights from safetensors only"
+            "that lists shards; ssdc reads weights from safetensors only, and not from GGUF or "
+            "PyTorch files"
         )
     for name in names:
         path = PurePosixPath(name)

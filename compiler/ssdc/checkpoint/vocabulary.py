@@ -4,6 +4,7 @@ import tokenizers
 
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
+from ssdc.textfile import read_text
 
 
 def read_vocabulary(source: Source) -> tuple[dict[int, str], dict[int, bool]]:
@@ -11,7 +12,7 @@ def read_vocabulary(source: Source) -> tuple[dict[int, str], dict[int, bool]]:
     path = source.require("tokenizer.json")
     # tokenizers raises nothing narrower
     with as_build_error(f"{path} is not a valid tokenizer: ", Exception):
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer = tokenizers.Tokenizer.from_str(read_text(path))
     tokens = {token_id: token for token, token_id in tokenizer.get_vocab().items()}
     return tokens, {n: added.special for n, added in tokenizer.get_added_tokens_decoder().items()}
 

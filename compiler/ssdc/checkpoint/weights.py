@@ -113,6 +113,8 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
             stacklevel=1,
         )
     tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
+    if "fc.weight" in tensors and "model.layers.0.input_layernorm.weight" not in tensors:
+        raise BuildError(f"{source.name} is an EAGLE head, which can only be a target's draft")
     is_tied = HEAD in optional and HEAD not in expected
     has_only_head = EMBEDDING not in tensors and HEAD in tensors
     if is_tied and has_only_head and tensors[HEAD].stored_as in FLOATS:

@@ -13,6 +13,7 @@ from rich.table import Table
 from ssdc.bench import report
 from ssdc.bench.measure import encode_prompts, measure
 from ssdc.bench.prompts import BUILT_IN, read_prompts
+from ssdc.cli.bundles import METAVAR, bundle_for
 from ssdc.cli.options import device_options, ssd_options, verify_option
 from ssdc.cli.terminal import TerminalProgress, figure_table, json_option, print_json
 from ssdc_runtime import Generator, names
@@ -31,7 +32,7 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 
 
 @click.command()
-@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("bundle", metavar=METAVAR)
 @click.option(
     "--prompts",
     "prompt_file",
@@ -48,7 +49,7 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw to this file.")
 @json_option
 def bench(
-    bundle: Path,
+    bundle: str,
     prompt_file: Path | None,
     depths: list[int],
     repeats: int,
@@ -58,14 +59,15 @@ def bench(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Time plain decoding, SD and SSD on BUNDLE, side by side."""
+    """Time plain decoding, SD and SSD on a bundle, side by side. A recipe is built first."""
     if plot:
         from ssdc.bench import plot as plotting  # matplotlib is slow to import
 
         plotting.check_plot_path(plot)
     texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
-    generator = Generator(bundle, threads, draft_device=draft_device)
-    progress, manifest = TerminalProgress(), read_manifest(bundle)
+    folder = bundle_for(bundle)
+    generator = Generator(folder, threads, draft_device=draft_device)
+    progress, manifest = TerminalProgress(), read_manifest(folder)
     prompts = encode_prompts(generator, texts, progress)
 
     # Under coupling one seed gives every mode the same text. Under rejection it would only

@@ -24,7 +24,7 @@ from ssdc_runtime import DeviceError
 @click.option(
     "--platform", type=click.Choice(get_args(PlatformName)), help="Instead of the recipe's."
 )
-@click.option("--dry-run", is_flag=True, help="Show the memory plan, from the configs alone.")
+@click.option("--dry-run", is_flag=True, help="Show the memory plan, and build nothing.")
 @click.option(
     "--memory", metavar="SIZE", help="Of each device, such as 64GiB.  [default: as found]"
 )

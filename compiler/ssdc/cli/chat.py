@@ -3,11 +3,11 @@
 import contextlib
 import importlib
 import sys
-from pathlib import Path
 from typing import Any, cast
 
 import click
 
+from ssdc.cli.bundles import METAVAR, bundle_for
 from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator, NumericError, Result
 from ssdc_runtime.conversation import Conversation
@@ -20,17 +20,17 @@ _HELP = (
 
 
 @click.command(epilog=_HELP)
-@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("bundle", metavar=METAVAR)
 @click.option("--system", help="The system prompt.  [default: the chat template's, if any]")
 @sampling_options
 @device_options
 def chat(
-    bundle: Path, system: str | None, threads: int | None, draft_device: str | None, **flags: Any
+    bundle: str, system: str | None, threads: int | None, draft_device: str | None, **flags: Any
 ) -> None:
-    """Talk to a bundle in the terminal."""
+    """Talk to a bundle in the terminal. A recipe or a model is built first."""
     options = cast(Options, flags)
     check_options(options)
-    generator = Generator(bundle, threads, draft_device=draft_device)
+    generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)
     if not generator.tokenizer.has_chat_template:
         raise click.ClickException("the model has no chat template; `ssdc run` continues raw text")
     conversation = Conversation(generator, system)

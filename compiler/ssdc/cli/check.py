@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 
 from ssdc.check import comparisons as checking
-from ssdc.check.reference import compare_with_transformers
+from ssdc.check.reference import compare_with_transformers, precision_warning
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
+from ssdc_runtime import names
+from ssdc_runtime.bundle import read_manifest
 
 
 @click.command()
@@ -18,14 +20,18 @@ from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 def check(bundle: Path, reference: bool, as_json: bool) -> None:
     """Test that BUNDLE computes the right values here. Exits with 1 if it does not."""
     report, agreements = checking.check(bundle, TerminalProgress()), {}
+    warnings = []
     if reference:
         agreements = compare_with_transformers(bundle, checking.open_generator(bundle)[0])
+        if warning := precision_warning(read_manifest(bundle), agreements[names.TARGET]):
+            warnings.append(warning)
     if as_json:
         comparisons = [
             asdict(c) | {"passed": c.passed, "error": c.error if math.isfinite(c.error) else None}
             for c in report.comparisons
         ]
         document = {"passed": report.passed, "device": report.device, "comparisons": comparisons}
+        document["warnings"] = warnings
         print_json(document | {"reference": {role: asdict(a) for role, a in agreements.items()}})
     else:
         for c in report.comparisons:
@@ -37,5 +43,7 @@ def check(bundle: Path, reference: bool, as_json: bool) -> None:
                 f"over {a.tokens} tokens"
             )
         click.echo("pass" if report.passed else "fail")
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
     if not report.passed:
         raise SystemExit(1)

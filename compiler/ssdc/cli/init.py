@@ -10,9 +10,11 @@ import click
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import FolderSource, Source, open_source
 from ssdc.cli.terminal import print_json
+from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import kind_of, read_drafter, shared_tokens
 from ssdc.errors import BuildError
-from ssdc.models import DEFAULT_CONTEXT, read_model
+from ssdc.inputs import check_folders
+from ssdc.models import DEFAULT_CONTEXT
 from ssdc.recipe import json_schema
 from ssdc.recipe.starter import write_starter
 
@@ -44,17 +46,19 @@ def _print_schema(context: click.Context, option: click.Parameter, wanted: bool)
 def init(target: str, draft: str | None, output: Path | None, force: bool) -> None:
     """Write a commented recipe for TARGET and DRAFT, which are hub ids or folders.
 
-    It reads their configs and tokenizers, and no weights but Medusa's. Prints the recipe's path.
+    It checks a folder as a build would, and fetches no model's weights. Prints the recipe's path.
     """
     names = {"target": target} | ({"draft": draft} if draft else {})
     sources = {role: open_source(name, Path()) for role, name in names.items()}
-    model = read_model(sources["target"])
+    network, drafter = LanguageModel(sources["target"]), None
+    model = network.family
     schemes = {role: read_scheme(source) for role, source in sources.items()}
     if draft:
         drafter = read_drafter(kind_of(sources["draft"]), sources["draft"], model, DEFAULT_CONTEXT)
         if advice := drafter.advice(model):
             click.echo(f"Warning: {advice}", err=True)
         shared_tokens(sources["target"], drafter)
+    check_folders(network, drafter)
 
     stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
     output = output.expanduser() if output else Path(f"{stem}.yaml")

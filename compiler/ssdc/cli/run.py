@@ -1,12 +1,11 @@
 """`ssdc run`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, cast
 
 import click
 
-from ssdc import pipeline
+from ssdc.cli.bundles import METAVAR, bundle_for
 from ssdc.cli.options import device_options, sampling_options
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import Generator, Result
@@ -14,9 +13,10 @@ from ssdc_runtime.options import Options, check_options
 
 
 @click.command()
-@click.argument("source", metavar="BUNDLE|RECIPE", type=click.Path(exists=True, path_type=Path))
+@click.argument("source", metavar=METAVAR)
 @click.argument("prompt")
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, with no chat template.")
+@click.option("--system", help="The system prompt.  [default: the chat template's, if any]")
 @sampling_options
 @click.option(
     "--logprobs", type=int, help="With --json: each token's, and so many of the likeliest."
@@ -24,25 +24,31 @@ from ssdc_runtime.options import Options, check_options
 @device_options
 @json_option
 def run(
-    source: Path,
+    source: str,
     prompt: str,
     raw: bool,
+    system: str | None,
     threads: int | None,
     draft_device: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Stream an answer to PROMPT. A recipe is built first, unless its bundle is up to date."""
+    """Stream an answer to PROMPT. A recipe, or a model's hub id or folder, is built first."""
     if not prompt:
         raise click.UsageError("the prompt is empty")
+    if raw and system is not None:
+        raise click.UsageError("--system needs the chat template, which --raw leaves out")
     check_options(cast(Options, options))  # before a build that may take minutes
     progress = TerminalProgress()
-    bundle = source if source.is_dir() else pipeline.build(source, progress=progress)
-    generator = Generator(bundle, threads, draft_device=draft_device)
+    generator = Generator(bundle_for(source), threads, draft_device=draft_device)
     if not raw and not generator.tokenizer.has_chat_template:
+        if system is not None:
+            raise click.ClickException("--system needs a chat template, and the model has none")
         progress.note("The model has no chat template, so it will continue the prompt as it is.")
         raw = True
-    stream = generator.stream(prompt if raw else [{"role": "user", "content": prompt}], **options)
+    messages = [] if system is None else [{"role": "system", "content": system}]
+    messages.append({"role": "user", "content": prompt})
+    stream = generator.stream(prompt if raw else messages, **options)
     if as_json:
         result, rates = stream.result(), ("tokens_per_second", "tokens_per_round", "acceptance")
         print_json(asdict(result) | {name: getattr(result, name) for name in rates})

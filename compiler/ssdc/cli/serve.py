@@ -3,11 +3,11 @@
 import ipaddress
 import logging
 import os
-from pathlib import Path
 from typing import Any, cast
 
 import click
 
+from ssdc.cli.bundles import METAVAR, bundle_for, name_of
 from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator
 from ssdc_runtime.options import Options
@@ -15,11 +15,11 @@ from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("bundle", metavar=METAVAR)
 @click.option("--host", default="127.0.0.1", help="0.0.0.0 lets other machines connect.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
 @click.option("--api-key", help=f"Require this bearer token.  [default: ${KEY_VARIABLE}]")
-@click.option("--model-name", help="What clients see.  [default: the bundle's folder]")
+@click.option("--model-name", help="What clients see.  [default: the name that was given]")
 @click.option("--max-queue", default=Settings.max_queue, help="Requests that may wait for a slot.")
 @click.option("--max-body-bytes", default=Settings.max_body_bytes, help="The largest request.")
 @click.option(
@@ -31,7 +31,7 @@ from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
 @sampling_options
 @device_options
 def serve(
-    bundle: Path,
+    bundle: str,
     host: str,
     port: int,
     api_key: str | None,
@@ -49,14 +49,14 @@ def serve(
         ) from error
     limits = {name: flags.pop(name) for name in ("max_queue", "max_body_bytes", "drain_seconds")}
     settings = Settings(
-        model_name=model_name or bundle.resolve().name,
+        model_name=model_name or name_of(bundle),
         # click would take an empty variable for an absent one, and leave the server open.
         api_key=os.environ.get(KEY_VARIABLE) if api_key is None else api_key,
         **limits,
         defaults=cast(Options, flags),
     )
-    with listen(host, port) as listener:  # before a load that may take minutes
-        generator = Generator(bundle, threads, draft_device=draft_device)
+    with listen(host, port) as listener:  # before a build or a load that may take minutes
+        generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)
         server = Server(generator, settings)
         server.handle_signals()
         if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:

@@ -28,6 +28,10 @@ class Drafter(Network):
         """Whether the checkpoint is surely of this kind. `config` is empty if it has none."""
         return False
 
+    @staticmethod
+    def fetch(source: Source) -> None:
+        """Before a build, download what settles its sizes, which a plan takes from its config."""
+
     def advice(self, target: Family) -> str | None:
         """For `ssdc init`: why the pair is unlikely to pay."""
         return None

@@ -5,44 +5,27 @@ the head's own output. Li and others, arXiv 2503.01840.
 """
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.checkpoint.heads import list_head_tensors
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import Stored
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
 from ssdc.decoder.probe import UNSCORED, Probe
+from ssdc.drafters import eagle3_checkpoint as checkpoint
 from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.heads import check_target, match_tensors, read_features
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
 from ssdc.models.family import Family, Layer, Operations, Weights
-from ssdc.models.llama import Llama, SlidingLlama
-from ssdc.models.qwen import Qwen3
 from ssdc.progress import Progress
 from ssdc_runtime import names
 
-_LAYERS: dict[str, type[Llama]] = {"llama": Llama, "qwen3": Qwen3}
 _TAPS = "eagle_aux_hidden_state_layer_ids"
-_MOST_LAYERS = 64
-_IGNORED = ("t2d", "verifier_norm.weight", "verifier_lm_head.weight")
-
-
-def _list_tensors(source: Source) -> dict[str, Stored]:
-    """By the names of a Llama's. The authors call their one layer `midlayer`."""
-    tensors = {}
-    for name, tensor in list_head_tensors(source, "model.safetensors", "pytorch_model.bin").items():
-        name = re.sub(r"^midlayer\.", "layers.0.", name.removeprefix("model."))
-        if "rotary_emb" not in name and name not in _IGNORED:
-            tensors[re.sub(r"^(?=layers\.|norm\.|embed_tokens\.)", "model.", name)] = tensor
-    return tensors
 
 
 class Eagle3(Drafter):
@@ -55,25 +38,43 @@ class Eagle3(Drafter):
                 f"{source.name} is a speculator of the type {algorithm}; ssdc reads only eagle3 in "
                 "that layout"
             )
-        named = "eagle3" in str(config.get("architectures")).lower()
-        if named or algorithm or "draft_vocab_size" in config:
+        described = f"{config.get('architectures')} {config.get('model_type')}".lower()
+        if "eagle3" in described or algorithm or "draft_vocab_size" in config:
             return True
-        is_bare = config.get("num_hidden_layers") == 1 and not source.find("tokenizer.json")
-        return is_bare and "fc.weight" in _list_tensors(source)
+        # A config that was copied from the target has no mark. The tensors are looked at if that
+        # costs no download of what may be a whole model, and opens no pickle of one.
+        is_bare = not source.find("tokenizer.json")
+        is_small = config.get("num_hidden_layers") == 1 or "eagle" in described
+        if is_bare and (is_small or any(map(source.is_local, checkpoint.FILES))):
+            return "fc.weight" in checkpoint.list_tensors(source)
+        is_here = source.is_local("model.safetensors")
+        return is_here and "fc.weight" in checkpoint.list_tensors(source)
+
+    @staticmethod
+    def fetch(source: Source) -> None:
+        checkpoint.list_tensors(source)
 
     def __init__(self, source: Source, target: Family, context: int) -> None:
         self.source, self._target = source, target
         self._config = config = source.read_json("config.json")
-        self._llama = _read_layers(config.get("transformer_layer_config", config), context)
+        is_here = any(map(source.is_local, checkpoint.FILES))
+        tensors = checkpoint.list_tensors(source) if is_here else {}
+        checkpoint.refuse_other_versions(source, tensors)
+        layers = config.get("transformer_layer_config", config)
+        if layers.get("num_hidden_layers") == target.dimensions.layers:  # copied from it
+            layers = layers | {"num_hidden_layers": 1}
+        self._llama = checkpoint.read_layers(layers, tensors, context)
         self.dimensions = size = self._llama.dimensions
         self._target_hidden = config.get("target_hidden_size") or size.hidden
+        if checkpoint.tapped_size(tensors, _count_taps(config)) == target.dimensions.hidden:
+            self._target_hidden = target.dimensions.hidden
         check_target(source, self._target_hidden, size.vocabulary, target)
         self.taps = {n: f"{names.TARGET}.tap.{n}" for n in _read_taps(config, target)}
         self.features = size.hidden
-        self._scored = config.get("draft_vocab_size") or size.vocabulary
+        self._scored = checkpoint.scored_tokens(config, tensors) or size.vocabulary
         if not 0 < self._scored <= size.vocabulary:
             raise ValueError(f"draft_vocab_size is {self._scored}, of {size.vocabulary} tokens")
-        if "quantization_config" in config:
+        if checkpoint.is_quantised(config, tensors):
             raise ValueError("it is quantised already; use the original, and set draft.precision")
 
     @property
@@ -98,7 +99,7 @@ class Eagle3(Drafter):
         return shapes
 
     def open_weights(self, target: Weights) -> Weights:
-        tensors, shapes, borrowed = _list_tensors(self.source), self.tensor_shapes(), {}
+        tensors, shapes, borrowed = checkpoint.list_tensors(self.source), self.tensor_shapes(), {}
         lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
         for name, weight in lent.items():
             if name not in tensors and weight.shape == shapes[name]:
@@ -185,17 +186,8 @@ class Eagle3(Drafter):
         return bool(self._config.get(key, (self._config.get("eagle_config") or {}).get(key)))
 
 
-def _read_layers(document: dict[str, Any], context: int) -> Llama:
-    import transformers  # slow to import
-
-    model_type = document.get("model_type", "llama")
-    if model_type not in _LAYERS:
-        raise ValueError(f"its layers are {model_type!r}, and ssdc knows {', '.join(_LAYERS)}")
-    if document.get("num_hidden_layers", 1) > _MOST_LAYERS:
-        raise ValueError(f"it has more than {_MOST_LAYERS} layers")
-    if model_type == "llama" and "sliding_attention" in (document.get("layer_types") or ()):
-        return SlidingLlama(transformers.LlamaConfig.from_dict(document), context)
-    return _LAYERS[model_type](transformers.CONFIG_MAPPING[model_type].from_dict(document), context)
+def _count_taps(config: Mapping[str, Any]) -> int:
+    return len(config.get(_TAPS) or (config.get("eagle_config") or {}).get(_TAPS) or range(3))
 
 
 def _read_taps(config: Mapping[str, Any], target: Family) -> tuple[int, ...]:

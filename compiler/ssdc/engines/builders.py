@@ -6,10 +6,12 @@ from typing import Any
 
 from ssdc.bundle.cache import BuildCache, key_of
 from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.errors import BuildError
 from ssdc.placements import Placements
 from ssdc.progress import Progress
+from ssdc.textfile import read_json
 from ssdc_runtime.backends.cuda import Gpu
-from ssdc_runtime.bundle import BundleError, read_manifest
+from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
 
 ENGINE_SUFFIX = ".plan"
 Builders = Mapping[str, EngineBuilder]  # by placement
@@ -26,13 +28,22 @@ def open_builders(placements: Placements, gpus: Mapping[int, Gpu]) -> Builders:
     return builders
 
 
-def is_current(bundle: Path, fingerprint: str, builders: Builders) -> bool:
-    """Whether the bundle is whole, has this fingerprint, and has these builders' engines."""
+def is_current(bundle: Path, fingerprint: str, builders: Builders, *, afresh: bool) -> bool:
+    """Whether the bundle has this fingerprint and these builders' engines, and is whole."""
     try:
-        manifest = read_manifest(bundle)
+        # The fingerprint comes first, so that a stale bundle's files are not read.
+        if read_json(bundle / MANIFEST)["built"]["fingerprint"] != fingerprint:
+            return False
+    except (OSError, BuildError, KeyError, TypeError):
+        return False
+    try:
+        return has_engines(read_manifest(bundle, afresh=afresh), builders)
     except BundleError:
         return False
-    return manifest["built"].get("fingerprint") == fingerprint and all(
+
+
+def has_engines(manifest: Mapping[str, Any], builders: Builders) -> bool:
+    return all(
         manifest["placements"].get(name, {}).get("engines") == builder.identity
         for name, builder in builders.items()
     )
@@ -47,7 +58,9 @@ def build_engines(
         builder = builders[graph["placement"]]
         manifest["placements"][graph["placement"]]["engines"] = builder.identity
         graph["engine"] = name + ENGINE_SUFFIX
-        key = key_of(cache.pieces[graph["onnx"]]["key"], graph["profiles"], builder.identity)
+        # By what the ONNX and its weights hold, whichever compiler wrote them.
+        content = sorted(cache.pieces[graph["onnx"]].checksums.items())
+        key = key_of(content, graph["profiles"], builder.identity)
         if not cache.reuse(graph["engine"], key):
             builder.build(cache.folder, graph, cache.folder / graph["engine"])
             cache.add(graph["engine"], key)

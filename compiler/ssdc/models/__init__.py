@@ -50,8 +50,9 @@ def read_model(source: Source, context: int | None = None) -> Family:
         )
     # transformers' validators raise many kinds
     with as_build_error(f"the config of {source.name} cannot be used: ", Exception):
+        bare = f"{model_type.replace('_', '')}model"  # saved without its head, which may be tied
         for name in document.get("architectures") or []:
-            if not name.endswith(_GENERATORS):
+            if not name.endswith(_GENERATORS) and name.lower() != bare:
                 raise ValueError(f"architectures has {name}, which is not a causal language model")
         text = document.get("text_config", document)
         for key, usual in _IN_ANY_FAMILY.items():

@@ -1,6 +1,6 @@
 """Whether a plan fits a device and a build host, and what would if it does not."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,13 @@ from ssdc_runtime.backends.cuda import Gpu
 
 _SMALLER = ("int8", "int4")
 _SHORTEST_CONTEXT = 256
+_SOLE_GPUS = (
+    72,
+    87,
+    101,
+    110,
+    121,
+)  # the capabilities of Jetsons and DGX Spark, which have no other
 
 
 def device_limits(plan: Plan, gpus: Mapping[int, Gpu]) -> dict[int, int]:
@@ -95,7 +102,8 @@ def _host_problems(peak: int, disk: int, output: Path) -> Iterator[str]:
     # What an earlier build left may all be reused, so only the rest is sure to be needed.
     output = output.resolve()
     left = {p.name: p for folder in (output, partial_folder(output)) for p in folder.glob("*")}
-    yield from _disk_problem(output, disk - sum(path.stat().st_size for path in left.values()))
+    # What a symbolic link leads to is copied, and so saves nothing.
+    yield from _disk_problem(output, disk - sum(path.lstat().st_size for path in left.values()))
 
 
 def _disk_problem(folder: Path, size: int) -> Iterator[str]:
@@ -104,8 +112,7 @@ def _disk_problem(folder: Path, size: int) -> Iterator[str]:
 
 
 def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
-    spec, limits = plan.spec, device_limits(plan, gpus)
-    recipe, sections = spec.recipe, spec.recipe.models
+    spec, recipe = plan.spec, plan.spec.recipe
 
     def need(**changes: Any) -> int | None:
         """What the changed recipe needs of its fullest device, if it fits."""
@@ -118,6 +125,40 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
         sizes = [other.devices[device].total for device in device_limits(other, gpus)]
         return None if _shortage(other, gpus) else max(sizes, default=None)
 
+    alone = [*_single_changes(plan, gpus, need)]
+    yield from alone or _changes_together(plan, need)
+
+
+def _changes_together(plan: Plan, need: Callable[..., int | None]) -> Iterator[str]:
+    """The first run of these steps that fits, for a plan that no one change saves."""
+    recipe, context = plan.spec.recipe, plan.spec.layout.context
+    least = {"precision": _SMALLER[-1]}
+    steps: list[tuple[str, str, dict[str, Any]]] = []
+    if any(section.precision != _SMALLER[-1] for section in recipe.models.values()):
+        rounded = {role: part.model_copy(update=least) for role, part in recipe.models.items()}
+        steps.append(("precision", f"precision: {_SMALLER[-1]}", rounded))
+    if recipe.slots > 1:
+        steps.append(("slots", "slots: 1", {"slots": 1}))
+    if recipe.draft:
+        steps.append(("draft", "no draft", {"draft": None, "speculation": None}))
+    for shorter in (2048, _SHORTEST_CONTEXT):
+        if shorter < context:
+            steps.append(("context", f"context: {shorter}", {"context": shorter}))
+    words: dict[str, str] = {}
+    changes: dict[str, Any] = {}
+    for key, text, change in steps:
+        words[key] = text
+        changes |= change
+        if size := need(**changes):
+            yield f"{' and '.join(words.values())} ({readable_size(size)})"
+            return
+
+
+def _single_changes(
+    plan: Plan, gpus: Mapping[int, Gpu], need: Callable[..., int | None]
+) -> Iterator[str]:
+    spec, limits = plan.spec, device_limits(plan, gpus)
+    recipe, sections = spec.recipe, spec.recipe.models
     for precision in _SMALLER:
         changed = {
             role: section.model_copy(update={"precision": precision})
@@ -134,8 +175,13 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
             yield f"context: {context} ({readable_size(size)})"
             break
         context //= 2
+    if recipe.slots > 1 and (size := need(slots=1)):
+        yield f"slots: 1 ({readable_size(size)})"
     if recipe.draft and (size := need(draft=None, speculation=None)):
         yield f"no draft ({readable_size(size)})"
+    is_jetson = any(place.platform.name == "jetpack6" for place in spec.placements.values())
+    if is_jetson or any(gpu.capability in _SOLE_GPUS for gpu in gpus.values()):
+        return
     layers = {
         role: model.dimensions.layers
         for role, (model, layout) in spec.models.items()

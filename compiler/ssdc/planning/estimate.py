@@ -14,16 +14,16 @@ from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
 from ssdc.lowering.caches import CACHE
+from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
 
 EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
-# Fitted to TensorRT-RTX 1.7 by benchmarks/scale.py.
-_BUILDER_BYTES = 600 << 20
+# Above TensorRT-RTX 1.7's peaks: 1.47 GiB for a graph of 0.25 GiB, and 5.8 GiB for one of 2 GiB.
+_BUILDER_BYTES = 1 << 30
 _BUILDER_FACTOR = 2.7  # times the weights of the largest engine
 _SHAPE_BYTES = 3 << 20  # what each shape adds to an engine,
 _LAYER_SHAPE_BYTES = 400 << 10  # and adds again for each layer
 HOST = -1  # stands for the CPU among a bundle's GPUs
-_LIVE_LOGITS = 6  # tensors of the logits' size that sampling holds at once
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def estimate(spec: Specification) -> Plan:
             model.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, model in models.items()
         ),
-        engine_peak_bytes=builder_peak(max(sizes[name] for name in engines)) if engines else 0,
+        engine_peak_bytes=builder_peak(max(engines.values())) if engines else 0,
     )
 
 
@@ -129,6 +129,10 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     caches = sum(buffers.get(name, 0) for name in cached)
     layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
     activations = max(map(_activation_bytes, layouts))  # the graphs take turns with one block
+    for name in graphs:
+        platform = spec.placements[program.graphs[name]["placement"]].platform
+        if platform.gpu and not platform.engines:
+            activations += arena_bytes(spec, name, program.graphs[name])
     scratch = sum(buffers.values()) - caches + activations
     return Memory(sum(sizes[name] for name in graphs), caches, scratch, activations)
 
@@ -137,4 +141,4 @@ def _activation_bytes(layout: Layout) -> int:
     """The larger of a GPU's unfused attention over its cache, and sampling for the widest tree."""
     rows = layout.tree.nodes + 1
     scores = layout.dimensions.heads * max(layout.chunk, rows) * layout.capacity
-    return 4 * max(2 * scores * layout.platform.gpu, _LIVE_LOGITS * rows * layout.outputs)
+    return 4 * max(2 * scores * layout.platform.gpu, LIVE_LOGITS * rows * layout.outputs)

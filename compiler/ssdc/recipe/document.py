@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from ssdc.checkpoint.source import refuse_model_file
 from ssdc.errors import BuildError
 from ssdc.textfile import read_text
 
@@ -26,6 +27,7 @@ _NO_SPACE = re.compile(r"\s*\w+(:[^\s/\\]|\s*=)")
 
 def _compose(path: Path) -> yaml.Node | None:
     try:
+        refuse_model_file(path)
         text = read_text(path, MOST_BYTES)
     except OSError as error:
         raise BuildError(f"cannot read the recipe {path}: {error.strerror}") from error

@@ -80,6 +80,8 @@ class Recipe(Section):
     """What each device has for the bundle, such as 80GB. By default the device is asked."""
     engine_size: values.Size | None = None
     """The most weights in one graph, which bounds the memory that a build takes."""
+    stop_at_tokenizer_eos: bool = True
+    """Whether the tokenizer's eos_token ends an answer, as the config's end tokens do."""
 
     @property
     def models(self) -> dict[str, ModelSection]:

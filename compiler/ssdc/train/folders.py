@@ -1,6 +1,5 @@
 """Where the heads go, and writing files so that an interruption leaves none half done."""
 
-import json
 import os
 import re
 import shutil
@@ -8,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ssdc.bundle.cache import flush
-from ssdc.bundle.staging import foreign_files, locked, restore, swap_in
+from ssdc.bundle.files import flush
+from ssdc.bundle.ownership import foreign_files, litter
+from ssdc.bundle.staging import locked, restore, swap_in
 from ssdc.drafters import medusa
 from ssdc.errors import BuildError
 from ssdc.recipe import Recipe
+from ssdc.textfile import read_json
 
 CONFIG, WEIGHTS = "config.json", medusa.FILES[0]
 RECORD = "ssdc_training"  # the key in CONFIG that marks heads as ours to replace
@@ -27,7 +28,7 @@ def recipe_heads(recipe: Recipe, path: Path) -> Path | None:
     hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", draft.model) and not folder.parent.is_dir()
     if "kind" in draft.model_fields_set:
         meant = draft.kind == medusa.Medusa.kind and not hub_id
-    elif folder.is_dir() and any(folder.iterdir()):
+    elif folder.is_dir() and {*folder.iterdir()} - {*litter(folder)}:
         meant = _is_ours(folder)
     else:
         meant = not hub_id
@@ -76,6 +77,6 @@ def whole_output(work: Path, output: Path) -> Iterator[Path]:
 
 def _is_ours(folder: Path) -> bool:
     try:
-        return bool(json.loads((folder / CONFIG).read_bytes())[RECORD])
+        return bool(read_json(folder / CONFIG)[RECORD])
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from ssdc.bundle.cache import flush
+from ssdc.bundle.files import flush
 from ssdc.errors import BuildError
 from ssdc.train.folders import whole_file
 

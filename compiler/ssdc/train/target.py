@@ -44,14 +44,16 @@ def choose_device(name: str) -> torch.device:
 
 class Target:
     def __init__(self, source: Source, device: torch.device, *, quantised: bool) -> None:
-        read_model(source)  # refuses what no bundle could be built from
+        size = read_model(source).dimensions  # refuses what no bundle could be built from
         if scheme := read_scheme(source):
             raise BuildError(
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
                 "on the model that it was made from, and use those heads with either"
             )
         tokenizer = read_tokenizer(source)
-        text = read_text_settings(source, tokenizer.special_tokens)
+        text = read_text_settings(
+            source, tokenizer.special_tokens, tokenizer.end_token, size.vocabulary
+        )
         with tempfile.TemporaryDirectory() as folder:  # to encode prompts as the runtime will
             Path(folder, TOKENIZER).write_text(tokenizer.document, encoding="utf-8")
             self.encode = partial(encode_prompt, Tokenizer(Path(folder), asdict(text)))
