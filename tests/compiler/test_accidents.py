@@ -40,7 +40,7 @@ def engines(monkeypatch):
     """The names of the engines that get built, by a builder that only copies the ONNX."""
 
     class Builder:
-        identity, messages, built = {"tensorrt": "1", "gpu": None}, (), []  # noqa: RUF012
+        identity, messages, built = {"tensorrt": "1", "gpu": None}, (), []
 
         def build(self, folder, graph, engine):
             self.built.append(engine.name)

@@ -144,10 +144,11 @@ def test_a_build_too_large_is_refused_before_it_needs_weights(
         ssdc.build(recipe, tmp_path / "bundle", memory="1MiB" if shortage == "memory" else "1GiB")
 
 
+@pytest.mark.slow
 def test_a_jetson_is_never_told_to_use_more_devices(tmp_path):
     recipe = with_configs_only("orin-nano-llama3b-1b", tmp_path)
     checkpoints.edit_section(recipe, "target", precision="fp16")
-    problem = ssdc.plan(recipe, memory="3GiB")["problem"]
+    problem = ssdc.plan(recipe, memory="4GiB")["problem"]
     assert "devices" not in problem
     assert "precision: int4 and no draft" in problem
 

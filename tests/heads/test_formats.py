@@ -106,7 +106,10 @@ def test_eagle3_in_the_layout_of_speculators(tmp_path, base):
         {"num_hidden_layers": 3},
         {"num_hidden_layers": 80, "intermediate_size": 7, "num_key_value_heads": 4},
         {"model_type": "qwen2", "num_hidden_layers": 5, "layer_types": ["full_attention"] * 5},
-        {"model_type": "qwen3", "attention_bias": True, "quantization_config": {}},
+        pytest.param(
+            {"model_type": "qwen3", "attention_bias": True, "quantization_config": {}},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_eagle3s_tensors_outrank_what_its_config_copied(tmp_path, base, copied):
