@@ -6,6 +6,7 @@ import string
 
 import tokenizers
 
+from ssdc_runtime.bundle import checksum
 from toys import checkpoints
 
 
@@ -24,6 +25,10 @@ def with_merges(bundle, folder):
     checkpoints.edited_bundle(bundle, folder, end_tokens=[256, 257, 258])
     path = folder / "tokenizer.json"
     merging_tokenizer().save(str(path))
-    files = json.loads((folder / "manifest.json").read_text())["files"]
-    checkpoints.edit_json(folder / "manifest.json", files=files | {path.name: path.stat().st_size})
+    manifest = json.loads((folder / "manifest.json").read_text())
+    checkpoints.edit_json(
+        folder / "manifest.json",
+        files=manifest["files"] | {path.name: path.stat().st_size},
+        checksums=manifest["checksums"] | {path.name: checksum(path)},
+    )
     return folder
