@@ -7,7 +7,7 @@ from typing import Any
 from ssdc.bundle.cache import BuildCache, is_damaged, key_of
 from ssdc.bundle.manifest import write_manifest
 from ssdc.bundle.ownership import check_replaceable
-from ssdc.bundle.specification import read_models, specify
+from ssdc.bundle.specification import read_models
 from ssdc.bundle.staging import restore, staging, sweep
 from ssdc.check import comparisons
 from ssdc.checkpoint.scheme import read_scheme
@@ -27,8 +27,14 @@ from ssdc.export import compiler_key, export, libraries_key
 from ssdc.inputs import check_folders
 from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
 from ssdc.placements import bundle_placements, recipe_placements
-from ssdc.planning.capacity import device_limits, device_problem, export_problems, host_problems
-from ssdc.planning.estimate import device_name, estimate
+from ssdc.planning.capacity import (
+    device_limits,
+    device_problem,
+    export_problems,
+    fitted_plan,
+    host_problems,
+)
+from ssdc.planning.estimate import device_name
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc.recipe import DraftSection, ModelSection, read_recipe, read_size
@@ -110,17 +116,17 @@ def build(
     if job.recipe.draft:
         DRAFTERS[str(job.recipe.draft.kind)].fetch(job.sources[names.DRAFT])
     target, drafter = pair = read_models(job.recipe, job.sources)
-    spec = specify(job.recipe, job.platform, pair, shared_tokens(target.source, drafter))
-    plan = estimate(spec)
-    if problem := device_problem(plan, {} if memory else job.gpus):
+    found = {} if memory else job.gpus
+    plan = fitted_plan(job.recipe, job.platform, pair, found, shared_tokens(target.source, drafter))
+    if problem := device_problem(plan, found):
         raise BuildError(problem)
-    if current:
+    if current and read_json(job.bundle / MANIFEST)["chunk"] <= plan.spec.layout.chunk:
         progress.note(f"{job.bundle} is up to date, and fits")
         return job.bundle
     check_replaceable(job.bundle)
     if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
-    spec = choose_attention(spec, job.gpus, progress)
+    spec = choose_attention(plan.spec, job.gpus, progress)
     with staging(job.bundle, afresh=force) as cache:
         if force:
             cache.ignore_previous()
@@ -142,10 +148,10 @@ def plan(
     """What `build` would need, without its downloads. If `fits` is false, `problem` says why."""
     job = _Job(Path(recipe), output, platform, memory, progress or Progress())
     pair = read_models(job.recipe, job.sources)
-    sizes = estimate(specify(job.recipe, job.platform, pair))
+    found = {} if memory else job.gpus  # `memory` asks about other devices than these
+    sizes = fitted_plan(job.recipe, job.platform, pair, found)
     check_replaceable(job.bundle)
     check_folders(*pair)
-    found = {} if memory else job.gpus  # `memory` asks about other devices than these
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
     engines = bool(job.gpus) or any(place.platform.portable for place in job.placements.values())
     return sizes.as_document() | {

@@ -33,7 +33,7 @@ def chat(
     generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)
     if not generator.tokenizer.has_chat_template:
         raise click.ClickException("the model has no chat template; `ssdc run` continues raw text")
-    conversation = Conversation(generator, system)
+    conversation = Conversation(generator, system, parse_special=bool(flags.get("parse_special")))
     # Refuse now what would fail in every turn: an option, or the system prompt.
     generator.stream(conversation.ask("Hi").prompt, **options).close()
     if sys.stdin.isatty():

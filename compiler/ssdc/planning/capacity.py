@@ -7,25 +7,36 @@ from typing import Any
 from huggingface_hub import constants
 
 from ssdc.bundle.program import buffer_bytes
-from ssdc.bundle.specification import specify
+from ssdc.bundle.specification import LEAST_CHUNK, Pair, specify
 from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
 from ssdc.machine import file_system, free_disk, host_memory
 from ssdc.placements import bundle_placements
 from ssdc.planning.estimate import EXPORT_BYTES, HOST, Plan, builder_peak, estimate
+from ssdc.platforms import Platform
+from ssdc.recipe import Recipe
 from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
 
 _SMALLER = ("int8", "int4")
 _SHORTEST_CONTEXT = 256
-_SOLE_GPUS = (
-    72,
-    87,
-    101,
-    110,
-    121,
-)  # the capabilities of Jetsons and DGX Spark, which have no other
+# The capabilities of Jetsons and DGX Spark, which have no other GPU.
+_SOLE_GPUS = (72, 87, 101, 110, 121)
+
+
+def fitted_plan(
+    recipe: Recipe,
+    platform: Platform,
+    pair: Pair,
+    gpus: Mapping[int, Gpu],
+    shared_tokens: int | None = None,
+) -> Plan:
+    """Wide prompt chunks are only faster, so they give way when memory is short."""
+    plan = estimate(specify(recipe, platform, pair, shared_tokens))
+    if plan.spec.layout.chunk > LEAST_CHUNK and _shortage(plan, gpus):
+        return estimate(specify(recipe, platform, pair, shared_tokens, LEAST_CHUNK))
+    return plan
 
 
 def device_limits(plan: Plan, gpus: Mapping[int, Gpu]) -> dict[int, int]:
@@ -119,7 +130,7 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
         changed = recipe.model_copy(update=changes)
         pair = spec.target, spec.drafter if changed.draft else None
         try:
-            other = estimate(specify(changed, spec.layout.platform, pair))
+            other = fitted_plan(changed, spec.layout.platform, pair, gpus)
         except BuildError:  # a precision that the platform or the model's sizes rule out
             return None
         sizes = [other.devices[device].total for device in device_limits(other, gpus)]

@@ -79,5 +79,6 @@ HALVED_INT8 = Quantiser(DataType.INT8, TOP_LEVEL + 0.5, by_halves, (*BLOCKS, ROW
 FP8 = Quantiser(DataType.FLOAT8E4M3FN, 448, by_rows)
 INT4 = Quantiser(DataType.INT4, 7.5, by_blocks, (64,))  # TensorRT takes 64 or 128
 # On ONNX Runtime's CUDA provider, `DequantizeLinear` would expand the whole matrix on every pass.
-N_BIT_INT8 = Quantiser(DataType.INT8, 127, by_n_bits, (128, 64, 32))
-N_BIT_INT4 = replace(INT4, product=by_n_bits)
+# ONNX Runtime's CUDA kernel for several tokens takes only blocks of 32.
+N_BIT_INT8 = Quantiser(DataType.INT8, 127, by_n_bits, (32,))
+N_BIT_INT4 = replace(INT4, product=by_n_bits, blocks=(32,))

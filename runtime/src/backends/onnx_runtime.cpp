@@ -97,6 +97,8 @@ void OnnxSteps::use_cuda(int device, void* stream) try {
   call(ort::AddRunConfigEntry, run_options_.get(), "disable_synchronize_execution_providers", "1");
   call(ort::AddSessionConfigEntry, session_options_.get(),
        "session.record_ep_graph_assignment_info", "1");
+  // Without it, MatMulNBits dequantises a whole weight for each pass of several tokens.
+  call(ort::AddSessionConfigEntry, session_options_.get(), "ep.cuda.fpa_intb_gemm", "1");
   names_cpu_operators_ = base_->table(ort::kAssignmentsVersion) != nullptr;
 } catch (const ort::Error& error) {
   throw DeviceError(version_ +

@@ -3,7 +3,11 @@
 from collections.abc import Collection
 
 from ssdc_runtime import _core
-from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend, onnx_runtime_library
+from ssdc_runtime.backends.onnx_runtime import (
+    OnnxRuntimeBackend,
+    onnx_runtime_library,
+    thread_count,
+)
 
 
 class PinnedBackend(OnnxRuntimeBackend):
@@ -11,4 +15,6 @@ class PinnedBackend(OnnxRuntimeBackend):
 
     def __init__(self, cores: Collection[int], threads: int | None = None) -> None:
         self.cores = set(cores)
-        self.native = _core.open_cpu(onnx_runtime_library(), threads or 0, sorted(self.cores))
+        self.native = _core.open_cpu(
+            onnx_runtime_library(), thread_count(threads), sorted(self.cores)
+        )

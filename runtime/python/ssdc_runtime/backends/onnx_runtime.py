@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ssdc_runtime import _core
 from ssdc_runtime.backends.native import NativeBackend
+from ssdc_runtime.errors import whole_number
 
 
 def onnx_runtime_library() -> _core.Library:
@@ -16,6 +17,11 @@ def onnx_runtime_library() -> _core.Library:
     raise _core.DeviceError("ONNX Runtime's library is missing; run `pip install onnxruntime`")
 
 
+def thread_count(threads: int | None) -> int:
+    """As the core takes it, where 0 leaves the choice to ONNX Runtime."""
+    return whole_number("threads", threads, 1, 1024) if threads else 0
+
+
 class OnnxRuntimeBackend(NativeBackend):
     def __init__(self, threads: int | None = None) -> None:
-        super().__init__(_core.open_cpu(onnx_runtime_library(), threads or 0, []))
+        super().__init__(_core.open_cpu(onnx_runtime_library(), thread_count(threads), []))
