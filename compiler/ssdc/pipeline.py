@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.cache import BuildCache, is_damaged, key_of
-from ssdc.bundle.manifest import write_manifest
+from ssdc.bundle.manifest import warn_if_edited, write_manifest
 from ssdc.bundle.ownership import check_replaceable
 from ssdc.bundle.specification import read_models
 from ssdc.bundle.staging import restore, staging, sweep
@@ -176,6 +176,7 @@ def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platfor
 def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
     """Build the engines of an exported bundle. It needs no checkpoint."""
     manifest, is_whole = _read_export(bundle)
+    warn_if_edited(bundle)
     comparisons.check_tokenizer(bundle)
     placements = bundle_placements(manifest)
     needs_gpus = any(p.platform.engines and not p.platform.portable for p in placements.values())

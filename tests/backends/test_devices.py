@@ -169,7 +169,7 @@ def test_tensorrt_rtx_compiles_a_kernel_once_on_a_machine(bundle, monkeypatch, t
     graphs = sorted(read_manifest(bundle)["graphs"])
     assert compiled_by_a_process() == graphs
     assert compiled_by_a_process() == []
-    (saved,) = tmp_path.glob("ssdc/*")
+    (saved,) = tmp_path.glob("ssdc/*.kernels")
     saved.write_bytes(b"damaged")
     assert compiled_by_a_process() == graphs
     monkeypatch.setenv("XDG_CACHE_HOME", str(saved))  # where nothing can be written

@@ -152,6 +152,28 @@ def test_a_lost_manifest_is_rebuilt_and_the_users_files_stay(recipe, bundle, lef
     assert (bundle / "@eaDir/index").read_bytes() == b"mine"
 
 
+@pytest.mark.parametrize("left", ["{", "{}"])
+def test_a_users_file_that_is_named_like_ours_outlives_a_lost_manifest(recipe, bundle, left):
+    before, strays = contents(bundle), {"draft.onnx": b"mine", "verify.notes.data": b"mine"}
+    for name, content in (strays | {"manifest.json": left.encode()}).items():
+        (bundle / name).write_bytes(content)
+    assert contents(ssdc.build(recipe, bundle)) == before | strays
+
+
+def test_a_changed_byte_in_the_manifest_is_noticed(recipe, bundle):
+    before, manifest = contents(bundle), bundle / "manifest.json"
+    manifest.write_bytes(before["manifest.json"].replace(b"[assistant]", b"[assistanu]"))
+    with pytest.warns(UserWarning, match="edited or damaged"):
+        check(bundle)
+    assert contents(ssdc.build(recipe, bundle)) == before
+
+
+@pytest.mark.parametrize("command", [ssdc.plan, ssdc.build])
+def test_an_output_inside_a_file_is_refused(recipe, command):
+    with pytest.raises(ssdc.BuildError, match="inside the file"):
+        command(recipe, recipe / "bundle")
+
+
 def test_every_file_of_a_bundle_is_known_by_its_name(build, target):
     bundle = build(target, target, engine_size="100KB", slots=2)
     (bundle / "manifest.json").write_text("{")

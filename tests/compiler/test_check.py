@@ -122,7 +122,7 @@ def test_a_prompt_chunk_that_is_wrong_only_in_a_late_window_fails(build):
         ports = {port.buffer: port for port in calls[0].inputs}
         if (
             "target.start" in ports
-            and ports["target.tokens"].shape == [128]
+            and ports["target.tokens"].shape == [512]
             and backend.array(ports["target.start"]) > 1000
         ):
             backend.zero("target.cache.0.value")
@@ -176,13 +176,16 @@ def for_a_gpu(build, target):
     ("buffer", "graphs"),
     [
         (None, set()),
-        ("verify.keys", {"verify.coupled", "verify.rejection"}),
+        ("verify.keys", {"verify.coupled", "verify.unfiltered", "verify.rejection"}),
         ("verify.uniforms", {"verify.rejection"}),
         ("verify.draft", {"verify.rejection"}),
-        ("verify.tokens", {"verify.greedy", "verify.coupled", "verify.rejection"}),
+        (
+            "verify.tokens",
+            {"verify.greedy", "verify.coupled", "verify.unfiltered", "verify.rejection"},
+        ),
         ("verify.counts", {"verify.scores", "verify.scores.wide"}),
         ("verify.chosen", {"verify.logprobs"}),
-        ("propose.keys", {"propose.coupled", "propose.rejection"}),
+        ("propose.keys", {"propose.coupled", "propose.unfiltered", "propose.rejection"}),
         ("propose.distribution", {"propose.rejection"}),
     ],
 )
@@ -191,8 +194,8 @@ def test_a_sampling_graph_that_differs_from_the_cpus_fails(for_a_gpu, buffer, gr
     device.after = lambda calls: buffer in device.sizes and device.zero(buffer)
     backends = {"target": device, "draft": device}
     comparisons = list(compare_sampling(for_a_gpu, read_manifest(for_a_gpu), backends, Progress()))
-    assert len(comparisons) == 9
-    assert {c.name.split()[0] for c in comparisons if not c.passed} == graphs
+    assert len(comparisons) == 14
+    assert {c.name.split()[0].removesuffix(".few") for c in comparisons if not c.passed} == graphs
 
 
 def test_a_damaged_probe_is_named(bundle, tmp_path):

@@ -109,7 +109,6 @@ def test_a_bad_tensor_is_named(recipe, edit, message):
         ({"architectures": ["LlamaForSequenceClassification"]}, "not a causal language model"),
         ({"is_causal": False}, "is_causal False"),
         ({"per_layer_config": {"1": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
-        ({"transformers_weights": "other.safetensors"}, "transformers_weights 'other"),
         ({"num_key_value_heads": 3}, "4 heads cannot share 3"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers.*limit"),
         ({"model_type": "mistral", "sliding_window": 0}, "sliding_window is 0"),

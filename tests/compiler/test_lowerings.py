@@ -8,6 +8,7 @@ import pytest
 
 import ssdc
 from ssdc.lowering.rotated_int8 import hadamard
+from ssdc_runtime.bundle import checksum
 from toys import checkpoints, parity, reference
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -47,6 +48,7 @@ def test_bf16_graphs_match_transformers(build):
     for graph in manifest["graphs"].values():
         parity.widen_bf16(bundle / graph["onnx"])
         manifest["files"][graph["onnx"]] = (bundle / graph["onnx"]).stat().st_size
+        manifest["checksums"][graph["onnx"]] = checksum(bundle / graph["onnx"])
     checkpoints.edit_json(bundle / "manifest.json", **manifest)
     ours, theirs = parity.tree_logits(
         parity.on_the_cpu(bundle), model, reference.random_prompt(150)

@@ -58,7 +58,11 @@ def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
 
 def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
     recipe = with_configs_only("rtx-llama8b-1b", tmp_path)
-    short = str(ssdc.plan(recipe)["device_bytes"] - (300 << 20))
+    roomy = ssdc.plan(recipe)["device_bytes"]
+    narrower = ssdc.plan(recipe, memory=roomy - 1)  # its prompt chunks give way first
+    assert narrower["fits"]
+    assert narrower["device_bytes"] < roomy
+    short = str(narrower["device_bytes"] - (300 << 20))
     result = dry_run(recipe, "--memory", short)
     assert result.exit_code == 1
     assert all(word in result.stdout for word in ("Weights", "Caches", "Scratch", "Disk", "host"))

@@ -106,6 +106,26 @@ def test_json_may_be_in_any_unicode_encoding(folder, encoding):
     shared_tokens(FolderSource(folder), None)
 
 
+def test_weights_may_be_doubles_in_a_file_that_the_config_names(folder, target):
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    doubles = {name: x.double() for name, x in tensors.items()}
+    safetensors.torch.save_file(doubles, folder / "other.safetensors")
+    (folder / "model.safetensors").write_text("not the weights")
+    checkpoints.edit_json(folder / "config.json", transformers_weights="other.safetensors")
+    for name, weight in LanguageModel(FolderSource(folder)).open_weights({}).items():
+        assert torch.equal(torch.tensor(next(weight.blocks())), target.state_dict()[name])
+
+
+def test_a_broken_chat_template_is_told_of_before_the_export(folder):
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}")
+    with pytest.warns(UserWarning, match="does not compile"):
+        text_of(folder)
+    (folder / "chat_template.jinja").unlink()
+    checkpoints.edit_json(folder / "tokenizer_config.json", chat_template="\ud800x")
+    with pytest.raises(ssdc.BuildError, match=r"chat template .* is not text"):
+        text_of(folder)
+
+
 @pytest.mark.parametrize("prefix", ["", "model.model."])
 def test_tensors_may_lack_or_repeat_the_models_prefix(tmp_path, prefix):
     model = checkpoints.random_model(tie_word_embeddings=True)

@@ -1,5 +1,7 @@
 """Heads as they are published give the logits of a plain torch statement, or a clear error."""
 
+import json
+import shutil
 import sys
 
 import numpy as np
@@ -117,6 +119,22 @@ def test_eagle3s_tensors_outrank_what_its_config_copied(tmp_path, base, copied):
     del head.settings["draft_vocab_size"]
     head.settings |= copied
     assert_matches(heads.write_recipe(tmp_path, base, head, **TREE), head, base)
+
+
+@pytest.mark.parametrize("layout", ["pickled", "sharded"])
+def test_eagle3_with_no_mark_and_its_targets_tokenizer(tmp_path, base, layout):
+    head = heads.Eagle3(base, list(range(100)))
+    head.settings = base.config.to_dict() | {"num_hidden_layers": 1, "vocab_size": 100}
+    tensors = head.state_dict() | {"t2d": torch.arange(base.config.vocab_size) < 100}
+    recipe, folder = checkpoints.write_recipe(tmp_path, base, **TREE), tmp_path / "head"
+    heads.save(head, folder, layout == "pickled", tensors)
+    shutil.copy(tmp_path / "target/tokenizer.json", folder)
+    if layout == "sharded":
+        (folder / "model.safetensors").rename(folder / "first.safetensors")
+        index = {"weight_map": dict.fromkeys(tensors, "first.safetensors")}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    recipe.write_text(recipe.read_text() + "draft: head")
+    assert_matches(recipe, head, base)
 
 
 @pytest.mark.parametrize("pickled", [False, True])

@@ -1,17 +1,19 @@
 """manifest.json, which is written last. docs/bundle.md describes the format."""
 
 import json
+import warnings
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.cache import Pieces, describe_pieces
+from ssdc.bundle.cache import Pieces, describe_pieces, key_of
 from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.text import TextSettings
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import DEFAULT_KIND, Network
+from ssdc.textfile import read_json
 from ssdc_runtime.bundle import MANIFEST
 
 
@@ -75,8 +77,32 @@ def write_manifest(
     """Record the size and checksum of every file, so that a damaged copy is noticed."""
     described, checksums = describe_pieces(pieces)
     files = {name: size for piece in pieces.values() for name, size in piece.files.items()}
-    document = manifest | {"built": manifest["built"] | {"pieces": described}, "files": files}
+    document: dict[str, Any] = manifest | {
+        "built": manifest["built"] | {"pieces": described},
+        "files": files,
+    }
     document["checksums"] = checksums
     if not with_checksums:
         del document["checksums"]
+    document["built"]["digest"] = _digest(json.loads(json.dumps(document)))
     (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")
+
+
+def is_edited(folder: Path) -> bool:
+    """Whether the manifest has changed since a build wrote it. A released one cannot tell."""
+    document = read_json(folder / MANIFEST)
+    return document["built"].get("digest") not in (None, _digest(document))
+
+
+def warn_if_edited(folder: Path) -> None:
+    if is_edited(folder):
+        warnings.warn(
+            f"{folder / MANIFEST} was edited or damaged after its build; unless you meant that, "
+            "copy it again or build the bundle from its recipe",
+            stacklevel=1,
+        )
+
+
+def _digest(document: dict[str, Any]) -> str:
+    rest = document | {"built": document["built"] | {"digest": None}}
+    return key_of(json.dumps(rest, sort_keys=True))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from ssdc.errors import BuildError
 from ssdc.textfile import read_json
@@ -30,6 +31,8 @@ def litter(folder: Path) -> list[Path]:
 def foreign_files(output: Path, ours: Collection[str]) -> str:
     """The first few in a folder that is to be replaced. Refuses one that cannot be."""
     if not output.exists():
+        if file := next(filter(Path.is_file, output.parents), None):
+            raise BuildError(f"the output {output} would be inside the file {file}; name a folder")
         return ""
     if not output.is_dir():
         raise BuildError(f"the output {output} is a file; name a folder")
@@ -50,19 +53,35 @@ def check_replaceable(output: Path) -> None:
         )
 
 
+def doubtful_files(output: Path) -> list[Path]:
+    """Those that only their names show to be ours, because the manifest is lost or damaged."""
+    return [] if _listed(_manifest(output)) else [output / name for name in _named(output)]
+
+
 def _built_files(output: Path) -> set[str]:
-    """Those that the manifest lists. If it is lost or damaged, those that are named as ours are."""
-    try:
-        manifest = read_json(output / MANIFEST)
-    except (OSError, BuildError):
-        manifest = None
-    if manifest is not None:
-        built, files = manifest.get("built"), manifest.get("files")
-        if isinstance(built, dict) and "fingerprint" in built and isinstance(files, dict):
-            return {MANIFEST, *files}
-        if not manifest.keys() & {"built", "graphs", "steps"}:  # another program's
-            return set()
-    found = {path.name for path in output.glob("*") if _BUILT.fullmatch(path.name)}
+    manifest = _manifest(output)
+    if manifest and not manifest.keys() & {"built", "graphs", "steps"}:  # another program's
+        return set()
+    if listed := _listed(manifest):
+        return listed
+    found = _named(output)
     # Anyone might call a file target.onnx or tokenizer.json, but every bundle also has these.
     marks = {f"{names.TARGET}.probe.npz", f"{names.GREEDY.format(names.VERIFY)}.onnx"}
     return {MANIFEST, TOKENIZER, *found} if marks & found else set()
+
+
+def _manifest(output: Path) -> dict[str, Any]:
+    try:
+        return read_json(output / MANIFEST)
+    except (OSError, BuildError):
+        return {}
+
+
+def _listed(manifest: dict[str, Any]) -> set[str]:
+    built, files = manifest.get("built"), manifest.get("files")
+    is_ours = isinstance(built, dict) and "fingerprint" in built
+    return {MANIFEST, *files} if is_ours and isinstance(files, dict) else set()
+
+
+def _named(output: Path) -> set[str]:
+    return {path.name for path in output.glob("*") if _BUILT.fullmatch(path.name)}

@@ -80,7 +80,7 @@ class Program:
         shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]
         self.add_buffer(port.buffer, placement, _DTYPE_NAMES[port.dtype], shape)
         buffer = self.buffers[port.buffer]
-        buffer["shape"] = max(buffer["shape"], shape, key=math.prod)
+        buffer["shape"] = max(buffer["shape"], shape, key=lambda s: (math.prod(s), len(s)))
 
 
 def buffer_bytes(buffer: Mapping[str, Any]) -> int:

@@ -9,7 +9,7 @@ import filelock
 
 from ssdc.bundle.cache import BuildCache
 from ssdc.bundle.files import duplicate, exchange, flush
-from ssdc.bundle.ownership import check_replaceable, litter
+from ssdc.bundle.ownership import check_replaceable, doubtful_files, litter
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime.bundle import MANIFEST
 
@@ -36,6 +36,9 @@ def staging(bundle: Path, *, afresh: bool = False) -> Iterator[BuildCache]:
         flush(partial / MANIFEST)
         check_replaceable(output)
         cache.tidy()
+        for path in doubtful_files(output):
+            if not (partial / path.name).exists():
+                _carry(path, partial / path.name)
         swap_in(partial, output)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
+from ssdc.bundle.manifest import warn_if_edited
 from ssdc.check.cpu_process import cpu_backend
 from ssdc.check.report import Comparison, Report
 from ssdc.check.sampling import compare_sampling
@@ -50,6 +51,7 @@ def check(
     """`afresh` reads every file for its checksum, even one that seems untouched since it passed."""
     folder, progress = Path(bundle), progress or Progress()
     manifest, sampling = read_manifest(folder, afresh=afresh), []
+    warn_if_edited(folder)
     check_tokenizer(folder)
     if find_gpus(bundle_placements(manifest)):  # first: beside the models, a Jetson has no room
         backends = open_backends(folder, manifest, None, {})

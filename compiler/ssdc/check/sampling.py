@@ -147,12 +147,13 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
         weights = np.exp(logits + chance.standard_normal(logits.shape, np.float32))
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
+    ranked = {port.buffer: port.shape[-1] for port in call.outputs}.get(names.PROPOSE_TOKENS, 1)
     known = {
         scored: logits,
         SCORES: logits,
         STATUS: names.STATUS_OK,
         names.SETTINGS.format(scope): [_SETTINGS[place] for place in range(names.SETTINGS_SIZE)],
-        names.PROPOSE_DAMPING: [2, math.log(0.5)],
+        names.PROPOSE_DAMPING: [min(2, ranked), math.log(0.5)],
         names.KEYS.format(scope): chance.integers(2**31, size=(rows, names.KEY_WORDS)),
         names.COUNTS.format(scope): chance.integers(6, size=vocabulary),
         names.DRAFTED.format(scope): likely[:, :1],

@@ -16,8 +16,9 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 
 GPTQ_CONFIG = "quantize_config.json"
-FLOATS = ("F32", "F16", "BF16")
+FLOATS = ("F32", "F16", "BF16", "F64")
 DTYPES: dict[str, np.dtype[Any]] = {
+    "F64": np.dtype(np.float64),
     "F32": np.dtype(np.float32),
     "F16": np.dtype(np.float16),
     "BF16": np.dtype(ml_dtypes.bfloat16),
@@ -80,10 +81,14 @@ def module_of(tensor: str) -> str:
 def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[Path]:
     """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched."""
     # The same order of preference as transformers, and no other file in the folder is read.
-    if single := source.find("model.safetensors"):
+    named = str(source.read_json("config.json", optional=True).get("transformers_weights") or "")
+    if not named and (single := source.find("model.safetensors")):
         return [single]
-    index = source.read_json(INDEX, optional=True).get("weight_map")
-    if isinstance(index, dict):
+    is_index = named.endswith(".index.json") and named == PurePosixPath(named).name
+    index = source.read_json(named if is_index else INDEX, optional=True).get("weight_map")
+    if named and not is_index:
+        names = {named}
+    elif isinstance(index, dict):
         held = ((module_of(usual_name(name)), str(file)) for name, file in index.items())
         names = {file for module, file in held if modules is None or module in modules}
     elif stem := source.read_json(GPTQ_CONFIG, optional=True).get("model_file_base_name"):

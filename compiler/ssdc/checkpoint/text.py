@@ -8,6 +8,7 @@ from ssdc.checkpoint.generation import MOST_TOKENS, Generation
 from ssdc.checkpoint.source import TEMPLATE_FILES, Source
 from ssdc.errors import as_build_error
 from ssdc.textfile import read_json, read_text
+from ssdc_runtime.text.chat import ChatTemplate
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,28 @@ def read_text_settings(
     vocabulary: int = MOST_TOKENS,
 ) -> TextSettings:
     """`end_token` is the tokenizer's, and `vocabulary` counts the ids that the model can give."""
-    generation = Generation(source)
+    generation, template = Generation(source), _chat_template(source)
+    if template is not None:
+        _check_template(template, source)
     return TextSettings(
         end_tokens=generation.end_tokens(end_token, vocabulary),
         sampling=generation.sampling(),
-        chat_template=_chat_template(source),
+        chat_template=template,
         special_tokens=special_tokens,
     )
+
+
+def _check_template(template: str, source: Source) -> None:
+    with as_build_error(f"the chat template of {source.name} is not text: ", UnicodeError):
+        template.encode()
+    try:
+        ChatTemplate(template, {}).literals  # noqa: B018 (it compiles the template)
+    except Exception as error:  # compiling evaluates its constants, which can raise any kind
+        warnings.warn(
+            f"the chat template of {source.name} does not compile, so its bundle takes only raw "
+            f"prompts: {error}",
+            stacklevel=1,
+        )
 
 
 def _chat_template(source: Source) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.tensors import INDEX
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
@@ -45,10 +46,11 @@ class Eagle3(Drafter):
         # costs no download of what may be a whole model, and opens no pickle of one.
         is_bare = not source.find("tokenizer.json")
         is_small = config.get("num_hidden_layers") == 1 or "eagle" in described
-        if is_bare and (is_small or any(map(source.is_local, checkpoint.FILES))):
+        is_here = any(map(source.is_local, checkpoint.FILES))
+        if is_bare + is_small + is_here >= 2 or source.is_local("model.safetensors"):
             return "fc.weight" in checkpoint.list_tensors(source)
-        is_here = source.is_local("model.safetensors")
-        return is_here and "fc.weight" in checkpoint.list_tensors(source)
+        shards = source.read_json(INDEX).get("weight_map") if source.is_local(INDEX) else None
+        return isinstance(shards, dict) and bool(shards.keys() & {"fc.weight", "model.fc.weight"})
 
     @staticmethod
     def fetch(source: Source) -> None:
@@ -63,6 +65,8 @@ class Eagle3(Drafter):
         layers = config.get("transformer_layer_config", config)
         if layers.get("num_hidden_layers") == target.dimensions.layers:  # copied from it
             layers = layers | {"num_hidden_layers": 1}
+        if is_here and (vocabulary := checkpoint.target_vocabulary(source)):
+            layers = layers | {"vocab_size": vocabulary}
         self._llama = checkpoint.read_layers(layers, tensors, context)
         self.dimensions = size = self._llama.dimensions
         self._target_hidden = config.get("target_hidden_size") or size.hidden

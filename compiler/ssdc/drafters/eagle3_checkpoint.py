@@ -92,6 +92,11 @@ def scored_tokens(config: Mapping[str, Any], tensors: Tensors) -> int | None:
     return _rows(tensors, "lm_head.weight") or config.get("draft_vocab_size")
 
 
+def target_vocabulary(source: Source) -> int:
+    """`t2d` marks each of the target's tokens that the head scores. Without it, this is 0."""
+    return _rows(list_head_tensors(source, *FILES), "t2d")
+
+
 def tapped_size(tensors: Tensors, taps: int) -> int:
     """The hidden size of the target that it reads, or 0 if the tensors do not show one."""
     size, rest = divmod(_columns(tensors, "fc.weight"), taps)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.cache import BuildCache, key_of
+from ssdc.bundle.manifest import is_edited
 from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.errors import BuildError
 from ssdc.placements import Placements
@@ -32,7 +33,7 @@ def is_current(bundle: Path, fingerprint: str, builders: Builders, *, afresh: bo
     """Whether the bundle has this fingerprint and these builders' engines, and is whole."""
     try:
         # The fingerprint comes first, so that a stale bundle's files are not read.
-        if read_json(bundle / MANIFEST)["built"]["fingerprint"] != fingerprint:
+        if read_json(bundle / MANIFEST)["built"]["fingerprint"] != fingerprint or is_edited(bundle):
             return False
     except (OSError, BuildError, KeyError, TypeError):
         return False

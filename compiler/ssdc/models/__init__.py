@@ -27,7 +27,6 @@ _MOST_LAYERS = 1024
 _IN_ANY_FAMILY = {
     "is_causal": True,
     "per_layer_config": {},
-    "transformers_weights": "model.safetensors",
 }
 _GENERATORS = ("ForCausalLM", "ForConditionalGeneration")
 

@@ -43,16 +43,17 @@ class Proposer {
                                     std::optional<int> level = {}) {
     const bool draws = request.rule() == Rule::rejection;
     inputs_.write(request, tree, nodes, draws ? Stream::proposal : Stream::token, level);
-    if (draws)
-      executor_.write(names::PROPOSE_DAMPING,
-                      std::vector{static_cast<float>(std::clamp(damping.count, 1, candidates_)),
-                                  static_cast<float>(std::log(damping.factor))});
     const int rows = static_cast<int>(nodes.size());
     const std::string step = step_name(names::PROPOSE, request.rule());
     const std::string few = names::FEW.format(
         request.is_unfiltered() ? names::UNFILTERED.format(names::PROPOSE) : step);
     const bool wants_few = request.speculation == Speculation::trees && executor_.has(few);
-    return wants_few ? run(few, rows, manifest_.tree.branching) : run(step, rows, candidates_);
+    const int ranked = wants_few ? manifest_.tree.branching : candidates_;
+    if (draws)
+      executor_.write(names::PROPOSE_DAMPING,
+                      std::vector{static_cast<float>(std::clamp(damping.count, 1, ranked)),
+                                  static_cast<float>(std::log(damping.factor))});
+    return run(wants_few ? few : step, rows, ranked);
   }
 
   // The tokens that the target is likeliest to choose after them.
