@@ -88,6 +88,17 @@ def test_a_decoder_with_several_slots_becomes_an_engine(build, monkeypatch, tmp_
     assert builder.messages == []
 
 
+def test_a_pass_of_two_tokens_builds_with_a_real_models_heads(build, monkeypatch, tmp_path):
+    remove_gpus(monkeypatch)
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    model = checkpoints.random_model(num_hidden_layers=1, max_position_embeddings=2048, **heads)
+    bundle = build(model, None, "fp16", platform="tensorrt", context=2048)
+    graph = read_manifest(bundle)["graphs"]["target"]
+    narrow = [sizes for sizes in graph["profiles"] if sizes["width"] == 2]
+    EngineBuilder().build(bundle, graph | {"profiles": narrow}, tmp_path / "engine.plan")
+    assert (tmp_path / "engine.plan").stat().st_size > 1000
+
+
 def test_jetpack6_graphs_use_old_operators_and_never_output_a_cache(export):
     bundle = export(platform="jetpack6", precision="int4")
     manifest = read_manifest(bundle)
