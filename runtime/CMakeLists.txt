@@ -39,7 +39,7 @@ target_include_directories(ssdc_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURC
 target_include_directories(ssdc_runtime SYSTEM PRIVATE ${SSDC_JSON_INCLUDE_DIR})
 # Compiled in batches, the sources share their templates' code: a quicker build, a smaller archive.
 set_target_properties(ssdc_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 12)
+  UNITY_BUILD_BATCH_SIZE 32)
 # Only the kernels gain from -O3, and they ask for it.
 target_compile_options(ssdc_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 ssdc_warnings(ssdc_runtime)

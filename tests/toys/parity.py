@@ -44,4 +44,7 @@ def widen_bf16(path):
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         if value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    for node in model.graph.node:
+        if node.op_type == "Cast" and node.attribute[0].i == onnx.TensorProto.BFLOAT16:
+            node.attribute[0].i = onnx.TensorProto.FLOAT
     onnx.save(model, path)

@@ -130,7 +130,8 @@ int CudaBackend::prepare(const std::vector<Call>& calls) {
   pack(calls, &Call::outputs, outputs_);
   pack(calls, &Call::inputs, inputs_);
   for (const Call& call : calls)
-    for (const Binding& output : call.outputs) flush(&find(output.buffer));
+    for (const Binding& output : call.outputs)
+      if (buffers_.count(output.buffer)) flush(&find(output.buffer));  // `bind` refuses any other
   bind(calls);
   return steps_++;
 }
@@ -141,7 +142,8 @@ void CudaBackend::pack(const std::vector<Call>& calls, std::vector<Binding> Call
   std::multimap<std::size_t, Buffer*> by_size;
   for (const Call& call : calls)
     for (const Binding& port : call.*ports)
-      by_size.emplace(buffers_.at(port.buffer).size, &buffers_.at(port.buffer));
+      if (const auto found = buffers_.find(port.buffer); found != buffers_.end())
+        by_size.emplace(found->second.size, &found->second);
   if (!pack.address) driver_->fill(pack.address = reserve(pack.kBytes), 0, pack.kBytes, stream_);
   for (const auto& [size, buffer] : by_size)
     if (const auto start = buffer->address ? std::nullopt : pack.add(size))
