@@ -81,21 +81,21 @@ def write_manifest(
         "built": manifest["built"] | {"pieces": described},
         "files": files,
     }
-    document["checksums"] = checksums
-    if not with_checksums:
-        del document["checksums"]
+    if with_checksums:
+        document["checksums"] = checksums
+    else:  # an export that is being finished has its own
+        document.pop("checksums", None)
     document["built"]["digest"] = _digest(json.loads(json.dumps(document)))
     (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")
 
 
-def is_edited(folder: Path) -> bool:
+def is_edited(document: dict[str, Any]) -> bool:
     """Whether the manifest has changed since a build wrote it. A released one cannot tell."""
-    document = read_json(folder / MANIFEST)
     return document["built"].get("digest") not in (None, _digest(document))
 
 
 def warn_if_edited(folder: Path) -> None:
-    if is_edited(folder):
+    if is_edited(read_json(folder / MANIFEST)):
         warnings.warn(
             f"{folder / MANIFEST} was edited or damaged after its build; unless you meant that, "
             "copy it again or build the bundle from its recipe",

@@ -65,7 +65,7 @@ class Eagle3(Drafter):
         layers = config.get("transformer_layer_config", config)
         if layers.get("num_hidden_layers") == target.dimensions.layers:  # copied from it
             layers = layers | {"num_hidden_layers": 1}
-        if is_here and (vocabulary := checkpoint.target_vocabulary(source)):
+        if vocabulary := checkpoint.target_vocabulary(tensors):
             layers = layers | {"vocab_size": vocabulary}
         self._llama = checkpoint.read_layers(layers, tensors, context)
         self.dimensions = size = self._llama.dimensions
@@ -104,6 +104,7 @@ class Eagle3(Drafter):
 
     def open_weights(self, target: Weights) -> Weights:
         tensors, shapes, borrowed = checkpoint.list_tensors(self.source), self.tensor_shapes(), {}
+        tensors.pop("t2d", None)  # only its length is used
         lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
         for name, weight in lent.items():
             if name not in tensors and weight.shape == shapes[name]:

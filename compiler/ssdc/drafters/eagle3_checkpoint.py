@@ -17,7 +17,7 @@ Tensors = Mapping[str, Stored]
 FILES = ("model.safetensors", INDEX, "pytorch_model.bin")
 _LAYERS: dict[str, type[Llama]] = {"llama": Llama, "qwen3": Qwen3}
 _MOST_LAYERS = 64
-_IGNORED = ("t2d", "verifier_norm.weight", "verifier_lm_head.weight")
+_IGNORED = ("verifier_norm.weight", "verifier_lm_head.weight")
 _FIRST = "model.layers.0."
 
 
@@ -92,9 +92,9 @@ def scored_tokens(config: Mapping[str, Any], tensors: Tensors) -> int | None:
     return _rows(tensors, "lm_head.weight") or config.get("draft_vocab_size")
 
 
-def target_vocabulary(source: Source) -> int:
+def target_vocabulary(tensors: Tensors) -> int:
     """`t2d` marks each of the target's tokens that the head scores. Without it, this is 0."""
-    return _rows(list_head_tensors(source, *FILES), "t2d")
+    return _rows(tensors, "t2d")
 
 
 def tapped_size(tensors: Tensors, taps: int) -> int:

@@ -33,7 +33,8 @@ def is_current(bundle: Path, fingerprint: str, builders: Builders, *, afresh: bo
     """Whether the bundle has this fingerprint and these builders' engines, and is whole."""
     try:
         # The fingerprint comes first, so that a stale bundle's files are not read.
-        if read_json(bundle / MANIFEST)["built"]["fingerprint"] != fingerprint or is_edited(bundle):
+        document = read_json(bundle / MANIFEST)
+        if document["built"]["fingerprint"] != fingerprint or is_edited(document):
             return False
     except (OSError, BuildError, KeyError, TypeError):
         return False

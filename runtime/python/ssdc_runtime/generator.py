@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ssdc_runtime import _core
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.native import unwrapped
+from ssdc_runtime.backends.onnx_runtime import MOST_THREADS
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.errors import ArgumentError, shown, whole_number
@@ -49,7 +50,7 @@ class Generator:
         backend: Backend | Mapping[str, Backend] | None = None,
     ) -> None:
         if threads is not None:
-            threads = whole_number("threads", threads, 1, 1024)
+            threads = whole_number("threads", threads, 1, MOST_THREADS)
         devices = _checked_devices(devices)
         _check_draft_device(draft_device)
         folder = Path(bundle).expanduser()

@@ -7,6 +7,8 @@ from ssdc_runtime import _core
 from ssdc_runtime.backends.native import NativeBackend
 from ssdc_runtime.errors import whole_number
 
+MOST_THREADS = 1024
+
 
 def onnx_runtime_library() -> _core.Library:
     """The package is not imported, which would load a second copy of it."""
@@ -19,7 +21,7 @@ def onnx_runtime_library() -> _core.Library:
 
 def thread_count(threads: int | None) -> int:
     """As the core takes it, where 0 leaves the choice to ONNX Runtime."""
-    return whole_number("threads", threads, 1, 1024) if threads else 0
+    return whole_number("threads", threads, 1, MOST_THREADS) if threads else 0
 
 
 class OnnxRuntimeBackend(NativeBackend):
