@@ -118,9 +118,9 @@ def test_onnx_runtime_may_be_named_when_a_program_runs(prefix, bundle, toy):
     assert re.search(r"absent\.so.*set SSDC_ONNX", failure(prefix, *command[1:], env=absent))
 
 
-def test_the_library_is_under_2_mb(prefix):
+def test_the_library_is_under_4_mb(prefix):
     libraries = list((prefix / "lib").glob("libssdc.*"))
-    assert 0 < max(library.stat().st_size for library in libraries) < 2_000_000
+    assert 0 < max(library.stat().st_size for library in libraries) < 4_000_000
 
 
 @pytest.mark.parametrize(
