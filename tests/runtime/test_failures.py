@@ -39,7 +39,7 @@ def expected(target):
         ([1], {"temperature": -1}, "temperature"),
         ([1], {"temperature": math.nan}, "temperature"),
         ([1], {"temperature": "hot"}, "temperature"),
-        ([1], {"top_k": -1}, "top_k"),
+        ([1], {"top_k": -2}, "top_k"),
         ([1], {"top_p": 0}, "top_p"),
         ([1], {"top_p": 1.1}, "top_p"),
         ([1], {"min_p": 2}, "min_p"),

@@ -13,12 +13,13 @@ from ssdc_runtime.errors import (
     QueueFullError,
 )
 from ssdc_runtime.generator import Generator
-from ssdc_runtime.result import Logprobs, Result, Stats
+from ssdc_runtime.result import Delta, Logprobs, Result, Stats, ToolCall
 from ssdc_runtime.stream import Stream
 
 __all__ = [
     "ArgumentError",
     "BundleError",
+    "Delta",
     "DeviceError",
     "Generator",
     "Logprobs",
@@ -27,4 +28,5 @@ __all__ = [
     "Result",
     "Stats",
     "Stream",
+    "ToolCall",
 ]

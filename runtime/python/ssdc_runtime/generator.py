@@ -111,7 +111,7 @@ class Generator:
         tokens = self.tokenizer.fit(prompt, self.context, parse_special=parses_special(options))
         session = _core.Session(self._model, tokens, settings)
         ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
-        return Stream(session, self.tokenizer.answer(tokens, stops), ends)
+        return Stream(session, tokens, self.tokenizer.answer(tokens, stops), ends)
 
     def logits(
         self,

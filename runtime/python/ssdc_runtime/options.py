@@ -1,10 +1,10 @@
 """A request's keyword arguments, checked for type. The core checks their ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from itertools import islice
 from numbers import Integral, Real
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ssdc_runtime import _core
 from ssdc_runtime.errors import ArgumentError, shown
@@ -12,7 +12,15 @@ from ssdc_runtime.errors import ArgumentError, shown
 _INT32 = range(-(2**31), 2**31)
 _MOST_STOPS = 1024
 _LONGEST_STOP = 16_384  # characters
-_OUR_OWN = ("stop", "parse_special")  # the core knows only ids
+_OUR_OWN = (  # the core knows only ids
+    *("stop", "parse_special", "template_kwargs", "continue_final_message", "split_reasoning"),
+    *("json_schema", "regex", "grammar", "tools", "tool_choice", "parallel_tool_calls"),
+)
+_MOST_IDS = 2**20  # more than any vocabulary has
+_WHOLE_NUMBERS = (
+    *("max_tokens", "min_tokens", "top_k", "seed", "depth", "guesses"),
+    *("logprobs", "prompt_logprobs"),
+)
 _CHOICES: dict[str, type[Enum]] = {
     "mode": _core.Mode,
     "verify": _core.Verify,
@@ -44,6 +52,20 @@ class Options(TypedDict, total=False):
     fan_out: Literal["likeliest", "geometric", "uniform"] | None
     fallback: Literal["auto", "redraft", "lookup"] | None
     saguaro: float | None
+    logit_bias: Mapping[int, float] | None
+    min_tokens: int | None
+    ignore_eos: bool | None
+    stop_token_ids: Sequence[int] | None
+    prompt_logprobs: int | None
+    template_kwargs: Mapping[str, Any] | None
+    continue_final_message: bool | None
+    split_reasoning: bool | None
+    json_schema: Mapping[str, Any] | str | bool | type | None
+    regex: str | None
+    grammar: str | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
 
 
 def apply_options(options: Options, core: _core.Options) -> _core.Options:
@@ -86,19 +108,49 @@ def stop_strings(options: Options) -> list[str]:
 
 
 def parses_special(options: Options) -> bool:
-    value = options.get("parse_special")
-    return value is not None and _flag("parse_special", value)
+    return is_set(options, "parse_special")
+
+
+def is_set(options: Options, name: str, default: bool = False) -> bool:
+    value = options.get(name)
+    return default if value is None else _flag(name, value)
 
 
 def _convert(name: str, value: object) -> object:
     if name in _CHOICES:
         return _choice(name, value, _CHOICES[name])
-    if name == "deterministic":
+    if name in ("deterministic", "ignore_eos"):
         return _flag(name, value)
-    if name in ("max_tokens", "top_k", "seed", "depth", "logprobs", "guesses"):
+    if name == "stop_token_ids":
+        if not isinstance(value, Collection) or isinstance(value, str | bytes | Mapping):
+            raise ArgumentError(f"{name} is {shown(value)}, and must be a list of token ids", name)
+        return _token_ids(name, value)
+    if name == "logit_bias":
+        if not isinstance(value, Mapping):
+            raise ArgumentError(f"{name} is {shown(value)}, and must map ids to numbers", name)
+        tokens = _token_ids(name, value)
+        return {n: _number(name, bias) for n, bias in zip(tokens, value.values(), strict=True)}
+    if name in _WHOLE_NUMBERS:
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ArgumentError(f"{name} is {shown(value)}, and must be a whole number", name)
+        if name == "top_k" and int(value) == -1:  # as other servers spell "off"
+            return 0
         return int(value) % 2**64 if name == "seed" else max(_INT32[0], min(int(value), _INT32[-1]))
+    return _number(name, value)
+
+
+def _token_ids(name: str, values: Collection[object]) -> list[int]:
+    tokens = []
+    for token in islice(values, _MOST_IDS + 1):
+        if isinstance(token, bool) or not isinstance(token, Integral) or int(token) not in _INT32:
+            raise ArgumentError(f"{name} has {shown(token)}, which is not a token id", name)
+        tokens.append(int(token))
+    if len(tokens) > _MOST_IDS:
+        raise ArgumentError(f"{name} may have at most {_MOST_IDS} token ids", name)
+    return tokens
+
+
+def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise ArgumentError(f"{name} is {shown(value)}, and must be a number", name)
     try:

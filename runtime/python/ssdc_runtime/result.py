@@ -1,7 +1,7 @@
 """What a request gives back."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,32 @@ class Logprobs:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    id: str  # for the `tool_call_id` of the message that holds its result
+
+
+@dataclass(frozen=True)
+class Delta:
+    """A piece of an answer. A "call" gives a tool's whole name, and "arguments" join to JSON."""
+
+    kind: Literal["text", "reasoning", "call", "arguments"]
+    text: str
+    index: int = 0  # of the call
+    id: str = ""  # of the call that it opens
+
+
+@dataclass(frozen=True)
 class Result:
     tokens: list[int]  # new ids; the last is the end token if one stopped it
     text: str  # without the end token or the stop string
     finish_reason: Literal["stop", "length"]
     stats: Stats
     logprobs: list[Logprobs] | None = None  # for each of `tokens`, if asked for
+    tool_calls: list[ToolCall] = field(default_factory=list)  # those that were finished
+    reasoning: str | None = None  # if there was any, and it was split from `text`
+    prompt_logprobs: list[Logprobs] | None = None  # for each prompt token but the first
 
     @property
     def tokens_per_second(self) -> float | None:

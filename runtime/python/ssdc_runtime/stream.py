@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import fields
 
 from ssdc_runtime import _core
-from ssdc_runtime.result import Logprobs, Result, Stats
+from ssdc_runtime.result import Delta, Logprobs, Result, Stats
 from ssdc_runtime.text.answer import Answer
 
 
@@ -18,7 +18,11 @@ class Stream(Iterator[str]):
     Threads that read it take turns, and each piece goes to one of them.
     """
 
-    def __init__(self, session: _core.Session, answer: Answer, end_tokens: Collection[int]) -> None:
+    def __init__(
+        self, session: _core.Session, prompt: list[int], answer: Answer, end_tokens: Collection[int]
+    ) -> None:
+        self.prompt = prompt
+        self.prompt_logprobs: list[Logprobs] | None = None
         self._session = session
         self.end_tokens = end_tokens
         self.tokens: list[int] = []  # so far
@@ -40,6 +44,16 @@ class Stream(Iterator[str]):
                     return piece
                 self._session.read()
         raise StopIteration
+
+    def deltas(self) -> Iterator[Delta]:
+        """The pieces with their kinds."""
+        return (Delta("text", piece) for piece in self)
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def enqueue(self, ticket: _core.Ticket) -> None:
         """Join the queue at the place from `Generator.reserve`, and not when first read."""

@@ -43,14 +43,31 @@ class Tokenizer:
     def markers(self) -> Markers:
         return Markers(self.vocabulary, self._template)
 
-    def encode(self, prompt: Prompt, *, parse_special: bool = False) -> list[int]:
+    def encode(
+        self,
+        prompt: Prompt,
+        *,
+        parse_special: bool = False,
+        tools: object = None,
+        template_kwargs: object = None,
+        continue_final_message: bool = False,
+    ) -> list[int]:
         """The ids of a prompt of any length.
 
         Raw text may spell special tokens. In messages that is plain text, unless `parse_special`.
         """
         return list(self._encode(prompt, Room(), parse_special))
 
-    def fit(self, prompt: Prompt, context: int, *, parse_special: bool = False) -> list[int]:
+    def fit(
+        self,
+        prompt: Prompt,
+        context: int,
+        *,
+        parse_special: bool = False,
+        tools: object = None,
+        template_kwargs: object = None,
+        continue_final_message: bool = False,
+    ) -> list[int]:
         """As `encode`, but reads no further than it takes to refuse a prompt that fills `context`.
 
         A chat gives ChatTokens.
