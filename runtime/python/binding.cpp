@@ -4,18 +4,40 @@
 #include "drafters/table.h"
 #include "kernels/onnx/operators.h"
 #include "kernels/thread_pool.h"
-#include "python_side.h"
+#include "python_mask.h"
 
 namespace ssdc {
 namespace {
 
+struct PythonOptions : Options {
+  nb::object function{};  // in place of `mask`
+};
+
+Options with_mask(Options options, MaskFunction mask) {
+  options.mask = std::move(mask);
+  return options;
+}
+
 // A session that keeps what it has given, so that an interrupted reader loses none of it.
-struct Reader : Session {
-  using Session::Session;
+struct Reader : PythonMask, Session {
+  Reader(const Model& model, std::vector<Token> prompt, const PythonOptions& options)
+      : PythonMask(options.function),
+        Session(model, std::move(prompt), with_mask(options, for_core(model.vocabulary()))) {}
+
+  bool advance() {
+    const bool is_ready = (WithoutGil(), Session::advance());
+    raise_interrupt();
+    return is_ready;
+  }
+
+  std::vector<Token> step() {
+    while (!advance()) continue;
+    return rethrowing([&] { return Session::step(); });
+  }
 
   // Returns after one pass or a short wait, so that Python can act on a signal.
   void read() {
-    if (!(WithoutGil(), advance())) return;
+    if (!advance()) return;
     const std::vector<Token> round = step();
     if (tokens.empty()) first_token_seconds = stats().prefill_seconds;
     tokens.insert(tokens.end(), round.begin(), round.end());
@@ -98,7 +120,7 @@ void bind_values(nb::module_& module) {
       .value("stop", FinishReason::stop)
       .value("length", FinishReason::length)
       .value("cancelled", FinishReason::cancelled);
-  nb::class_<Options>(module, "Options")
+  nb::class_<PythonOptions>(module, "Options")
       .def(nb::init<>())
       .def_rw("max_tokens", &Options::max_tokens)
       .def_rw("temperature", &Options::temperature)
@@ -117,7 +139,16 @@ void bind_values(nb::module_& module) {
       .def_rw("guesses", &Options::guesses)
       .def_rw("fan_out", &Options::fan_out)
       .def_rw("fallback", &Options::fallback)
-      .def_rw("saguaro", &Options::saguaro);
+      .def_rw("saguaro", &Options::saguaro)
+      .def_rw("stop_token_ids", &Options::stop_token_ids)
+      .def_rw("ignore_eos", &Options::ignore_eos)
+      .def_rw("prompt_logprobs", &Options::prompt_logprobs)
+      .def_rw("logit_bias", &Options::logit_bias)
+      .def_rw("min_tokens", &Options::min_tokens)
+      .def(
+          "set_mask", [](PythonOptions& self, nb::object function) { self.function = function; },
+          nb::sig("def set_mask(self, function: collections.abc.Callable[[int, list[int], "
+                  "memoryview], None], /) -> None"));
   nb::class_<Logprobs>(module, "Logprobs")
       .def_ro("token", &Logprobs::token)
       .def_ro("logprob", &Logprobs::logprob)
@@ -139,7 +170,9 @@ void bind_values(nb::module_& module) {
       .def_ro("cache_hits", &Stats::cache_hits)
       .def_ro("cache_misses", &Stats::cache_misses)
       .def_ro("guess_seconds", &Stats::guess_seconds)
-      .def_ro("fallback_seconds", &Stats::fallback_seconds);
+      .def_ro("fallback_seconds", &Stats::fallback_seconds)
+      .def_ro("forced", &Stats::forced)
+      .def_ro("mask_seconds", &Stats::mask_seconds);
 }
 
 void load(Model* model, const std::filesystem::path& bundle,
@@ -168,7 +201,8 @@ nb::bytes logits(const Model& model, const std::string& role, const std::vector<
 void bind_loop(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("__init__", &load, "bundle"_a, "backends"_a)
-      .def("default_options", &Model::default_options)
+      .def("default_options",
+           [](const Model& self) { return PythonOptions{self.default_options()}; })
       .def("logits", &logits, "role"_a, "prompt"_a, "tokens"_a, "parents"_a)
       .def_prop_ro("context", &Model::context)
       .def_prop_ro("slots", &Model::slots)
@@ -176,15 +210,16 @@ void bind_loop(nb::module_& module) {
       .def_prop_ro("waiting", &Model::waiting)
       .def_prop_ro("warnings", &Model::warnings)
       .def_prop_ro("vocabulary", &Model::vocabulary)
+      .def_prop_ro("has_masks", &Model::has_masks)
       .def_prop_ro("end_tokens", &Model::end_tokens);
   nb::class_<Ticket>(module, "Ticket")
       .def(nb::init<const Model&, int>(), "model"_a, "most_waiting"_a)
       .def("release", &Ticket::release);
   nb::class_<Reader>(module, "Session")
-      .def(nb::init<const Model&, std::vector<Token>, const Options&>(), "model"_a, "prompt"_a,
-           "options"_a)
+      .def(nb::init<const Model&, std::vector<Token>, const PythonOptions&>(), "model"_a,
+           "prompt"_a, "options"_a)
       .def("enqueue", &Session::enqueue, "ticket"_a)
-      .def("step", &Session::step, nb::call_guard<WithoutGil>())
+      .def("step", &Reader::step)
       .def("cancel", &Session::cancel)
       .def("read", &Reader::read)
       .def("stop_at", &Reader::stop_at, "count"_a)
@@ -195,6 +230,7 @@ void bind_loop(nb::module_& module) {
       .def_prop_ro("finished", &Session::finished)
       .def_prop_ro("finish_reason", &Session::finish_reason)
       .def_prop_ro("logprobs", &Session::logprobs, nb::rv_policy::copy)
+      .def_prop_ro("prompt_logprobs", &Session::prompt_logprobs, nb::rv_policy::copy)
       .def_prop_ro("stats", &Session::stats, nb::rv_policy::copy);
 }
 
@@ -220,5 +256,5 @@ NB_MODULE(_core, module) {
   const nb::call_guard<WithoutGil> without_gil;
   module.def("check_bundle", &check_bundle, without_gil);
   module.def("checksum", &checksum, without_gil);
-  module.def("check_options", &check_options);
+  module.def("check_options", [](const PythonOptions& options) { check_options(options); });
 }

@@ -184,6 +184,8 @@ def for_a_gpu(build, target):
             {"verify.greedy", "verify.coupled", "verify.unfiltered", "verify.rejection"},
         ),
         ("verify.counts", {"verify.scores", "verify.scores.wide"}),
+        ("verify.mask", {"verify.mask"}),
+        ("propose.bias", {"propose.mask"}),
         ("verify.chosen", {"verify.logprobs"}),
         ("propose.keys", {"propose.coupled", "propose.unfiltered", "propose.rejection"}),
         ("propose.distribution", {"propose.rejection"}),
@@ -194,7 +196,7 @@ def test_a_sampling_graph_that_differs_from_the_cpus_fails(for_a_gpu, buffer, gr
     device.after = lambda calls: buffer in device.sizes and device.zero(buffer)
     backends = {"target": device, "draft": device}
     comparisons = list(compare_sampling(for_a_gpu, read_manifest(for_a_gpu), backends, Progress()))
-    assert len(comparisons) == 14
+    assert len(comparisons) == 16
     assert {c.name.split()[0].removesuffix(".few") for c in comparisons if not c.passed} == graphs
 
 

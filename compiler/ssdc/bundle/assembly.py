@@ -13,6 +13,7 @@ from ssdc.decoder.network import Stage
 from ssdc.decoder.shapes import tree_rows
 from ssdc.graphs import propose, verify
 from ssdc.graphs.builder import Graph
+from ssdc.graphs.mask import write_mask
 from ssdc.models.family import Weights
 from ssdc.progress import Progress
 from ssdc_runtime import names
@@ -33,6 +34,8 @@ def assemble(spec: Specification, weights: Mapping[str, Weights], progress: Prog
     _add_verify(program, spec.layout)
     if spec.drafter:
         _add_propose(program, spec.models[names.DRAFT][1])
+    for _, layout in spec.models.values():
+        _add_mask(program, layout)
     return program
 
 
@@ -106,6 +109,13 @@ def _add_propose(program: Program, layout: Layout) -> None:
     if layout.tree.chain:  # what SSD drew each guess's chain from, in case that guess is right
         shape = [layout.slots * layout.tree.chain * layout.tree.guesses, layout.outputs]
         program.add_buffer(names.PROPOSE_KEPT, layout.placements[-1], "fp32", shape)
+
+
+def _add_mask(program: Program, layout: Layout) -> None:
+    scope = names.VERIFY if layout.role == names.TARGET else names.PROPOSE
+    name, shapes = names.MASK.format(scope), _sampling_shapes(layout)
+    _add_sampling(program, layout, name, partial(write_mask, role=layout.role, scope=scope))
+    program.add_steps(name, [name], shapes[-1:] if layout.platform.gpu else shapes)
 
 
 def _add_sampling(program: Program, layout: Layout, name: str, write: Callable[..., None]) -> None:

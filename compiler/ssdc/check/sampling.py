@@ -31,7 +31,11 @@ Arrays = dict[str, NDArray[Any]]
 _LEAST_ROWS = 16  # of an output, at each shape
 _MARGIN = 0.25  # the share of those that may differ, since a near-tie can go either way
 _TOLERANCE = 0.05  # how much of a row of probabilities may lie elsewhere
-_LOGARITHMS = (SCORES, names.VERIFY_LOGPROBS)
+_LOGARITHMS = (
+    SCORES,
+    names.VERIFY_LOGPROBS,
+    *map(names.LOGITS.format, (names.TARGET, names.DRAFT)),
+)
 _SETTINGS = {  # all turned on
     names.SETTING_TEMPERATURE: 0.8,
     names.SETTING_NOISE: 1,
@@ -134,7 +138,8 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
     """A full tree. A few tokens share each row's probability, and its children are among them."""
     ports, scope = {port.buffer: port for port in call.inputs}, call.graph.partition(".")[0]
     scored = names.LOGITS.format(names.TARGET if scope == names.VERIFY else names.DRAFT)
-    rows, vocabulary = (ports.get(scored) or ports[SCORES]).shape
+    unmasked = names.UNMASKED.format(scope)
+    rows, vocabulary = (ports.get(scored) or ports.get(unmasked) or ports[SCORES]).shape
     branching = ports[names.VERIFY_CHILDREN].shape[1] if names.VERIFY_CHILDREN in ports else 1
     likely = chance.integers(vocabulary, size=(rows, branching + 3))
     logits = chance.standard_normal((rows, vocabulary), np.float32)
@@ -150,6 +155,9 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
     ranked = {port.buffer: port.shape[-1] for port in call.outputs}.get(names.PROPOSE_TOKENS, 1)
     known = {
         scored: logits,
+        unmasked: logits,
+        names.BIAS.format(scope): chance.standard_normal(vocabulary),
+        names.MASK.format(scope): chance.integers(-(2**31), 2**31, (rows, -(-vocabulary // 32))),
         SCORES: logits,
         STATUS: names.STATUS_OK,
         names.SETTINGS.format(scope): [_SETTINGS[place] for place in range(names.SETTINGS_SIZE)],

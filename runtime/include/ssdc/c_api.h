@@ -83,6 +83,19 @@ ssdc_error* ssdc_options_set_guesses(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_fan_out(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_fallback(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_saguaro(ssdc_options* options, double value);
+ssdc_error* ssdc_options_set_min_tokens(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_ignore_eos(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_set_prompt_logprobs(ssdc_options* options, int32_t value);
+ssdc_error* ssdc_options_add_stop_token(ssdc_options* options, int32_t token);
+ssdc_error* ssdc_options_set_logit_bias(ssdc_options* options, int32_t token, double value);
+
+/* As ssdc::MaskFunction, for the `count` tokens of `output`. It returns 0, or fails with any other
+ * number. It is not called for a session that has been freed. */
+typedef int32_t (*ssdc_mask_function)(void* context, const int32_t* output, size_t count,
+                                      size_t unchanged, uint32_t* allowed);
+/* A NULL `function` takes the mask away, and `context` may be NULL. */
+ssdc_error* ssdc_options_set_mask(ssdc_options* options, ssdc_mask_function function,
+                                  void* context);
 void ssdc_options_free(ssdc_options* options);
 
 /* One request. It belongs to one thread at a time, but for `ssdc_session_cancel`. */
@@ -109,7 +122,9 @@ enum {
   SSDC_STAT_CACHE_HITS = 11,
   SSDC_STAT_CACHE_MISSES = 12,
   SSDC_STAT_GUESS_SECONDS = 13,
-  SSDC_STAT_FALLBACK_SECONDS = 14
+  SSDC_STAT_FALLBACK_SECONDS = 14,
+  SSDC_STAT_FORCED = 15,
+  SSDC_STAT_MASK_SECONDS = 16
 };
 
 /* The prompt and the options are copied. `options` may be NULL for the model's defaults. */
@@ -122,6 +137,9 @@ ssdc_error* ssdc_session_step(ssdc_session* session, const int32_t** tokens, siz
  * options' `logprobs` the likeliest in its place. */
 ssdc_error* ssdc_session_logprob(const ssdc_session* session, size_t index, size_t rank,
                                  int32_t* token, double* logprob);
+/* The same for the prompt's token at `index`, which is 1 or more, with `prompt_logprobs`. */
+ssdc_error* ssdc_session_prompt_logprob(const ssdc_session* session, size_t index, size_t rank,
+                                        int32_t* token, double* logprob);
 /* Finishes, and takes the last `unused` tokens of the latest round out of the statistics. */
 ssdc_error* ssdc_session_stop(ssdc_session* session, int32_t unused);
 ssdc_error* ssdc_session_cancel(ssdc_session* session);

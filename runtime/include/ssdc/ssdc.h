@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -85,6 +86,18 @@ enum class Fallback {
 
 enum class FinishReason { none, stop, length, cancelled };
 
+// Says which tokens may follow `output`, which is a request's output so far and then any drafted
+// tokens. `allowed` has (vocabulary + 31) / 32 words, all ones, and bit t % 32 of word t / 32
+// allows token t. The first `unchanged` tokens are as in the request's previous call, so a matcher
+// can roll back to there. After the function has thrown, that is 0.
+//
+// It is called from any thread, one at a time for each request, and only about tokens that it has
+// allowed. If it throws, or allows nothing, where the text really goes, that request's `step`
+// throws. It must own what it uses, since another thread's round may still call it after its
+// session is gone.
+using MaskFunction = std::function<void(const std::vector<Token>& output, std::size_t unchanged,
+                                        std::uint32_t* allowed)>;
+
 struct Options {
   std::optional<int> max_tokens;  // unset: until an end token or the end of the context
   double temperature = 0;         // 0 is greedy
@@ -107,11 +120,19 @@ struct Options {
   Fallback fallback = Fallback::automatic;
   double saguaro =
       1;  // under rejection, what the draft's likeliest probabilities are multiplied by
+
+  std::vector<Token> stop_token_ids{};   // they end it as the model's end tokens do
+  bool ignore_eos = false;               // the model's end tokens do not
+  std::optional<int> prompt_logprobs{};  // as `logprobs`; no cached prefix is then reused
+  // These need `Model::has_masks`.
+  MaskFunction mask{};
+  std::map<Token, double> logit_bias{};  // added to the logits, before the penalties
+  int min_tokens = 0;  // tokens that would end it sooner are barred, unless `mask` allows no other
 };
 
 inline constexpr int kMostLogprobs = 20;
 
-// Natural logarithms of the target's probabilities, before penalties, temperature and filters.
+// Natural logarithms of the target's probabilities, before any option has changed them.
 struct Logprobs {
   Token token;
   float logprob;
@@ -141,6 +162,9 @@ struct Stats {
   int cache_misses = 0;
   double guess_seconds = 0;     // drafting beside the target; for chains, as if never cut short
   double fallback_seconds = 0;  // drafting after a miss, or to add to a hit's tree
+
+  int forced = 0;           // of `accepted`, those that a mask forced
+  double mask_seconds = 0;  // in the mask function and applying its masks, on any thread
 };
 
 // What a native backend may use.
@@ -171,6 +195,7 @@ class Model {
   int slots() const;       // requests that are decoded together
   int free_slots() const;  // of those, how many no unfinished session holds, or is about to
   int waiting() const;     // sessions and tickets in the queue, for which no slot is free
+  bool has_masks() const;  // false for a bundle that was built before there were token masks
   const std::vector<Token>& end_tokens() const;
   const std::vector<std::string>& warnings() const;  // from loading, such as of a slow operator
 
@@ -236,6 +261,8 @@ class Session {
   const Stats& stats() const;  // owned by the session, and changed by `step` and `stop`
   // For each token of the latest `step`, if the options asked for them.
   const std::vector<Logprobs>& logprobs() const;
+  // For each token of the prompt but the first, once a `step` has given a token.
+  const std::vector<Logprobs>& prompt_logprobs() const;
 
  private:
   struct State;

@@ -194,6 +194,18 @@ class Options:
 
     saguaro: float
 
+    stop_token_ids: list[int]
+
+    ignore_eos: bool
+
+    prompt_logprobs: int | None
+
+    logit_bias: dict[int, float]
+
+    min_tokens: int
+
+    def set_mask(self, function: Callable[[int, list[int], memoryview], None], /) -> None: ...
+
 class Logprobs:
     @property
     def token(self) -> int: ...
@@ -237,6 +249,10 @@ class Stats:
     def guess_seconds(self) -> float: ...
     @property
     def fallback_seconds(self) -> float: ...
+    @property
+    def forced(self) -> int: ...
+    @property
+    def mask_seconds(self) -> float: ...
 
 class Model:
     def __init__(
@@ -258,6 +274,8 @@ class Model:
     def warnings(self) -> list[str]: ...
     @property
     def vocabulary(self) -> int: ...
+    @property
+    def has_masks(self) -> bool: ...
     @property
     def end_tokens(self) -> list[int]: ...
 
@@ -282,6 +300,8 @@ class Session:
     def finish_reason(self) -> FinishReason: ...
     @property
     def logprobs(self) -> list[Logprobs]: ...
+    @property
+    def prompt_logprobs(self) -> list[Logprobs]: ...
     @property
     def stats(self) -> Stats: ...
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <mutex>
 #include <tuple>
 
 #include "ssdc/ssdc.h"
@@ -24,8 +25,15 @@ struct ssdc_options {
 };
 
 struct ssdc_session {
+  // A C function cannot own its context, so it is not called once its session is freed.
+  struct Mask {
+    std::mutex mutex;
+    ssdc::MaskFunction function;
+  };
+
   ssdc::Session value;
   std::vector<ssdc::Token> latest;
+  std::shared_ptr<Mask> mask;
 };
 
 namespace {
@@ -91,6 +99,17 @@ Value choose(const std::string& name, std::int32_t constant, std::initializer_li
     throw std::invalid_argument(name + " is " + std::to_string(constant) +
                                 ", and must be from 0 to " + std::to_string(choices.size() - 1));
   return choices.begin()[constant];
+}
+
+// `all` begins at the index `first`.
+std::pair<ssdc::Token, float> ranked(const std::string& owner,
+                                     const std::vector<ssdc::Logprobs>& all, std::size_t first,
+                                     std::size_t index, std::size_t rank) {
+  if (index < first || index - first >= all.size() || rank > all[index - first].top.size())
+    throw std::invalid_argument(owner + " has no log-probability at index " +
+                                std::to_string(index) + " and rank " + std::to_string(rank));
+  const ssdc::Logprobs& entry = all[index - first];
+  return rank ? entry.top[rank - 1] : std::pair(entry.token, entry.logprob);
 }
 
 std::int32_t finish_constant(ssdc::FinishReason reason) {
@@ -187,6 +206,26 @@ SETTER(options, depth, int32_t)
 SETTER(options, logprobs, int32_t)
 SETTER(options, guesses, int32_t)
 SETTER(options, saguaro, double)
+SETTER(options, min_tokens, int32_t)
+SETTER(options, ignore_eos, int32_t)
+SETTER(options, prompt_logprobs, int32_t)
+
+ssdc_error* ssdc_options_add_stop_token(ssdc_options* options, int32_t token) {
+  return guard([&] { NEED(options).value.stop_token_ids.push_back(token); });
+}
+
+ssdc_error* ssdc_options_set_logit_bias(ssdc_options* options, int32_t token, double value) {
+  return guard([&] { NEED(options).value.logit_bias[token] = value; });
+}
+
+ssdc_error* ssdc_options_set_mask(ssdc_options* options, ssdc_mask_function function,
+                                  void* context) {
+  const auto mask = [=](const auto& output, std::size_t unchanged, std::uint32_t* allowed) {
+    if (const int32_t status = function(context, output.data(), output.size(), unchanged, allowed))
+      throw ssdc::ArgumentError("mask", "the mask function returned " + std::to_string(status));
+  };
+  return guard([&] { NEED(options).value.mask = function ? mask : ssdc::MaskFunction(); });
+}
 
 ssdc_error* ssdc_options_set_deterministic(ssdc_options* options, int32_t value) {
   return guard([&] { NEED(options).value.deterministic = value != 0; });
@@ -231,16 +270,21 @@ ssdc_error* ssdc_session_open(const ssdc_model* model, const int32_t* prompt, si
     const ssdc::Model& loaded = NEED(model).value;
     std::vector<ssdc::Token> tokens;
     if (count > 0) std::copy_n(&NEED(prompt), count, std::back_inserter(tokens));
-    result = new ssdc_session{ssdc::Session(loaded, std::move(tokens),
-                                            options ? options->value : loaded.default_options()),
-                              {}};
+    ssdc::Options given = options ? options->value : loaded.default_options();
+    const auto mask = std::make_shared<ssdc_session::Mask>();
+    if ((mask->function = given.mask))
+      given.mask = [mask](const auto& output, std::size_t unchanged, std::uint32_t* allowed) {
+        const std::lock_guard lock(mask->mutex);
+        if (mask->function) mask->function(output, unchanged, allowed);
+      };
+    result = new ssdc_session{ssdc::Session(loaded, std::move(tokens), given), {}, mask};
   });
 }
 
 ssdc_error* ssdc_session_step(ssdc_session* session, const int32_t** tokens, size_t* count) {
   return guard([&] {
     auto results = std::tie(NEED(tokens), NEED(count));  // checked before a round is spent
-    auto& [running, latest] = NEED(session);
+    auto& [running, latest, mask] = NEED(session);
     latest = running.step();
     results = std::pair(latest.data(), latest.size());
   });
@@ -249,12 +293,16 @@ ssdc_error* ssdc_session_step(ssdc_session* session, const int32_t** tokens, siz
 ssdc_error* ssdc_session_logprob(const ssdc_session* session, size_t index, size_t rank,
                                  int32_t* token, double* logprob) {
   return guard([&] {
-    const std::vector<ssdc::Logprobs>& all = NEED(session).value.logprobs();
-    if (index >= all.size() || rank > all[index].top.size())
-      throw std::invalid_argument("the latest step has no log-probability at index " +
-                                  std::to_string(index) + " and rank " + std::to_string(rank));
     std::tie(NEED(token), NEED(logprob)) =
-        rank ? all[index].top[rank - 1] : std::pair(all[index].token, all[index].logprob);
+        ranked("the latest step", NEED(session).value.logprobs(), 0, index, rank);
+  });
+}
+
+ssdc_error* ssdc_session_prompt_logprob(const ssdc_session* session, size_t index, size_t rank,
+                                        int32_t* token, double* logprob) {
+  return guard([&] {
+    std::tie(NEED(token), NEED(logprob)) =
+        ranked("the prompt", NEED(session).value.prompt_logprobs(), 1, index, rank);
   });
 }
 
@@ -278,7 +326,8 @@ ssdc_error* ssdc_session_stat(const ssdc_session* session, int32_t stat, double*
                           double(stats.prefill_tokens), stats.prefill_seconds, stats.decode_seconds,
                           double(stats.draft_failed), stats.draft_seconds, stats.target_seconds,
                           stats.verify_seconds, double(stats.looked_up), double(stats.cache_hits),
-                          double(stats.cache_misses), stats.guess_seconds, stats.fallback_seconds});
+                          double(stats.cache_misses), stats.guess_seconds, stats.fallback_seconds,
+                          double(stats.forced), stats.mask_seconds});
   });
 }
 
@@ -296,4 +345,10 @@ ssdc_error* ssdc_session_depth_stats(const ssdc_session* session, int32_t depth,
   });
 }
 
-void ssdc_session_free(ssdc_session* session) { delete session; }
+void ssdc_session_free(ssdc_session* session) {
+  if (session) {
+    const std::lock_guard lock(session->mask->mutex);
+    session->mask->function = nullptr;
+  }
+  delete session;
+}

@@ -26,6 +26,7 @@ int Model::slots() const { return runtime_->manifest.slots; }
 int Model::free_slots() const { return runtime_->scheduler.free_slots(); }
 int Model::waiting() const { return runtime_->scheduler.waiting(); }
 const std::vector<std::string>& Model::warnings() const { return runtime_->scheduler.warnings(); }
+bool Model::has_masks() const { return runtime_->manifest.has_masks(); }
 int Model::vocabulary() const { return runtime_->manifest.target.vocabulary; }
 const std::vector<Token>& Model::end_tokens() const { return runtime_->manifest.end_tokens; }
 
@@ -62,6 +63,7 @@ struct Session::State {
   const std::shared_ptr<Runtime> runtime;
   const std::shared_ptr<Job> job;
   RoundResult latest;
+  std::vector<Logprobs> prompt_logprobs;
 };
 
 Session::Session(const Model& model, std::vector<Token> prompt, const Options& options)
@@ -88,6 +90,8 @@ std::vector<Token> Session::step() {
   std::optional<RoundResult> result = state_->runtime->scheduler.next(state_->job);
   if (!result) return {};
   if (result->error) std::rethrow_exception(result->error);
+  if (!result->prompt_logprobs.empty())
+    state_->prompt_logprobs = std::move(result->prompt_logprobs);
   state_->latest = std::move(*result);
   return state_->latest.tokens;
 }
@@ -106,6 +110,7 @@ void Session::stop(int unused) {
 void Session::cancel() { state_->runtime->scheduler.cancel(*state_->job); }
 const Stats& Session::stats() const { return state_->latest.stats; }
 const std::vector<Logprobs>& Session::logprobs() const { return state_->latest.logprobs; }
+const std::vector<Logprobs>& Session::prompt_logprobs() const { return state_->prompt_logprobs; }
 
 FinishReason Session::finish_reason() const {
   const FinishReason reason = state_->latest.reason;

@@ -82,6 +82,8 @@ struct Placement {
 };
 
 struct Manifest {
+  bool has_masks() const { return buffers.count(names::MASK.format(names::VERIFY)); }
+
   std::string platform;  // the target's
   std::map<std::string, Placement> placements;
   int context;

@@ -16,7 +16,8 @@ namespace ssdc {
 struct RoundResult {
   std::vector<Token> tokens;
   std::vector<Logprobs> logprobs;
-  std::vector<Evidence> accepted;  // for the leading tokens, which were drafted
+  std::vector<Logprobs> prompt_logprobs;  // in the first
+  std::vector<Evidence> accepted;         // for the leading tokens, which were drafted
   Stats stats;
   FinishReason reason = FinishReason::none;
   std::exception_ptr error;  // in place of all the rest
@@ -29,8 +30,9 @@ struct Job {
   // These belong to the thread that is running a round, but for `request.cancelled`.
   Request request;
   Stats stats;
-  std::unique_ptr<Policy> policy;  // from when it first has a slot
-  std::any memory;                 // see `Draft`
+  std::unique_ptr<Policy> policy;         // from when it first has a slot
+  std::any memory;                        // see `Draft`
+  std::vector<Logprobs> prompt_logprobs;  // so far, until its first token
   // Whether its next token comes from a pass over its text: the first, or one after a failure.
   bool restarts = true;
 
@@ -49,7 +51,8 @@ struct Job {
 inline void count_accepted(Stats& stats, std::size_t index, const Evidence& evidence, int change) {
   stats.accepted += change;
   stats.accepted_by_depth[index] += change;
-  if (evidence.rank < 0) stats.looked_up += change;
+  if (evidence.forced) stats.forced += change;
+  if (!evidence.forced && evidence.rank < 0) stats.looked_up += change;
 }
 
 }  // namespace ssdc

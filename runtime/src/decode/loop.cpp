@@ -1,5 +1,7 @@
 #include "decode/loop.h"
 
+#include <numeric>
+
 #include "decode/draft_thread.h"
 #include "passes/features.h"
 
@@ -66,8 +68,11 @@ bool Loop::is_ready(const Job& job) {
 }
 
 std::optional<RoundResult> Loop::prefill(Job& job) {
-  Stopwatch watch;
   const Request& request = job.request;
+  if (request.options.prompt_logprobs && request.size() == request.prompt_size &&
+      static_cast<int>(job.prompt_logprobs.size()) < request.size() - 1)
+    return score_prompt(job);
+  Stopwatch watch;
   const Cache& cache = target_->cache(job.slot);
   const int count = request.size() - !job.restarts;
   const Tree root(request.tokens.back());
@@ -99,6 +104,35 @@ std::optional<RoundResult> Loop::prefill(Job& job) {
   if (!has_failed()) return std::nullopt;
   target_->clear(job.slot);
   return numeric_failure(request);
+}
+
+std::optional<RoundResult> Loop::score_prompt(Job& job) {
+  Stopwatch watch;
+  const Request& request = job.request;
+  Cache& cache = target_->cache(job.slot);
+  std::vector<Logprobs>& scored = job.prompt_logprobs;
+  if (cache.held() > static_cast<int>(scored.size())) cache.begin(/*reuse=*/false);
+  const int start = cache.held();
+  const int end = std::min(request.size() - 1, start + manifest_.tree.nodes + 1);
+  std::vector<Pass> passes{cache.text(request, end)};
+  passes[0].wanted.resize(end - start);
+  std::iota(passes[0].wanted.begin(), passes[0].wanted.end(), 0);
+  target_->run(passes);
+  target_->select_logits(passes[0]);
+  const auto next = request.tokens.begin() + 1;
+  const auto chunk =
+      verifier_.logprobs({next + start, next + end}, *request.options.prompt_logprobs);
+  job.stats.prefill_tokens += end - start;
+  job.stats.prefill_seconds += watch.lap();
+
+  scored.resize(start);
+  if (std::all_of(chunk.begin(), chunk.end(), [](auto& at) { return std::isfinite(at.logprob); })) {
+    scored.insert(scored.end(), chunk.begin(), chunk.end());
+    return std::nullopt;
+  }
+  const bool is_own_fault = cache.is_clean();
+  target_->clear(job.slot);
+  return is_own_fault ? std::optional(numeric_failure(request)) : std::nullopt;
 }
 
 std::vector<std::optional<RoundResult>> Loop::round(const std::vector<Job*>& jobs) {
@@ -193,25 +227,31 @@ void Loop::commit(Round& round, const RoundTimer& timer) {
 }
 
 RoundResult Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
-  const std::vector<Token>& ends = manifest_.end_tokens;
+  Request& request = job.request;
   RoundResult result;
   for (std::size_t next = 1; next <= verdict.path.size() && result.reason == FinishReason::none;
        ++next) {
-    Token token = verdict.token;
-    if (next < verdict.path.size()) {
-      const Tree::Node& node = tree[verdict.path[next]];
-      token = node.token;
-      result.accepted.push_back(node.evidence);
-      count_accepted(job.stats, next - 1, node.evidence, 1);
+    const Tree::Node* node = next < verdict.path.size() ? &tree[verdict.path[next]] : nullptr;
+    const Token token = node ? node->token : verdict.token;
+    if (const auto error = request.masks ? request.masks->objection(token) : nullptr) {
+      if (!result.tokens.empty()) break;  // the next round meets it again
+      result.error = error;
+      return result;
+    }
+    if (node) {
+      result.accepted.push_back(node->evidence);
+      count_accepted(job.stats, next - 1, node->evidence, 1);
     }
     result.tokens.push_back(token);
-    job.request.tokens.push_back(token);
-    if (std::find(ends.begin(), ends.end(), token) != ends.end()) {
+    request.tokens.push_back(token);
+    if (request.ends_at(token)) {
       result.reason = FinishReason::stop;
-    } else if (job.request.size() == job.request.limit) {
+    } else if (request.size() == request.limit) {
       result.reason = FinishReason::length;
     }
   }
+  if (request.masks) job.stats.mask_seconds += request.masks->take_seconds();
+  result.prompt_logprobs = std::exchange(job.prompt_logprobs, {});
   result.logprobs = std::move(verdict.logprobs);
   result.logprobs.resize(std::min(result.logprobs.size(), result.tokens.size()));
   result.stats = job.stats;

@@ -43,6 +43,8 @@ class Loop {
     std::vector<std::optional<Verdict>> verdicts{};
   };
 
+  // A chunk of a prompt whose log-probabilities are wanted, and so is no wider than a tree.
+  std::optional<RoundResult> score_prompt(Job& job);
   void draft(Round& round);
   void choose(Round& round);
   void score(Round& round);

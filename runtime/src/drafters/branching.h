@@ -1,7 +1,7 @@
 // From a draft's logits to children in a tree.
 #pragma once
 
-#include "drafters/drafter.h"
+#include "drafters/forced.h"
 #include "sampling/proposer.h"
 
 namespace ssdc {
@@ -31,6 +31,10 @@ inline void add_children(Tree& tree, int node, const std::vector<Candidate>& off
 // The same for as many as the policy wants, which it returns.
 inline int adopt(Draft& draft, int node, const std::vector<Candidate>& offered,
                  const Manifest& manifest) {
+  if (draft.tree.forced_child(node)) {
+    draft.tree.mark_expanded(node);
+    return 0;
+  }
   const int most = std::min(static_cast<int>(offered.size()), manifest.tree.branching);
   std::vector<float> confidences;
   for (int rank = 0; rank < most; ++rank) confidences.push_back(offered[rank].confidence);
@@ -50,6 +54,7 @@ inline bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& pro
     if (count > 0 && draft.request.rule() == Rule::rejection)
       proposer.send(proposer.distribution(row), draft.slot, frontier[row]);
   }
+  add_forced(draft);
   return true;
 }
 

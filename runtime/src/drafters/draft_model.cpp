@@ -9,7 +9,8 @@ namespace {
 // Where the draft's first choices lead.
 int favourite(const Tree& tree, int node = 0) {
   for (const int child : tree[node].children)
-    if (tree[child].evidence.rank == 0) return favourite(tree, child);
+    if (tree[child].evidence.rank == 0 || tree[child].evidence.forced)
+      return favourite(tree, child);
   return node;
 }
 
@@ -44,28 +45,22 @@ void DraftModel::prefill(const Request& request, int slot) {
 }
 
 void DraftModel::grow(const Drafts& drafts, int) {
-  struct Growth {
-    Draft* draft;
-    int level;
-    std::vector<int> frontier;
-  };
   std::vector<Growth> growing;
   const auto go_on = [&](Draft* draft, int level) {
-    if (level == draft->depth || is_broken(draft->slot)) return;
-    std::vector<int> frontier = draft->policy.frontier(draft->tree, level);
-    if (!frontier.empty()) growing.push_back({draft, level, std::move(frontier)});
+    if (Growth growth = next_growth(*draft, level); !growth.frontier.empty())
+      growing.push_back(std::move(growth));
   };
   for (Draft* draft : drafts) go_on(draft, 0);
 
   while (!growing.empty()) {
     const std::vector<Growth> now = std::exchange(growing, {});
     std::vector<Pass> passes;
-    for (const auto& [draft, level, frontier] : now)
-      passes.push_back(level == 0 ? catch_up(*draft, frontier, now.size() == 1)
-                                  : decoder->cache(draft->slot).nodes(draft->tree, frontier));
+    for (const auto& [draft, is_first, level, frontier] : now)
+      passes.push_back(is_first ? catch_up(*draft, frontier, now.size() == 1)
+                                : decoder->cache(draft->slot).nodes(draft->tree, frontier));
     decoder->run(passes);
     for (std::size_t index = 0; index < now.size(); ++index) {
-      const auto& [draft, level, frontier] = now[index];
+      const auto& [draft, is_first, level, frontier] = now[index];
       decoder->select_logits(passes[index]);
       if (branch(*draft, frontier, proposer, manifest_)) {
         if (draft->policy.prunes())
@@ -73,10 +68,25 @@ void DraftModel::grow(const Drafts& drafts, int) {
         go_on(draft, level + 1);
       } else {
         fail(*draft);
-        if (level == 0) go_on(draft, 0);
+        if (is_first) go_on(draft, 0);
       }
     }
   }
+}
+
+DraftModel::Growth DraftModel::next_growth(Draft& draft, int level) const {
+  Growth growth{&draft, level == 0, level, {}};
+  for (; growth.level < draft.depth && !is_broken(draft.slot); ++growth.level) {
+    const std::vector<int> nodes = draft.policy.frontier(draft.tree, growth.level);
+    if (nodes.empty()) break;
+    growth.frontier.insert(growth.frontier.end(), nodes.begin(), nodes.end());
+    // Nodes whose children are forced need no logits, so they wait for a pass that does.
+    const int room = decoder->widest_span() - static_cast<int>(growth.frontier.size());
+    if (!draft.tree.are_forced(nodes) || decoder->waits_for_parents() || draft.policy.prunes() ||
+        room < manifest_.tree.frontier)
+      return growth;
+  }
+  return {};
 }
 
 void DraftModel::accept(const Draft& draft, const Outcome& outcome) {

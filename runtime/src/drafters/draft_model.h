@@ -32,6 +32,15 @@ class DraftModel final : public LearnedDrafter {
   Proposer proposer;
 
  private:
+  // A request's part in a pass.
+  struct Growth {
+    Draft* draft;
+    bool is_first;
+    int level;
+    std::vector<int> frontier;  // empty once its tree is done
+  };
+
+  Growth next_growth(Draft& draft, int level) const;
   // A pass that catches up with the accepted tokens, and so scores the root and its frontier.
   Pass catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone);
 

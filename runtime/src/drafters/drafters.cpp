@@ -1,6 +1,7 @@
 #include "drafters/drafters.h"
 
 #include "drafters/draft_model.h"
+#include "drafters/forced.h"
 #include "drafters/lookup.h"
 #include "policies/adaptive_policy.h"
 #include "policies/fixed_policy.h"
@@ -23,6 +24,7 @@ Drafters::Drafters(Executor& executor, const Manifest& manifest, Timeable& targe
     all_.push_back(make_ssd_chains(*model, manifest));
     if (state_) all_.push_back(make_ssd_lookahead(*model, manifest, *state_));
   }
+  all_.push_back(std::make_shared<ForcedDrafter>());
   if (learned_) all_.push_back(learned_);
 }
 

@@ -24,11 +24,12 @@ class Repeat {
   }
 
   int match() const { return match_; }  // 0 if there is none
-  // Puts what followed it under a node, as one chain of point masses.
-  void offer(Tree& tree, int count, int node = 0) const {
+  // Puts what followed it under a node, as one chain of point masses, as far as masks allow.
+  void offer(const Request& request, Tree& tree, int count, int node = 0) const {
     for (int index = 0; match_ > 0 && index < count; ++index) {
       // A match near the end is a cycle, which goes round again.
       const Token token = tokens_[next_ + index % (tokens_.size() - next_)];
+      if (request.masks && !request.masks->after(tree, node).allows(token)) return;
       node = tree.add(node, token, false, {-1, 0, match_ + index});
     }
   }
@@ -46,7 +47,7 @@ inline void look_up_below(const Request& request, Tree& tree, int leaf, int dept
   for (const int node : tree.path(leaf))
     if (node > 0) tokens.push_back(tree[node].token);
   if (const Repeat repeat(tokens); repeat.match() >= kLeastDraftedMatch)
-    repeat.offer(tree, depth - tree[leaf].depth, leaf);
+    repeat.offer(request, tree, depth - tree[leaf].depth, leaf);
 }
 
 // It must be the first drafter of a round.
@@ -55,7 +56,8 @@ class LookupDrafter : public Drafter {
   void grow(const Drafts& drafts, int) override {
     for (Draft* draft : drafts)
       if (const Repeat repeat(draft->request.tokens); repeat.match() > 0)
-        repeat.offer(draft->tree, draft->policy.lookups(repeat.match(), draft->depth));
+        repeat.offer(draft->request, draft->tree,
+                     draft->policy.lookups(repeat.match(), draft->depth));
   }
 };
 

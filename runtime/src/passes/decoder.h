@@ -159,6 +159,8 @@ class Decoder : public Timeable {
 
   // The most tokens that each of several slots can have in one pass.
   int widest_span() const { return widest_span_; }
+  // Whether a node needs its parent's result, and so cannot share its pass.
+  virtual bool waits_for_parents() const { return false; }
 
   int width_for(int nodes) const override {
     return executor_.find(role_, {nodes, nodes, 0, (nodes + slots() - 1) / slots()}).sizes.width;
@@ -181,8 +183,6 @@ class Decoder : public Timeable {
   virtual void before_pass(const std::vector<Pass>&, const Sizes&) {}
   virtual void after_pass(const Pass&, int /*first_token*/) {}
   virtual void before_keeping(int /*slot*/, const std::vector<int>& /*rows*/) {}
-  // Whether a node needs its parent's result, and so cannot share its pass.
-  virtual bool waits_for_parents() const { return false; }
 
   Executor& executor_;
 

@@ -26,6 +26,13 @@ void check_range(const char* name, double value, double least, double most) {
     refuse(name, " is ", value, ", and must be from ", least, " to ", most);
 }
 
+void check_token(const char* argument, const char* name, Token token, const Manifest& manifest) {
+  if (token < 0 || token >= manifest.target.vocabulary)
+    throw ArgumentError(argument,
+                        join(name, " has the token id ", token, ", outside the vocabulary of 0 to ",
+                             manifest.target.vocabulary - 1));
+}
+
 void check(const std::vector<Token>& prompt, const Manifest& manifest) {
   if (prompt.empty()) throw ArgumentError("prompt", "the prompt is empty");
   if (prompt.size() >= static_cast<std::size_t>(manifest.context))
@@ -34,11 +41,7 @@ void check(const std::vector<Token>& prompt, const Manifest& manifest) {
         join("the prompt has ", prompt.size(), " tokens, which leaves no room in a context of ",
              manifest.context, "; shorten it, or build with a larger `context`"),
         ArgumentError::Kind::context_length);
-  for (const Token token : prompt)
-    if (token < 0 || token >= manifest.target.vocabulary)
-      throw ArgumentError(
-          "prompt", join("the prompt has the token id ", token, ", outside the vocabulary of 0 to ",
-                         manifest.target.vocabulary - 1));
+  for (const Token token : prompt) check_token("prompt", "the prompt", token, manifest);
 }
 
 void check(const Options& options, const Manifest& manifest) {
@@ -54,6 +57,16 @@ void check(const Options& options, const Manifest& manifest) {
     refuse("depth", " is ", *options.depth, ", and this bundle has room for ", manifest.tree.chain,
            " in the mode ssd; build it with a larger `speculation.depth`");
   if (ssd && options.guesses) check_range("guesses", *options.guesses, 1, manifest.tree.guesses);
+  for (const Token token : options.stop_token_ids)
+    check_token("stop_token_ids", "stop_token_ids", token, manifest);
+  for (const auto& entry : options.logit_bias)
+    check_token("logit_bias", "logit_bias", entry.first, manifest);
+  for (const auto& [name, is_set] : {std::pair("mask", bool(options.mask)),
+                                     {"logit_bias", !options.logit_bias.empty()},
+                                     {"min_tokens", options.min_tokens > 0}})
+    if (is_set && !manifest.has_masks())
+      refuse(name,
+             " needs graphs that this bundle was built without; rebuild it with `ssdc build`");
 }
 
 Speculation speculation_of(const Request& request, const Manifest& manifest) {
@@ -87,11 +100,19 @@ void check_options(const Options& options) {
   if (options.saguaro != 1 && (options.mode != Mode::ssd || options.verify != Verify::rejection))
     refuse("saguaro", " is ", options.saguaro, ", which needs the mode ssd and verify rejection");
   if (options.logprobs) check_range("logprobs", *options.logprobs, 0, kMostLogprobs);
+  if (options.prompt_logprobs)
+    check_range("prompt_logprobs", *options.prompt_logprobs, 0, kMostLogprobs);
+  if (options.min_tokens < 0)
+    refuse("min_tokens", " is ", options.min_tokens, ", and must be 0 or more");
+  if (options.max_tokens && options.min_tokens > *options.max_tokens)
+    refuse("min_tokens", " is ", options.min_tokens, ", which is more than max_tokens, ",
+           *options.max_tokens);
   // These bounds are far past any use, and keep the scores within fp32.
   check_range("temperature", options.temperature, 0, 1e6);
   check_range("repetition_penalty", options.repetition_penalty, 1e-6, 1e6);
   check_range("presence_penalty", options.presence_penalty, -1e6, 1e6);
   check_range("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
+  for (const auto& entry : options.logit_bias) check_range("logit_bias", entry.second, -1e6, 1e6);
 }
 
 std::string step_name(const std::string& graph, Rule rule) {
@@ -112,6 +133,12 @@ Request::Request(std::vector<Token> prompt, const Options& requested, const Mani
   check(options, manifest);
   const int room = manifest.context - prompt_size;
   limit = prompt_size + std::min(room, options.max_tokens.value_or(room));
+  ends = options.stop_token_ids;
+  if (!options.ignore_eos)
+    ends.insert(ends.end(), manifest.end_tokens.begin(), manifest.end_tokens.end());
+  std::sort(ends.begin(), ends.end());
+  if (options.mask || options.min_tokens > 0)
+    masks = std::make_unique<Masks>(*this, manifest.target.vocabulary);
 }
 
 bool Request::has_penalties() const {

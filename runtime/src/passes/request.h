@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "bundle/manifest.h"
+#include "passes/masks.h"
 
 namespace ssdc {
 
@@ -25,6 +26,7 @@ struct Request {
           std::uint64_t number);
 
   int size() const { return static_cast<int>(tokens.size()); }
+  bool ends_at(Token token) const { return std::binary_search(ends.begin(), ends.end(), token); }
   bool has_penalties() const;
   bool is_unfiltered() const;  // whether it is coupled sampling, by temperature alone
   Rule rule() const;
@@ -37,7 +39,9 @@ struct Request {
   const Options options;
   const std::uint64_t seed;
   Speculation speculation;
-  int limit;  // the size at which it ends with the reason `length`
+  int limit;                     // the size at which it ends with the reason `length`
+  std::vector<Token> ends;       // the tokens at which it ends with the reason `stop`, in order
+  std::unique_ptr<Masks> masks;  // null if it bars no token
   std::atomic<bool> cancelled{false};
 };
 

@@ -15,6 +15,7 @@ struct Evidence {
   int match = 0;              // the length of the earlier text that prompt lookup matched
   bool contradicted = false;  // lookup offered it, and the draft then offered other tokens
   bool futile = false;        // a trial that repeats an earlier sibling, and so must fail
+  bool forced = false;        // the mask allows no other token, so it must succeed
 };
 
 // Node 0 is the root: the newest token, which is already certain. Plain decoding is the root
@@ -49,6 +50,18 @@ class Tree {
     for (const int child : nodes_[parent].children)
       if (nodes_[child].token == token) return child;
     return 0;
+  }
+
+  // The child that must follow `parent`, or 0.
+  int forced_child(int parent) const {
+    for (const int child : nodes_[parent].children)
+      if (nodes_[child].evidence.forced) return child;
+    return 0;
+  }
+
+  bool are_forced(const std::vector<int>& parents) const {
+    return std::all_of(parents.begin(), parents.end(),
+                       [&](int node) { return forced_child(node); });
   }
 
   // The nodes from the root down to `node`, both included.

@@ -20,11 +20,13 @@ class Acceptance {
  public:
   double operator()(const Evidence& evidence) const {
     if (evidence.futile) return 0;
+    if (evidence.forced) return 1;
     const auto [drafter, band, log_odds] = prior(evidence);
     return 1 / (1 + std::exp(-(log_odds + drafters_[drafter].mean + bands_[band].mean)));
   }
 
   void learn(const Evidence& evidence, bool accepted) {
+    if (evidence.forced) return;
     const double chance = (*this)(evidence), information = chance * (1 - chance);
     const Prior where = prior(evidence);
     Correction* const parts[] = {&drafters_[where.drafter], &bands_[where.band]};

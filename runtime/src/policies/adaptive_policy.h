@@ -95,7 +95,8 @@ class AdaptivePolicy : public Policy {
 
     nodes.resize(count);
     computed_.insert(nodes.begin(), nodes.end());
-    if (count > 0) draft_cost_ += draft_cost(count, pass);
+    const bool is_put_off = state_->reach == Reach::any_nodes && tree.are_forced(nodes);
+    if (count > 0 && !is_put_off) draft_cost_ += draft_cost(count, pass);
     return nodes;
   }
 
@@ -113,6 +114,10 @@ class AdaptivePolicy : public Policy {
     while (count < most && parent * history_.acceptance({count, confidences[count]}) > least)
       ++count;
     return count;
+  }
+
+  bool takes_forced(const Tree& tree, int node) override {
+    return (!commits_ || tree.size() <= limits_.nodes) && reach(tree, node) > threshold();
   }
 
   bool prunes() const override { return !commits_; }
@@ -201,6 +206,9 @@ class AdaptivePolicy : public Policy {
 
   // The tokens, net of the target's price, that asking the draft about a node should bring.
   double worth_expanding(const Tree& tree, int node) const {
+    // Level by level, the way to what follows a forced token is through its parent.
+    if (const int child = mixes_depths_ ? 0 : tree.forced_child(node))
+      return tree[child].depth < deepest_ ? worth_expanding(tree, child) : 0;
     double open = reach(tree, node);  // the chance of getting here and not following a lookup
     for (const int child : tree[node].children)
       open *= 1 - history_.acceptance(tree[child].evidence);

@@ -40,6 +40,8 @@ class FixedPolicy : public Policy {
     return static_cast<int>(shape_[counterpart(tree, node)].children.size());
   }
 
+  bool takes_forced(const Tree& tree, int node) override { return children(tree, node, {}) > 0; }
+
  private:
   // How often the target takes the draft's choice of each rank: 0.68, 0.12, 0.04, 0.02 and so on,
   // a fit to SmolLM2 1.7B with 135M.

@@ -42,6 +42,8 @@ class Policy {
   virtual int children(const Tree&, int /*node*/, const std::vector<float>& /*confidences*/) {
     return 0;
   }
+  // Whether to find out if a mask forces a child under a node, and to give it that child.
+  virtual bool takes_forced(const Tree&, int /*node*/) { return false; }
   // Whether `select` chooses among any number of nodes, so that none need be asked for.
   virtual bool prunes() const { return false; }
   // The nodes to put before the target: the root first, and each after its parent.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "sampling/inputs.h"
+#include "sampling/masker.h"
 #include "sampling/verifier.h"
 
 namespace ssdc {
@@ -34,7 +35,8 @@ class Proposer {
         candidates_(manifest.tree.candidates),
         vocabulary_(manifest.draft->vocabulary),
         inputs_(executor, names::PROPOSE, vocabulary_,
-                std::max(manifest.tree.depth, 2 * manifest.tree.chain)) {}
+                std::max(manifest.tree.depth, 2 * manifest.tree.chain)),
+        masker_(executor, names::DRAFT, names::PROPOSE, vocabulary_) {}
 
   // Children for the nodes. Under rejection sampling they are draws, from `distribution`.
   // `level` is as for `SamplingInputs`.
@@ -42,6 +44,7 @@ class Proposer {
                                     const std::vector<int>& nodes, Damping damping = {},
                                     std::optional<int> level = {}) {
     const bool draws = request.rule() == Rule::rejection;
+    masker_.apply(request, tree, nodes);
     inputs_.write(request, tree, nodes, draws ? Stream::proposal : Stream::token, level);
     const int rows = static_cast<int>(nodes.size());
     const std::string step = step_name(names::PROPOSE, request.rule());
@@ -61,6 +64,7 @@ class Proposer {
                                     const std::vector<int>& nodes) {
     if (request.rule() != Rule::rejection) return propose(request, tree, nodes);
     // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
+    masker_.apply(request, tree, nodes);
     inputs_.write(request, tree, nodes, std::nullopt);
     return run(step_name(names::PROPOSE, Rule::coupled), static_cast<int>(nodes.size()),
                candidates_);
@@ -95,6 +99,7 @@ class Proposer {
   const int candidates_;
   const int vocabulary_;
   SamplingInputs inputs_;
+  Masker masker_;
 };
 
 }  // namespace ssdc

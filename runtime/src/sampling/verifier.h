@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sampling/inputs.h"
+#include "sampling/masker.h"
 
 namespace ssdc {
 
@@ -28,7 +29,8 @@ class Verifier {
         manifest_(manifest),
         limits_(manifest.tree),
         vocabulary_(manifest.target.vocabulary),
-        inputs_(executor, names::VERIFY, vocabulary_, limits_.depth) {}
+        inputs_(executor, names::VERIFY, vocabulary_, limits_.depth),
+        masker_(executor, names::TARGET, names::VERIFY, vocabulary_) {}
 
   // Row i of the target's logits must be node i's. Empty if those that matter are not finite.
   std::optional<Verdict> verify(const Request& request, int slot, const Tree& tree) {
@@ -37,6 +39,7 @@ class Verifier {
         request.rule() == Rule::rejection && tree.size() == 1 ? Rule::coupled : request.rule();
     std::string step = names::UNFILTERED.format(names::VERIFY);
     if (!request.is_unfiltered() || !executor_.has(step)) step = step_name(names::VERIFY, rule);
+    const bool is_masked = masker_.apply(request, tree, tree.all());
     inputs_.write(request, tree, tree.all(), Stream::token);
     write_trials(request, tree, executor_.find(step, {0, tree.size()}).sizes.rows, rule);
     if (rule == Rule::rejection && manifest_.slots > 1)
@@ -52,9 +55,38 @@ class Verifier {
     if (last < 0 || last >= tree.size() || result[kToken] < 0 || result[kToken] >= vocabulary_)
       throw BundleError("the step " + step + " gave an impossible result; build the bundle again");
     Verdict verdict{tree.path(last), result[kToken], {}};
-    if (const auto count = request.options.logprobs)
-      verdict.logprobs = read_logprobs(tree, verdict, *count);
+    if (!request.options.logprobs) return verdict;
+
+    if (is_masked) masker_.undo(tree.size());
+    std::vector<Token> chosen(tree.size());  // what followed each node of the path
+    for (const int node : verdict.path) {
+      if (node > 0) chosen[tree[node].parent] = tree[node].token;
+      chosen[node] = verdict.token;
+    }
+    std::vector<Logprobs> all = logprobs(chosen, *request.options.logprobs);
+    for (const int node : verdict.path) verdict.logprobs.push_back(std::move(all[node]));
     return verdict;
+  }
+
+  // Of `chosen[i]` and of the `count` likeliest tokens, by row i of the target's logits.
+  std::vector<Logprobs> logprobs(const std::vector<Token>& chosen, int count) {
+    const auto& step = executor_.find(names::VERIFY_LOGPROBS, {0, static_cast<int>(chosen.size())});
+    std::vector<Token> padded = chosen;
+    padded.resize(step.sizes.rows);
+    executor_.write(names::VERIFY_CHOSEN, padded);
+    executor_.run(step);
+
+    // A row is the chosen token, and then the likeliest.
+    const std::size_t columns = 1 + std::min(kMostLogprobs, vocabulary_);
+    const auto tokens = executor_.read<Token>(names::VERIFY_RANKED, chosen.size() * columns);
+    const auto values = executor_.read<float>(names::VERIFY_LOGPROBS, tokens.size());
+    std::vector<Logprobs> result;
+    for (std::size_t row = 0; row < chosen.size(); ++row) {
+      Logprobs& entry = result.emplace_back(Logprobs{chosen[row], values[row * columns], {}});
+      for (std::size_t column = 1; column <= std::min<std::size_t>(count, columns - 1); ++column)
+        entry.top.emplace_back(tokens[row * columns + column], values[row * columns + column]);
+    }
+    return result;
   }
 
  private:
@@ -85,34 +117,12 @@ class Verifier {
     return executor_.read<int>(names::VERIFY_RESULT, kPath + limits_.depth + 1);
   }
 
-  std::vector<Logprobs> read_logprobs(const Tree& tree, const Verdict& verdict, int count) {
-    const auto& step = executor_.find(names::VERIFY_LOGPROBS, {0, tree.size()});
-    std::vector<Token> chosen(step.sizes.rows);  // what followed each node of the path
-    for (const int node : verdict.path) {
-      if (node > 0) chosen[tree[node].parent] = tree[node].token;
-      chosen[node] = verdict.token;
-    }
-    executor_.write(names::VERIFY_CHOSEN, chosen);
-    executor_.run(step);
-
-    // A row is the chosen token, and then the likeliest.
-    const std::size_t columns = 1 + std::min(kMostLogprobs, vocabulary_);
-    const auto tokens = executor_.read<Token>(names::VERIFY_RANKED, tree.size() * columns);
-    const auto values = executor_.read<float>(names::VERIFY_LOGPROBS, tokens.size());
-    std::vector<Logprobs> result;
-    for (const int node : verdict.path) {
-      Logprobs& entry = result.emplace_back(Logprobs{chosen[node], values[node * columns], {}});
-      for (std::size_t column = 1; column <= std::min<std::size_t>(count, columns - 1); ++column)
-        entry.top.emplace_back(tokens[node * columns + column], values[node * columns + column]);
-    }
-    return result;
-  }
-
   Executor& executor_;
   const Manifest& manifest_;
   const TreeLimits limits_;
   const int vocabulary_;
   SamplingInputs inputs_;
+  Masker masker_;
 };
 
 }  // namespace ssdc

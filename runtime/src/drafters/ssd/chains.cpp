@@ -1,5 +1,6 @@
 // SSD with chains, as in the paper. docs/ssd.md explains it.
 #include "drafters/draft_model.h"
+#include "drafters/forced.h"
 #include "drafters/lookup.h"
 #include "drafters/ssd/fallback.h"
 #include "drafters/ssd/fan_out.h"
@@ -183,10 +184,16 @@ class SsdChains final : public Drafter {
       if (redraft && !model_.is_broken(draft->slot)) {
         redrafted.push_back(draft);
       } else {
-        repeat.offer(draft->tree, draft->depth);
+        repeat.offer(request, draft->tree, draft->depth);
+        extend_forced(*draft);
       }
     }
     return redrafted;
+  }
+
+  static void extend_forced(Draft& draft) {
+    while (draft.tree.size() <= draft.depth)
+      if (!add_forced(draft.request, draft.tree, draft.tree.size() - 1)) return;
   }
 
   // Drafts chains on to their full length. Returns the number of passes.
@@ -195,6 +202,7 @@ class SsdChains final : public Drafter {
       Drafts growing;
       std::vector<Pass> passes;
       for (Draft* draft : drafts) {
+        extend_forced(*draft);
         if (draft->tree.size() > draft->depth || model_.is_broken(draft->slot)) continue;
         const int settled = draft->request.size() - 1;
         model_.decoder->extend(draft->slot, draft->request, settled);  // only after a failure

@@ -60,8 +60,12 @@ class Lookahead final : public Drafter {
         // Padding must fit the cache too, even that of a pass in which this slot is idle.
         const int padding = std::max(manifest_.chunk, model_.decoder->widest_span());
         if (cache.end() + count + padding > manifest_.draft->capacity) continue;
-        for (const int node : likeliest(*draft, pass > 0 ? kLookups : 0))
-          look_up_below(draft->request, futures_[draft->slot].tree, node, draft->depth);
+        for (int node : likeliest(*draft, pass > 0 ? kLookups : 0)) {
+          Tree& tree = futures_[draft->slot].tree;
+          look_up_below(draft->request, tree, node, draft->depth);
+          while (tree[node].depth < draft->depth && (node = add_forced(draft->request, tree, node)))
+            continue;
+        }
         std::vector<int> frontier = likeliest(*draft, count);
         if (frontier.empty() || draft->request.cancelled) continue;
         passes.push_back(cache.nodes(futures_[draft->slot].tree, frontier));
