@@ -45,6 +45,7 @@ def test_it_serves_on_loopback_with_a_key_and_drains_on_sigterm(bundle, solo):
         ("--api-key=", "must not be empty"),
         ("--max-queue=-1", "max_queue is -1"),
         ("--drain-seconds=inf", "drain_seconds is inf"),
+        ("--cors-origin=http://localhost/", "with no path"),
         ("--top-p=7", "top_p is 7"),
         ("--depth=99", "depth is 99"),
         ("--port={taken}", "cannot listen on 127.0.0.1 port"),

@@ -9,12 +9,20 @@ TOOL = {"type": "function", "function": {"name": "add"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 BAD_CHATS = [
-    ("n", {"n": 2}),
-    ("tools", {"tools": [TOOL]}),
-    ("tool_choice", {"tool_choice": "required"}),
-    ("logit_bias", {"logit_bias": {"5": 10}}),
-    ("response_format", {"response_format": {"type": "json_object"}}),
-    ("reasoning_effort", {"reasoning_effort": "high"}),
+    ("n", {"n": 0}),
+    ("n", {"n": 129}),
+    ("logit_bias", {"logit_bias": {"five": 10}}),
+    ("logit_bias", {"logit_bias": {"999": 10}}),
+    ("logit_bias", {"logit_bias": {"5": "ten"}}),
+    ("stop_token_ids", {"stop_token_ids": [999]}),
+    ("min_tokens", {"min_tokens": -1}),
+    ("echo", {"echo": True}),
+    ("functions", {"functions": [TOOL["function"]]}),
+    ("response_format.type", {"response_format": {"type": "yaml"}}),
+    ("response_format.json_schema", {"response_format": {"type": "json_schema"}}),
+    ("guided_regex", {"regex": "a", "guided_regex": "b"}),
+    ("reasoning_effort", {"reasoning_effort": "utmost"}),
+    ("add_generation_prompt", {"add_generation_prompt": False}),
     ("temprature", {"temprature": 1}),
     ("temperature", {"temperature": -1}),
     ("temperature", {"temperature": "hot"}),
@@ -27,15 +35,17 @@ BAD_CHATS = [
     ("top_logprobs", {"logprobs": True, "top_logprobs": 21}),
     ("messages", {"messages": []}),
     ("messages[0].content", {"messages": [{"role": "user"}]}),
-    ("messages[0].role", {"messages": [{"role": "tool", "content": "4"}]}),
+    ("messages[0].role", {"messages": [{"role": "robot", "content": "4"}]}),
     ("messages[0].content[0].type", {"messages": [{"role": "user", "content": [IMAGE]}]}),
 ]
 BAD_COMPLETIONS = [
-    ("echo", {"echo": True}),
+    ("max_tokens", {"max_tokens": 0}),
+    ("n", {"prompt": ["a", "b"], "n": 65}),
+    ("tools", {"tools": [TOOL]}),
     ("suffix", {"suffix": "end"}),
     ("best_of", {"best_of": 3}),
     ("logprobs", {"logprobs": True}),
-    *(("prompt", {"prompt": p}) for p in ("", [], ["a", "b"], [1, "a"], [999], [2**70], 7)),
+    *(("prompt", {"prompt": p}) for p in ("", [], ["a"] * 129, [1, "a"], [999], [2**70], 7)),
 ]
 
 

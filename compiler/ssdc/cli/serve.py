@@ -28,6 +28,17 @@ from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
     default=Settings.drain_seconds,
     help="How long requests may go on after SIGTERM.",
 )
+@click.option(
+    "--reasoning",
+    type=click.Choice(["inline", "split"]),
+    default="inline",
+    help="Leave a model's reasoning in `content`, or move it to `reasoning_content`.",
+)
+@click.option(
+    "--cors-origin",
+    multiple=True,
+    help="Let web pages from this origin call, or with * from any. May be repeated.",
+)
 @sampling_options
 @device_options
 def serve(
@@ -36,6 +47,8 @@ def serve(
     port: int,
     api_key: str | None,
     model_name: str | None,
+    reasoning: str,
+    cors_origin: tuple[str, ...],
     threads: int | None,
     draft_device: str | None,
     **flags: Any,
@@ -53,7 +66,8 @@ def serve(
         # click would take an empty variable for an absent one, and leave the server open.
         api_key=os.environ.get(KEY_VARIABLE) if api_key is None else api_key,
         **limits,
-        defaults=cast(Options, flags),
+        defaults=cast(Options, flags | {"split_reasoning": reasoning == "split" or None}),
+        cors_origins=cors_origin,
     )
     with listen(host, port) as listener:  # before a build or a load that may take minutes
         generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)

@@ -6,26 +6,29 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
-from ssdc_runtime import ArgumentError, Generator
+from ssdc_runtime import Generator
 from ssdc_runtime.errors import shown
+from ssdc_runtime.server import schema
 from ssdc_runtime.server.delivery import Delivery
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.guards import check_key, read_body
 from ssdc_runtime.server.intake import Intake
 from ssdc_runtime.server.jobs import Dispatcher
 from ssdc_runtime.server.metrics import CONTENT_TYPE, Metrics
-from ssdc_runtime.server.replies import Reply
-from ssdc_runtime.server.schema import Body, ChatBody, CompletionBody, parse
+from ssdc_runtime.server.replies.reply import Reply
 from ssdc_runtime.server.service import Service
 from ssdc_runtime.server.settings import Settings
+from ssdc_runtime.server.tokenising import Tokenising
 
-_Body = TypeVar("_Body", bound=Body)
+_Body = TypeVar("_Body", bound=schema.Request)
 
 
 def create_app(generator: Generator, settings: Settings) -> FastAPI:
     """An ASGI application that expects to be the generator's only user."""
     service = Service(generator, settings)
+    tokenising = Tokenising(generator, settings.defaults)
     metrics = Metrics(generator)
     dispatcher = Dispatcher(generator, settings.max_queue, metrics)
     intake = Intake(metrics)
@@ -41,38 +44,41 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
         check_key(request, settings.api_key)
 
     async def answer(
-        request: Request, kind: type[_Body], prepare: Callable[[_Body], Reply]
+        request: Request, kind: type[_Body], prepare: Callable[[_Body], Reply | Response]
     ) -> Response:
         content = await read_body(request, settings.max_body_bytes)
 
-        def work() -> tuple[_Body, Reply]:
-            body = parse(kind, content)
-            return body, prepare(body)
-
         ticket = dispatcher.reserve()  # before the work of parsing and tokenising
         try:
-            body, reply = await intake.run(work, len(content), request.receive)
+            reply = await intake.prepare(kind, content, prepare, request.receive)
+            if isinstance(reply, Response):
+                return reply
             dispatcher.submit(reply.job, ticket)
-        except ArgumentError as error:
-            raise ApiError(
-                400,
-                str(error),
-                param=kind.PROMPT if error.argument == "prompt" else error.argument,
-                code="context_length_exceeded" if error.kind == "context_length" else None,
-            ) from error
         finally:
             ticket.release()
-        return Delivery(reply, body, dispatcher)
+        return Delivery(reply, dispatcher)
 
     guarded = APIRouter(dependencies=[Depends(authorise)])
 
     @guarded.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:
-        return await answer(request, ChatBody, service.chat)
+        return await answer(request, schema.ChatBody, service.chat)
 
     @guarded.post("/v1/completions")
     async def complete(request: Request) -> Response:
-        return await answer(request, CompletionBody, service.complete)
+        return await answer(request, schema.CompletionBody, service.complete)
+
+    @guarded.post("/v1/responses")
+    async def respond(request: Request) -> Response:
+        return await answer(request, schema.ResponsesBody, service.respond)
+
+    @guarded.post("/tokenize")
+    async def tokenize(request: Request) -> Response:
+        return await answer(request, schema.TokenizeBody, tokenising.tokenize)
+
+    @guarded.post("/detokenize")
+    async def detokenize(request: Request) -> Response:
+        return await answer(request, schema.DetokenizeBody, tokenising.detokenize)
 
     @guarded.get("/v1/models")
     async def list_models() -> dict[str, Any]:
@@ -94,6 +100,14 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     app.include_router(guarded)
     for kind in (ApiError, HTTPException, Exception):
         app.add_exception_handler(kind, _in_openai_shape)
+    if settings.cors_origins:  # a browser's preflight has no key, and is answered before the routes
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("*",),
+            expose_headers=("Retry-After",),
+        )
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> dict[str, str]:

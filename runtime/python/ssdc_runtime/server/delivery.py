@@ -1,8 +1,6 @@
 """Sending a reply, whole or as server-sent events, and stopping its job if the client leaves."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator
 
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -10,8 +8,7 @@ from starlette.types import Receive, Scope, Send
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.intake import departure
 from ssdc_runtime.server.jobs import Dispatcher
-from ssdc_runtime.server.replies import Reply
-from ssdc_runtime.server.schema import Body
+from ssdc_runtime.server.replies.reply import Reply
 
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # the second is for nginx
 
@@ -19,15 +16,17 @@ _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # the se
 class Delivery(Response):
     """Starlette may notice a lost client only when it writes, which a waiting job never does."""
 
-    def __init__(self, reply: Reply, body: Body, dispatcher: Dispatcher) -> None:
+    def __init__(self, reply: Reply, dispatcher: Dispatcher) -> None:
         super().__init__()
-        self._reply, self._body, self._dispatcher = reply, body, dispatcher
+        self._reply, self._dispatcher = reply, dispatcher
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._watch(receive))
         try:
-            if self._body.stream:
-                events = StreamingResponse(self._events(), 200, _UNBUFFERED, "text/event-stream")
+            if self._reply.is_streamed:
+                events = StreamingResponse(
+                    self._reply.events(), 200, _UNBUFFERED, "text/event-stream"
+                )
                 await events.stream_response(send)
             else:
                 await JSONResponse(await self._reply.whole())(scope, receive, send)
@@ -43,12 +42,3 @@ class Delivery(Response):
 
     def _cancel(self) -> None:
         self._dispatcher.cancel(self._reply.job, ApiError(499, "the client has left"))
-
-    async def _events(self) -> AsyncIterator[str]:
-        # JSON is kept to ASCII, since some clients split lines at U+2028 and the like.
-        try:
-            async for chunk in self._reply.chunks(self._body.stream_options.include_usage):
-                yield f"data: {json.dumps(chunk)}\n\n"
-        except ApiError as error:  # the status has been sent already
-            yield f"data: {json.dumps(error.document())}\n\n"
-        yield "data: [DONE]\n\n"

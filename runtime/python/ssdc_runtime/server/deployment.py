@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import pydantic
 from fastapi import FastAPI
@@ -29,6 +29,8 @@ class _Arguments(pydantic.BaseModel, extra="forbid", frozen=True):
     max_body_bytes: int = Settings.max_body_bytes
     drain_seconds: float = Settings.drain_seconds
     defaults: dict[str, Any] = {}
+    reasoning: Literal["inline", "split"] = "inline"
+    cors_origin: str | list[str] = []
 
 
 class _Replica:
@@ -46,13 +48,16 @@ def application(arguments: Mapping[str, Any]) -> Any:
     given = _Arguments(**arguments)
     bundle = given.bundle.expanduser().resolve()
     manifest = read_manifest(bundle)
+    origins = given.cors_origin
+    splitting = {"split_reasoning": True} if given.reasoning == "split" else {}
     settings = Settings(
         model_name=given.model_name or bundle.name,
         api_key=os.environ.get(KEY_VARIABLE),
         max_queue=given.max_queue,
         max_body_bytes=given.max_body_bytes,
         drain_seconds=given.drain_seconds,
-        defaults=cast(Options, given.defaults),
+        defaults=cast(Options, given.defaults | splitting),
+        cors_origins=[origins] if isinstance(origins, str) else origins,
     )
     gpus = _gpus_needed(manifest, given.draft_device) if given.gpus is None else given.gpus
     deployment = serve.deployment(

@@ -1,15 +1,19 @@
-"""Parsing and tokenising, off the event loop, and only for clients that are still there."""
+"""Parsing, tokenising and compiling, off the event loop, and only for clients that are there."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from starlette.types import Receive
 
+from ssdc_runtime import ArgumentError
 from ssdc_runtime.server.errors import ApiError
 from ssdc_runtime.server.metrics import Metrics
+from ssdc_runtime.server.schema import Request, parse
 
+_Body = TypeVar("_Body", bound=Request)
 _Prepared = TypeVar("_Prepared")
 _LARGE = 8192  # bytes
 
@@ -21,15 +25,42 @@ async def departure(receive: Receive) -> None:
 
 
 class Intake:
-    """Large bodies take turns in a thread of their own, so small ones never wait for them."""
+    """Large bodies have threads of their own, and so do grammars, so others never wait for them."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._small = ThreadPoolExecutor(4, "ssdc-intake")
-        self._large = ThreadPoolExecutor(1, "ssdc-intake-large")
+        self._threads = {  # by whether a body is large, and whether it needs a grammar
+            (False, False): ThreadPoolExecutor(4, "ssdc-intake"),
+            (True, False): ThreadPoolExecutor(1, "ssdc-intake-large"),
+            (False, True): ThreadPoolExecutor(4, "ssdc-grammar"),
+            (True, True): ThreadPoolExecutor(1, "ssdc-grammar-large"),
+        }
 
-    async def run(self, work: Callable[[], _Prepared], size: int, receive: Receive) -> _Prepared:
-        threads = self._large if size > _LARGE else self._small
+    async def prepare(
+        self,
+        kind: type[_Body],
+        content: bytes,
+        prepare: Callable[[_Body], _Prepared],
+        receive: Receive,
+    ) -> _Prepared:
+        def work(may_compile: bool) -> _Prepared | None:
+            body = parse(kind, content)
+            if body.needs_grammar() and not may_compile:
+                return None  # it waits as bytes, which take far less memory than its objects
+            try:
+                return prepare(body)
+            except ArgumentError as error:
+                raise body.blame(error) from None
+
+        for may_compile in (False, True):
+            threads = self._threads[len(content) > _LARGE, may_compile]
+            if (done := await self._run(partial(work, may_compile), threads, receive)) is not None:
+                break
+        return cast(_Prepared, done)
+
+    async def _run(
+        self, work: Callable[[], _Prepared], threads: ThreadPoolExecutor, receive: Receive
+    ) -> _Prepared:
         working = asyncio.get_running_loop().run_in_executor(threads, work)
         leaving = asyncio.create_task(departure(receive))
         try:

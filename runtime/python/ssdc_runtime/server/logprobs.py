@@ -1,5 +1,6 @@
 """Log-probabilities as the two endpoints report them, in step with the streamed text."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -69,6 +70,23 @@ class Aligner:
             self._held.append((max(start, end - 1), score))
 
 
+def place_prompt(
+    spelling: Spelling, answer: Answer, text: str, first: int, scores: Sequence[Logprobs]
+) -> Placed:
+    """The tokens of a prompt, at offsets from the end of its text. `answer` is an empty one."""
+    scores = [Logprobs(first, math.nan, []), *scores]  # nothing comes before it, to score it
+    placed = Aligner(spelling, answer).advance("", scores, "length")
+    ends = [*(offset for offset, _ in placed[1:]), answer.length]
+    shifted, skipped = [], 0
+    for (offset, score), end in zip(placed, ends, strict=True):
+        shifted.append((min(offset + skipped - len(text), 0), score))
+        name = _escaped(spelling.bytes_of(score.token))
+        # A special token decodes to nothing, though the text may spell it.
+        if end == offset and len(name) > 1 and text.startswith(name, end + skipped):
+            skipped += len(name)
+    return shifted
+
+
 def _continues(spelt: bytes) -> bool:
     """Whether the first byte is not the first of a character, in UTF-8."""
     return b"\x80" <= spelt[:1] < b"\xc0"
@@ -94,13 +112,18 @@ def for_completion(spelling: Spelling, placed: Placed, prompt_length: int) -> di
         text = _escaped(spelt)
         return text if text.encode() == spelt else f"bytes:{text}"
 
-    def top(score: Logprobs) -> dict[str, float]:
+    def own(score: Logprobs) -> float | None:
+        return None if math.isnan(score.logprob) else max(score.logprob, _LEAST)
+
+    def top(score: Logprobs) -> dict[str, float] | None:
+        if own(score) is None:
+            return None
         pairs = [*score.top, (score.token, score.logprob)]
         return {name(token): max(logprob, _LEAST) for token, logprob in pairs}
 
     return {
         "tokens": [name(score.token) for _, score in placed],
-        "token_logprobs": [max(score.logprob, _LEAST) for _, score in placed],
+        "token_logprobs": [own(score) for _, score in placed],
         "top_logprobs": [top(score) for _, score in placed],
         "text_offset": [prompt_length + offset for offset, _ in placed],
     }

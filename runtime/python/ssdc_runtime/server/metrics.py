@@ -47,7 +47,7 @@ class Metrics:
         queued = gauge("requests_queued", "Requests that wait for a slot")
         queued.set_function(lambda: generator.waiting)
         self.first_text = histogram("first_token_seconds", "From admission to the first text")
-        self._duration = histogram("request_seconds", "From admission to the end of the answer")
+        self.duration = histogram("request_seconds", "From admission to the end of the answer")
         requests = counter("requests", "Requests, by how they ended", "outcome")
         self._outcomes = {outcome: requests.labels(outcome) for outcome in _OUTCOMES}
         self._prompt = counter("prompt_tokens", "Tokens in the prompts of requests that ran")
@@ -63,8 +63,7 @@ class Metrics:
         self._prompt.inc(prompt)
         self._generated.inc(generated)
 
-    def add_result(self, result: Result, seconds: float) -> None:
-        self._duration.observe(seconds)
+    def add_result(self, result: Result) -> None:
         for stat, counter in self._stats.items():
             counter.inc(getattr(result.stats, stat))
         self._accepted += result.stats.accepted

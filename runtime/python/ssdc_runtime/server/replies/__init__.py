@@ -1,0 +1,1 @@
+"""A job's pieces as OpenAI's documents, whole or as events."""
