@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "ssdc/c_api.h"
@@ -100,6 +101,41 @@ TEST_CASE_FIXTURE(Handles, "C gets the tokens and statistics that C++ does") {
   OK(ssdc_session_depth_stats(session, 99, &reached, &accepted));
   CHECK(reached == 0);
   CHECK(accepted == 0);
+}
+
+TEST_CASE_FIXTURE(Handles, "C holds a request to a mask function") {
+  // Every other token repeats the one before, and the rest are below 32. The ninth is an error.
+  const ssdc_mask_function mask = [](void* context, const int32_t* output, size_t size, size_t,
+                                     uint32_t* allowed) -> int32_t {
+    std::fill_n(allowed, *static_cast<int32_t*>(context), 0u);
+    allowed[0] = size % 2 ? 1u << output[size - 1] : ~0u;
+    return size == 8 ? 42 : 0;
+  };
+  int32_t words = 0;
+  OK(ssdc_model_vocabulary(model, &words));
+  words = (words + 31) / 32;
+  OK(ssdc_options_set_mask(options, mask, &words));
+  OK(ssdc_options_set_logit_bias(options, 7, 100));
+  OK(ssdc_options_add_stop_token(options, 7));
+  OK(ssdc_options_set_min_tokens(options, 20));
+  OK(ssdc_options_set_prompt_logprobs(options, 1));
+  OK(open());
+  std::vector<int32_t> answer;
+  ssdc_error* error = nullptr;
+  while (!(error = ssdc_session_step(session, &tokens, &count)) && count > 0)
+    answer.insert(answer.end(), tokens, tokens + count);
+  CHECK(outcome(error) == doctest::Contains("the mask function returned 42"));
+  REQUIRE(answer.size() == 8);
+  for (std::size_t index = 0; index < 8; index += 2)
+    CHECK((answer[index] < 32 && answer[index] != 7 && answer[index + 1] == answer[index]));
+  CHECK(stat(SSDC_STAT_FORCED) > 0);
+
+  int32_t token = -1;
+  double logprob = 0;
+  OK(ssdc_session_prompt_logprob(session, 2, 0, &token, &logprob));
+  CHECK((token == kPrompt[2] && logprob < 0));
+  CHECK(outcome(ssdc_session_prompt_logprob(session, 0, 0, &token, &logprob)) ==
+        doctest::Contains("the prompt has no log-probability at index 0"));
 }
 
 TEST_CASE_FIXTURE(Handles, "C reads a model's limits") {

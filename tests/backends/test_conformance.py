@@ -177,15 +177,16 @@ def test_a_steps_buffers_keep_the_order_of_their_operations(backend, bundle):
     backend.prepare(calls_of(bundle, "target"))
     names = ["target.positions", "target.prefix", "target.tokens", "verify.result", "target.paths"]
     held, chance = {name: bytearray(8) for name in names}, np.random.default_rng(0)
-    for seed in range(300):
+    for seed in range(900):
         (one, other), action = chance.permutation(names)[:2].tolist(), chance.integers(20)
         if action < 10:
             offset = 4 * (seed % 2)
             held[one][offset : offset + 4] = noise(4, seed)
             backend.write(one, offset, noise(4, seed))
         elif action == 10 and seed > 100:
-            held[one][:] = held[other]
-            backend.copy(one, 0, other, 0, 8)
+            start, end = [(0, 8), (0, 4), (4, 8)][seed % 3]
+            held[one][start:end] = held[other][start:end]
+            backend.copy(one, start, other, start, end - start)
         elif action == 11:
             held[one][:] = bytes(8)
             backend.zero(one)

@@ -101,14 +101,22 @@ def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monk
     assert (trt.driver.allocations, trt.driver.streams, trt.driver.graphs) == ({}, {}, {})
 
 
-def test_a_step_takes_one_upload_and_a_level_one_wait(bundle, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "uploads", "waits"),
+    [
+        ({}, 3 + 2, 1 + 1),  # the draft's three levels, and then the target
+        ({"temperature": 1, "verify": "rejection"}, 2 * 3 + 2, 1 + 1),
+        ({"temperature": 1e-9, "min_tokens": 30}, 2 * 3 + 2, 3 + 1),  # a mask needs the tokens
+    ],
+)
+def test_a_step_takes_one_upload_and_a_model_one_wait(bundle, monkeypatch, options, uploads, waits):
     driver = install_gpu(monkeypatch, **H100).driver
-    stream = Generator(bundle, devices={"target.1": 0}).stream("Hello", max_tokens=30)
+    stream = Generator(bundle, devices={"target.1": 0}).stream("Hello", max_tokens=30, **options)
     session = stream._session
     session.step(), session.step()
     driver.uploads = driver.waits = 0
     assert len(session.step()) == 4
-    assert (driver.uploads, driver.waits) == (3 + 2, 3 + 1)  # the draft's levels, and the target's
+    assert (driver.uploads, driver.waits) == (uploads, waits)
 
 
 @pytest.mark.parametrize(("draft_device", "streams"), [(None, 1), (0, 2), ("cuda:1", 2)])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ssdc_runtime import Generator
-from toys import native, reference
+from toys import masks, native, reference
 from toys.backends import WatchedBackend
 
 SAMPLES = 1500
@@ -122,3 +122,13 @@ def test_the_cpp_library_gives_pythons_tokens(bundle_with, generator_with, promp
     printed = native.run(program, bundle_with(kind, "tree"), *options, "--seed", 7)
     expected = generator_with(kind, "tree").generate(prompt, max_tokens=40, temperature=0.3, seed=7)
     assert [int(word) for word in printed.split()] == expected.tokens
+
+
+@pytest.mark.parametrize("shape", ["tree", "adaptive", "slots"])
+def test_a_head_drafts_under_masks(generator_with, kind, shape, base, prompt):
+    generator, sampled = generator_with(kind, shape), {"temperature": 0.8, "seed": 3}
+    plain = masks.finish(masks.start(generator, prompt, max_tokens=30, mode="plain", **sampled))
+    for options, expected in [({}, masks.greedy(base, prompt, 30)), (sampled, plain)]:
+        session = masks.start(generator, prompt, max_tokens=30, deterministic=True, **options)
+        assert masks.finish(session) == expected
+        assert session.stats.forced > 0

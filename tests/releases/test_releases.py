@@ -107,6 +107,15 @@ def test_its_drafter_still_guesses_right(opened, release, name):
         assert result.stats.accepted - result.stats.looked_up >= 3, mode
 
 
+@pytest.mark.parametrize("option", [{"logit_bias": {3: 1}}, {"min_tokens": 2}], ids=str)
+def test_a_bundle_without_masks_says_to_rebuild_it(opened, option):
+    generator = opened("17d28c5", "fp32-tree")
+    with pytest.raises(ValueError, match=f"{next(iter(option))} needs .* rebuild it"):
+        generator.generate([1], **option)
+    first = generator.generate([1, 2], max_tokens=5).tokens[0]
+    assert generator.generate([1, 2], stop_token_ids=[first], prompt_logprobs=1).tokens == [first]
+
+
 @pytest.mark.parametrize(("release", "name"), bundles_with("slots"))
 def test_its_slots_answer_several_requests_at_once(opened, release, name):
     generator, expected = opened(release, name), BUNDLES[release, name]

@@ -106,6 +106,9 @@ def _add_propose(program: Program, layout: Layout) -> None:
                 program, replace(layout, tree=tree), step := names.FEW.format(name), write
             )
             program.add_steps(step, [step], [{"rows": tree_rows(replace(layout, tree=tree))[-1]}])
+    if layout.platform.gpu:
+        shape = [2, layout.slots * layout.tree.nodes * layout.tree.candidates]
+        program.add_buffer(names.PROPOSE_LOG, layout.placements[-1], "int32", shape)
     if layout.tree.chain:  # what SSD drew each guess's chain from, in case that guess is right
         shape = [layout.slots * layout.tree.chain * layout.tree.guesses, layout.outputs]
         program.add_buffer(names.PROPOSE_KEPT, layout.placements[-1], "fp32", shape)

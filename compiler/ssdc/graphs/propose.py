@@ -73,5 +73,6 @@ def _perturb(scores: Tensor, rows: processing.Rows, sampler: Sampler) -> Tensor:
 def _write_candidates(logits: Tensor, tokens: Tensor, confidence: Tensor, tree: TreeLimits) -> None:
     finite = processing.finite_status(logits).equals(names.STATUS_OK)
     shape = ("rows", tree.candidates)
-    logits.graph.output(names.PROPOSE_TOKENS, tokens, shape)
+    # The draft's next pass may read a token before the host has seen it, so it must be an id.
+    logits.graph.output(names.PROPOSE_TOKENS, where(finite, tokens, 0), shape)
     logits.graph.output(names.PROPOSE_CONFIDENCE, where(finite, confidence, nan), shape)

@@ -55,6 +55,7 @@ PROPOSE_TOKENS = "propose.tokens"
 PROPOSE_CONFIDENCE = "propose.confidence"
 PROPOSE_DISTRIBUTION = "propose.distribution"
 PROPOSE_KEPT = "propose.kept"
+PROPOSE_LOG = "propose.log"  # a round's candidates, then their confidences; only on a GPU
 
 VERIFY_CHILDREN = "verify.children"
 VERIFY_TOKENS = "verify.tokens"

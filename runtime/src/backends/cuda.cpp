@@ -168,9 +168,8 @@ void CudaBackend::write(const std::string& name, std::size_t offset, const void*
                         std::size_t size) {
   const Buffer& buffer = find(name, offset, size);
   all_zero_ = has_outputs_ = false;
-  if (!is_on_host(buffer)) return upload(buffer.address + offset, data, size);
-  std::copy_n(static_cast<const std::byte*>(data), size,
-              inputs_.change(buffer.start(), offset + size) + offset);
+  if (buffer.pack != &inputs_ || !inputs_.write(buffer.start(), offset, data, size))
+    upload(buffer.address + offset, data, size);
 }
 
 void CudaBackend::read(const std::string& name, std::size_t offset, void* data, std::size_t size) {
@@ -189,7 +188,7 @@ void CudaBackend::copy(const std::string& to, std::size_t to_offset, const std::
                        std::size_t from_offset, std::size_t size) {
   const Scope scope(*this);
   const Buffer &receiver = find(to, to_offset, size), &sender = find(from, from_offset, size);
-  flush(&receiver);
+  flush(&receiver, to_offset + size);
   driver_->copy(receiver.address + to_offset, sender.address + from_offset, size, stream_);
 }
 
@@ -197,8 +196,8 @@ void CudaBackend::zero(const std::string& name) {
   const Scope scope(*this);
   const Buffer& buffer = find(name);
   has_outputs_ = false;
-  if (!is_on_host(buffer)) return driver_->fill(buffer.address, 0, buffer.size, stream_);
-  std::memset(inputs_.change(buffer.start(), buffer.size), 0, buffer.size);
+  if (buffer.pack != &inputs_ || !inputs_.write(buffer.start(), 0, nullptr, buffer.size))
+    driver_->fill(buffer.address, 0, buffer.size, stream_);
 }
 
 void CudaBackend::run(int step) {
@@ -208,11 +207,11 @@ void CudaBackend::run(int step) {
   enqueue(step);
 }
 
-void CudaBackend::flush(const Buffer* changed) {
+void CudaBackend::flush(const Buffer* changed, std::size_t size) {
   has_outputs_ = false;
   for (const auto& [start, end] : inputs_.take_changes())
     upload(inputs_.address + start, inputs_.host.data() + start, end - start);
-  if (changed && changed->pack == &inputs_) inputs_.give_up(changed->start());
+  if (changed && changed->pack == &inputs_) inputs_.give_up(changed->start(), size);
 }
 
 void CudaBackend::upload(Address to, const void* data, std::size_t size) {

@@ -80,8 +80,8 @@ class CudaBackend : public Backend {
   bool is_on_host(const Buffer& buffer) const {
     return buffer.pack == &inputs_ && inputs_.owns(buffer.start());
   }
-  // Before the GPU reads any buffer, and changes this one if it is given.
-  void flush(const Buffer* changed = nullptr);
+  // Before the GPU reads any buffer, and changes the start of this one if it is given.
+  void flush(const Buffer* changed = nullptr, std::size_t size = PackedBuffers::kForGood);
   void upload(Address to, const void* data, std::size_t size);
   void download(void* data, Address from, std::size_t size);
   void wait();

@@ -46,8 +46,8 @@ inline int adopt(Draft& draft, int node, const std::vector<Candidate>& offered,
 // The same for each node of `frontier`. Row i of `draft.logits` must be frontier[i]'s.
 // False if they are not finite.
 inline bool branch(Draft& draft, const std::vector<int>& frontier, Proposer& proposer,
-                   const Manifest& manifest) {
-  const auto candidates = proposer.propose(draft.request, draft.tree, frontier);
+                   const Manifest& manifest, CandidateLog* log = nullptr) {
+  const auto candidates = proposer.propose(draft.request, draft.tree, frontier, {}, {}, log);
   if (!candidates) return false;
   for (int row = 0; row < static_cast<int>(frontier.size()); ++row) {
     const int count = adopt(draft, frontier[row], (*candidates)[row], manifest);

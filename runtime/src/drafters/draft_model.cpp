@@ -28,6 +28,7 @@ DraftModel::DraftModel(Executor& draft_executor, const Manifest& manifest,
       decoder(std::move(own)),
       proposer(executor, manifest),
       manifest_(manifest),
+      log_(executor, manifest),
       broken_(manifest.slots) {}
 
 void DraftModel::begin(const Request& request, int slot) {
@@ -45,6 +46,19 @@ void DraftModel::prefill(const Request& request, int slot) {
 }
 
 void DraftModel::grow(const Drafts& drafts, int) {
+  log_.clear();
+  grow_levels(drafts, /*may_log=*/true);
+  Drafts failed;
+  for (Draft* draft : drafts) {
+    if (log_.resolve(draft->tree)) continue;
+    draft->tree = Tree(draft->tree[0].token);
+    fail(*draft);
+    failed.push_back(draft);
+  }
+  grow_levels(failed, /*may_log=*/false);
+}
+
+void DraftModel::grow_levels(const Drafts& drafts, bool may_log) {
   std::vector<Growth> growing;
   const auto go_on = [&](Draft* draft, int level) {
     if (Growth growth = next_growth(*draft, level); !growth.frontier.empty())
@@ -62,7 +76,8 @@ void DraftModel::grow(const Drafts& drafts, int) {
     for (std::size_t index = 0; index < now.size(); ++index) {
       const auto& [draft, is_first, level, frontier] = now[index];
       decoder->select_logits(passes[index]);
-      if (branch(*draft, frontier, proposer, manifest_)) {
+      const bool logs = may_log && draft->policy.is_blind() && log_.serves(draft->request);
+      if (branch(*draft, frontier, proposer, manifest_, logs ? &log_ : nullptr)) {
         if (draft->policy.prunes())
           look_up_below(draft->request, draft->tree, favourite(draft->tree), draft->depth);
         go_on(draft, level + 1);

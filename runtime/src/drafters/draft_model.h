@@ -40,11 +40,13 @@ class DraftModel final : public LearnedDrafter {
     std::vector<int> frontier;  // empty once its tree is done
   };
 
+  void grow_levels(const Drafts& drafts, bool may_log);
   Growth next_growth(Draft& draft, int level) const;
   // A pass that catches up with the accepted tokens, and so scores the root and its frontier.
   Pass catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone);
 
   const Manifest& manifest_;
+  CandidateLog log_;
   std::vector<bool> broken_;  // by slot
 };
 

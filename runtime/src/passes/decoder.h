@@ -35,12 +35,15 @@ class Decoder : public Timeable {
   void run(std::vector<Pass>& passes) {
     Sizes needed;
     std::vector<int> tokens, wanted;
+    std::vector<std::pair<int, int>> logged;  // a place among the tokens, and one in the log
     for (Pass& pass : passes) {
       pass.first_row = static_cast<int>(wanted.size());
       for (const int entry : pass.wanted) wanted.push_back(static_cast<int>(tokens.size()) + entry);
       // Only a draft can meet an id that it lacks, and a stand-in costs it nothing but accuracy.
-      for (const Pass::Entry& entry : pass.entries)
-        tokens.push_back(entry.token < spec_.vocabulary ? entry.token : 0);
+      for (const Pass::Entry& entry : pass.entries) {
+        if (entry.token < 0) logged.emplace_back(tokens.size(), ~entry.token);
+        tokens.push_back(entry.token >= 0 && entry.token < spec_.vocabulary ? entry.token : 0);
+      }
       needed.span = std::max(needed.span, static_cast<int>(pass.entries.size()));
       needed.window = std::max(needed.window, pass.start);
     }
@@ -51,11 +54,14 @@ class Decoder : public Timeable {
     // Padding repeats the last token, so it is finite whenever the real tokens are.
     tokens.resize(step.sizes.width, tokens.back());
     wanted.resize(step.sizes.rows, wanted.back());
-    executor_.write(names::TOKENS.format(role_), tokens);
+    const std::string input = names::TOKENS.format(role_);
+    executor_.write(input, tokens);
     executor_.write(names::WANTED.format(role_), wanted);
     for (const Pass& pass : passes) write_attention(pass, step.sizes.span);
     if (slots() > 1) write_packing(passes, step.sizes);
     before_pass(passes, step.sizes);
+    for (const auto& [to, from] : logged)
+      executor_.copy_rows({input, to, 1}, {names::PROPOSE_LOG, from, 1});
     executor_.run(step);
 
     int first_token = 0;

@@ -37,7 +37,7 @@ class Executor {
     std::vector<Leg> legs;
   };
 
-  // Where rows of an fp32 matrix begin.
+  // Where rows of a matrix of 4-byte values begin.
   struct Rows {
     std::string buffer;
     int first;

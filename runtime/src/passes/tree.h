@@ -18,6 +18,9 @@ struct Evidence {
   bool forced = false;        // the mask allows no other token, so it must succeed
 };
 
+// A drafted token that only the device knows so far is negative: ~place, for its place in the
+// buffer PROPOSE_LOG.
+//
 // Node 0 is the root: the newest token, which is already certain. Plain decoding is the root
 // alone, and a chain is a tree with no siblings. A node comes after its parent.
 class Tree {
@@ -43,6 +46,7 @@ class Tree {
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
   Evidence& evidence(int node) { return nodes_[node].evidence; }
+  Token& token(int node) { return nodes_[node].token; }
   void mark_expanded(int node) { nodes_[node].expanded = true; }
 
   // The first child of `parent` that has the token, or 0.

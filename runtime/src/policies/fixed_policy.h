@@ -40,6 +40,7 @@ class FixedPolicy : public Policy {
     return static_cast<int>(shape_[counterpart(tree, node)].children.size());
   }
 
+  bool is_blind() const override { return true; }
   bool takes_forced(const Tree& tree, int node) override { return children(tree, node, {}) > 0; }
 
  private:

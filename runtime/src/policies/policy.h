@@ -44,6 +44,8 @@ class Policy {
   }
   // Whether to find out if a mask forces a child under a node, and to give it that child.
   virtual bool takes_forced(const Tree&, int /*node*/) { return false; }
+  // Whether it makes no use of tokens or confidences while a tree grows.
+  virtual bool is_blind() const { return false; }
   // Whether `select` chooses among any number of nodes, so that none need be asked for.
   virtual bool prunes() const { return false; }
   // The nodes to put before the target: the root first, and each after its parent.

@@ -3,22 +3,12 @@
 
 #include <cmath>
 
+#include "sampling/candidates.h"
 #include "sampling/inputs.h"
 #include "sampling/masker.h"
 #include "sampling/verifier.h"
 
 namespace ssdc {
-
-// A candidate with less confidence than this is taken to be outside the draft's support.
-inline constexpr float kLeastConfidence = 1e-20f;
-
-struct Candidate {
-  Token token;
-  float confidence;
-};
-
-// For each row, the best first, as far as the draft's support goes.
-using Candidates = std::vector<std::vector<Candidate>>;
 
 // Saguaro sampling: the `count` likeliest tokens have their probabilities multiplied by `factor`.
 struct Damping {
@@ -39,10 +29,10 @@ class Proposer {
         masker_(executor, names::DRAFT, names::PROPOSE, vocabulary_) {}
 
   // Children for the nodes. Under rejection sampling they are draws, from `distribution`.
-  // `level` is as for `SamplingInputs`.
+  // `level` is as for `SamplingInputs`. With a `log`, they stay on the device.
   std::optional<Candidates> propose(const Request& request, const Tree& tree,
                                     const std::vector<int>& nodes, Damping damping = {},
-                                    std::optional<int> level = {}) {
+                                    std::optional<int> level = {}, CandidateLog* log = nullptr) {
     const bool draws = request.rule() == Rule::rejection;
     masker_.apply(request, tree, nodes);
     inputs_.write(request, tree, nodes, draws ? Stream::proposal : Stream::token, level);
@@ -56,7 +46,8 @@ class Proposer {
       executor_.write(names::PROPOSE_DAMPING,
                       std::vector{static_cast<float>(std::clamp(damping.count, 1, ranked)),
                                   static_cast<float>(std::log(damping.factor))});
-    return run(wants_few ? few : step, rows, ranked);
+    executor_.run(executor_.find(wants_few ? few : step, {0, rows}));
+    return log ? log->add(rows, ranked) : read(rows, ranked);
   }
 
   // The tokens that the target is likeliest to choose after them.
@@ -66,8 +57,9 @@ class Proposer {
     // Rejection sampling is exact only if no tree depends on noise that the target has yet to use.
     masker_.apply(request, tree, nodes);
     inputs_.write(request, tree, nodes, std::nullopt);
-    return run(step_name(names::PROPOSE, Rule::coupled), static_cast<int>(nodes.size()),
-               candidates_);
+    const int rows = static_cast<int>(nodes.size());
+    executor_.run(executor_.find(step_name(names::PROPOSE, Rule::coupled), {0, rows}));
+    return read(rows, candidates_);
   }
 
   Executor::Rows distribution(int row) const {
@@ -79,8 +71,7 @@ class Proposer {
   }
 
  private:
-  std::optional<Candidates> run(const std::string& step, int rows, int columns) {
-    executor_.run(executor_.find(step, {0, rows}));
+  std::optional<Candidates> read(int rows, int columns) {
     const auto tokens =
         executor_.read<Token>(names::PROPOSE_TOKENS, std::size_t{1} * rows * columns);
     const auto confidences = executor_.read<float>(names::PROPOSE_CONFIDENCE, tokens.size());

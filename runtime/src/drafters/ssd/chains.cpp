@@ -192,8 +192,8 @@ class SsdChains final : public Drafter {
   }
 
   static void extend_forced(Draft& draft) {
-    while (draft.tree.size() <= draft.depth)
-      if (!add_forced(draft.request, draft.tree, draft.tree.size() - 1)) return;
+    for (int node = 0; node < std::min(draft.tree.size(), draft.depth); ++node)
+      add_forced(draft.request, draft.tree, node);
   }
 
   // Drafts chains on to their full length. Returns the number of passes.
