@@ -154,8 +154,8 @@ def main() -> None:
         f"A greedy round of depth {DEPTH} moves {whole.moved / 1e9:.2f} GB in "
         f"{whole.kernels:.0f} kernels, with {waits:.1f} waits and {uploads:.1f} uploads"
     )
-    if copies:
-        print(f"With the toy's two layers in each model, it also makes {copies:.0f} small copies")
+    print(f"With the toy's two layers in each model, it also makes {copies:.0f} small copies")
+    whole += Cost(kernels=copies)
     for card in CARDS:
         plain = 1 / _seconds(card, passes[2], waits=1, uploads=2)
         speculative = TOKENS_A_ROUND / _seconds(card, whole, waits, uploads)

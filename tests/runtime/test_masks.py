@@ -90,8 +90,8 @@ def test_forced_tokens_take_no_pass_of_the_draft(toy_bundle):
 
 @cache
 def narrow(output):
-    """Two tokens, so that answers repeat, and they depend on the path. The third is forced."""
-    return [output[0]] if len(output) == 2 else random.Random(hash(output)).sample(range(256), 2)
+    """Few tokens, so that answers repeat. They depend on the path, and some are forced."""
+    return random.Random(hash(output)).sample(range(256), (1, 5, 1, 4, 3, 2, 1)[len(output)])
 
 
 @pytest.fixture(scope="module")
