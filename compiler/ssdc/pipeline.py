@@ -21,7 +21,7 @@ from ssdc.engines.builders import (
     is_current,
     open_builders,
 )
-from ssdc.engines.trial import choose_attention
+from ssdc.engines.trial import choose_attention, describe_trials, try_exported
 from ssdc.errors import BuildError, as_build_error, listing
 from ssdc.export import compiler_key, export, libraries_key
 from ssdc.inputs import check_folders
@@ -126,12 +126,13 @@ def build(
     check_replaceable(job.bundle)
     if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
-    spec = choose_attention(plan.spec, job.gpus, progress)
+    spec = choose_attention(plan.spec, job.gpus, check, progress)
     with staging(job.bundle, afresh=force) as cache:
         if force:
             cache.ignore_previous()
         manifest = export(spec, cache, fingerprint, progress)
         manifest["built"]["activation_bytes"] = sum(m.activations for m in plan.devices.values())
+        manifest["built"]["trials"] = describe_trials(spec)
         _complete(cache, manifest, builders, check and bool(job.gpus), progress)
     return job.bundle
 
@@ -187,6 +188,7 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
         sweep(bundle)
         progress.note(f"{bundle} is up to date")
         if check and gpus:
+            try_exported(manifest, gpus, progress)
             _check(bundle, progress)
         return bundle
 
@@ -195,6 +197,8 @@ def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
         check_gpus(role, model["precision"], placements, gpus)
     if problems := list(export_problems(bundle, manifest, gpus)):
         raise BuildError("; ".join(problems))
+    if check and gpus:
+        try_exported(manifest, gpus, progress)
     with staging(bundle, afresh=force) as cache:
         if is_whole or "checksums" not in manifest:
             cache.trust_previous()

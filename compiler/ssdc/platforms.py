@@ -100,7 +100,7 @@ _GPU = Platform(
 _TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
 PLATFORMS = {
     "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, sampler=KernelSampler()),
-    "cuda": replace(_GPU, attention=(FUSED, PRIMITIVES)),
+    "cuda": _GPU,
     "rtx": replace(_TENSORRT, name="rtx", formats=_RTX, portable=True),
     "tensorrt": _TENSORRT,
     # An Orin's builder shares a small memory with everything else.

@@ -11,8 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from ssdc.cli import main
-from ssdc.doctor import child, examination, trial
+from ssdc.doctor import examination, trial
 from ssdc.doctor.tiny_model import write_tiny_model
+from ssdc.engines import child
 from standins.machine import remove_gpus
 
 
@@ -112,5 +113,6 @@ standins.machine.install_gpu(pytest.MonkeyPatch(), "10.3.0", name="Orin", capabi
     assert statuses(report) == {"cpu": "passed", "jetpack6": "passed"} | dict.fromkeys(
         ("cuda", "rtx", "tensorrt"), "skipped"
     ), report["trials"]
+    assert "Attention of the target: primitives" in report["trials"][-1]["details"]
     assert report["machine"]["gpus"].startswith("Orin (SM 8.7")
     assert (report["machine"]["tensorrt"], result.exit_code) == ("10.3.0", 0)

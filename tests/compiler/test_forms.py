@@ -14,8 +14,9 @@ from ssdc.platforms import PLATFORMS
 from ssdc.quantisation import products
 from ssdc.quantisation.halves import TOP_LEVEL, by_halves, by_lowered_halves
 from ssdc.quantisation.quantisers import HALVED_INT8
+from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
-from standins.machine import remove_gpus
+from standins.machine import install_gpu, remove_gpus
 from toys import checkpoints, graphs
 
 INT4_BLOCKS = {("INT4", 64), ("INT4", 128)}
@@ -71,6 +72,20 @@ def test_fp8_is_refused_at_the_plan_with_the_nearest_precision(tmp_path, target,
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform=platform)
     with pytest.raises(ssdc.BuildError, match=f"fp8.*{platform}.*The nearest is int8"):
         ssdc.plan(recipe)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+def test_an_fp8_export_of_the_first_release_is_still_finished(build, monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    with pytest.MonkeyPatch.context() as released:
+        remove_gpus(released)
+        released.setitem(PLATFORMS["tensorrt"].formats, "fp8", PLATFORMS["cuda"].formats["fp8"])
+        released.setattr("ssdc.pipeline.describe_trials", lambda spec: {})
+        model = checkpoints.random_model(num_hidden_layers=1)
+        bundle = build(model, None, "fp8", platform="tensorrt", attention="fused")
+    install_gpu(monkeypatch, "11.4.0")
+    assert len(Generator(ssdc.build(bundle)).generate([1], max_tokens=3).tokens) == 3
 
 
 def test_tensorrt_rtx_builds_its_own_int8(build, monkeypatch, tmp_path):

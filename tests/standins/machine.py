@@ -18,7 +18,7 @@ def install_gpu(monkeypatch, version=None, **gpu):
         monkeypatch.setitem(sys.modules, name, module)
     _use(monkeypatch, driver)
     # A child process would not see the stand-ins. tests/compiler/test_attention.py has real trials.
-    monkeypatch.setattr(trial, "try_in_child", lambda layout, gpu: "was not tried")
+    monkeypatch.setattr(trial, "try_in_child", lambda layout, gpu: 1.0)
     return trt
 
 

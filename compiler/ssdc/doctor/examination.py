@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ssdc.doctor.child import ChildError, call_in_child
 from ssdc.doctor.facts import describe_gpus, describe_host, describe_library
 from ssdc.doctor.report import Report, Trial
 from ssdc.doctor.tiny_model import write_tiny_model
 from ssdc.doctor.trial import try_platform
+from ssdc.engines.child import ChildError, call_in_child
 from ssdc.platforms import PLATFORMS
 from ssdc.progress import Progress
 

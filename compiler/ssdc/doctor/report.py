@@ -9,7 +9,7 @@ class Trial:
     platform: str
     status: Literal["passed", "failed", "skipped"]
     summary: str
-    details: list[str] = field(default_factory=list)  # what was wrong, or the end of a log
+    details: list[str] = field(default_factory=list)  # findings, or the end of a log
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 from ssdc.check.comparisons import check
 from ssdc.doctor.report import Trial
 from ssdc.doctor.tiny_model import CONTEXT, VOCABULARY, cpu_logits
+from ssdc.engines.trial import NOTE
 from ssdc.machine import require_gpus
 from ssdc.pipeline import build
 from ssdc.placements import Placement
@@ -29,7 +30,12 @@ _NEAR_TIE = 0.2
 class _Logged(Progress):
     """So that the log of a crash ends with what was being done."""
 
+    def __init__(self) -> None:
+        self.choices: list[str] = []  # of attention
+
     def note(self, message: str) -> None:
+        if message.startswith(NOTE):
+            self.choices.append(message)
         print(message, file=sys.stderr)
 
     def track(self, items: Sequence[Item], label: str) -> Iterable[Item]:
@@ -89,4 +95,4 @@ def _run(platform: str, model: Path) -> Trial:
     if ties := sum(0 < gap <= _NEAR_TIE for gap in gaps):
         summary += f", with {ties} more at near-ties"
     summary += f"; {sum(c.passed for c in comparisons)} of {len(comparisons)} checks pass"
-    return Trial(platform, "failed" if problems else "passed", summary, problems)
+    return Trial(platform, "failed" if problems else "passed", summary, problems + progress.choices)

@@ -6,12 +6,10 @@ one layer's attention, in a child process, and compared with numpy at the longes
 
 import json
 import math
-import pickle
-import subprocess
-import sys
 import tempfile
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,9 +22,14 @@ from ssdc.bundle.calls import call_of
 from ssdc.bundle.program import Program, buffer_bytes
 from ssdc.bundle.specification import Specification
 from ssdc.decoder.layout import Layout
+from ssdc.engines.child import ChildError, call_in_child
 from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.errors import BuildError, listing
 from ssdc.graphs.builder import FLOAT, Graph
+from ssdc.graphs.limits import TreeLimits
+from ssdc.models.family import Dimensions
 from ssdc.models.rope import read_rope
+from ssdc.placements import bundle_placements
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc_runtime import names
@@ -39,35 +42,95 @@ from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 from ssdc_runtime.bundle import MANIFEST
 
 Verdict = float | str  # a right form's seconds, or what is wrong with it
+NOTE = "Attention of the"  # how the note of a choice begins
 
 _GRAPH, _QKV, _ATTENDED = "attention", "attention.qkv", "attention.output"
 _TREE, _PASSES_A_CHUNK = 8, 32  # the width of a usual pass, and how many come to each prompt chunk
 _MARGINS = {"FLOAT16": 0.02, "BFLOAT16": 0.1}  # of an error's deviation over the values'
 _LARGE = 500  # as some models' biases are; their scores overflow fp16
 _MOST_SECONDS = 900
+_PLAIN_FIELDS = ("role", "precision", "context", "chunk", "attention")  # of a layout
 
 
 def choose_attention(
-    spec: Specification, gpus: dict[int, Gpu], progress: Progress
+    spec: Specification, gpus: dict[int, Gpu], check: bool, progress: Progress
 ) -> Specification:
-    """Give each model its fastest right form, if the recipe leaves it open and the GPU is here."""
-    models = dict(spec.models)
+    """If its GPU is here, give each model the fastest right form of those that the recipe allows.
+
+    With `check`, a model that has no right form stops the build.
+    """
+    models, is_open = dict(spec.models), spec.recipe.attention == "auto"
     for role, (model, layout) in spec.models.items():
-        forms, gpu = layout.platform.attention, gpus.get(spec.placements[role].device)
-        if spec.recipe.attention != "auto" or len(forms) < 2 or not gpu or not model.has_caches:
-            continue
-        verdicts = {form: _remembered(replace(layout, attention=form), gpu) for form in forms}
-        right = {form: time for form, time in verdicts.items() if not isinstance(time, str)}
-        chosen = min(right, key=right.__getitem__, default=forms[0])
-        others = "".join(f"; {form} {why}" for form, why in verdicts.items() if form not in right)
-        progress.note(f"Attention of the {role}: {chosen}{others}")
-        models[role] = model, replace(layout, attention=chosen)
+        gpu = gpus.get(spec.placements[role].device)
+        if gpu and layout.attention and model.has_caches and (is_open or check):
+            forms = layout.platform.attention if is_open else (layout.attention,)
+            form = _fastest_right(layout, forms, gpu, check, progress)
+            models[role] = model, replace(layout, attention=form)
     return replace(spec, models=models)
+
+
+def describe_trials(spec: Specification) -> dict[str, Any]:
+    """What `try_exported` needs in a manifest, as `built.trials`."""
+    return {
+        role: _describe(layout)
+        for role, (model, layout) in spec.models.items()
+        if layout.attention and model.has_caches
+    }
+
+
+def try_exported(manifest: dict[str, Any], gpus: dict[int, Gpu], progress: Progress) -> None:
+    """Stop unless an exported bundle's forms are right here. Another form needs the checkpoints."""
+    placements = bundle_placements(manifest)
+    for role, fields in manifest["built"].get("trials", {}).items():
+        gpu = gpus[placements[role].device]
+        _fastest_right(_restore(fields), [fields["attention"]], gpu, True, progress)
+
+
+def _describe(layout: Layout) -> dict[str, Any]:
+    """All that a trial depends on, as JSON."""
+    fields = {name: getattr(layout, name) for name in _PLAIN_FIELDS}
+    parts = {"dimensions": asdict(layout.dimensions), "tree": asdict(layout.tree)}
+    return fields | parts | {"platform": layout.platform.name}
+
+
+def _restore(fields: dict[str, Any]) -> Layout:
+    return Layout(
+        **{name: fields[name] for name in _PLAIN_FIELDS},
+        dimensions=Dimensions(**fields["dimensions"]),
+        tree=TreeLimits(**fields["tree"]),
+        platform=PLATFORMS[fields["platform"]],
+        placements=[fields["role"]],
+        engine_size=math.inf,
+        outputs=0,
+        slots=1,
+        taps={},
+    )
+
+
+def _fastest_right(
+    layout: Layout, forms: Sequence[str], gpu: Gpu, check: bool, progress: Progress
+) -> str:
+    verdicts = {form: _remembered(replace(layout, attention=form), gpu) for form in forms}
+    right = {form: time for form, time in verdicts.items() if not isinstance(time, str)}
+    faults = [f"{form} {why}" for form, why in verdicts.items() if form not in right]
+    if check and not right:
+        untried = " or ".join(form for form in layout.platform.attention if form not in forms)
+        advice = (
+            f"Set `attention: {untried}` in the recipe, and build the bundle from it again"
+            if untried
+            else f"The recipe's `attention` has no other form on {layout.platform.name}; "
+            "`ssdc doctor` shows which platforms work here"
+        )
+        problem = listing(f"the {layout.role}'s attention does not work on {gpu.name}:", faults)
+        raise BuildError(f"{problem}\n{advice}. `--no-check` goes on regardless.")
+    chosen = min(right, key=right.__getitem__, default=forms[0])
+    progress.note("; ".join([f"{NOTE} {layout.role}: {chosen}", *faults]))
+    return chosen
 
 
 def _remembered(layout: Layout, gpu: Gpu) -> Verdict:
     """A right form's time is kept, so that a later or resumed build makes the same choice."""
-    layout = replace(layout, role=names.TARGET, slots=1, taps={})
+    layout = _restore(_describe(layout))
     program = _program(layout)
     key = key_of(program.sketches[_GRAPH].digest, program.graphs[_GRAPH]["profiles"])
     file = KernelCacheFile(f"{key[:16]}.trial", _library(layout.platform).__version__, gpu.name)
@@ -81,17 +144,19 @@ def _remembered(layout: Layout, gpu: Gpu) -> Verdict:
 
 
 def try_in_child(layout: Layout, gpu: Gpu) -> Verdict:
-    job = pickle.dumps((vars(layout) | {"platform": layout.platform.name}, gpu))
-    command = [sys.executable, "-m", __name__]
     try:
-        child = subprocess.run(command, input=job, capture_output=True, timeout=_MOST_SECONDS)
-    except subprocess.TimeoutExpired:
-        return f"did not end in {_MOST_SECONDS} seconds"
-    if child.returncode:
-        last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return f"failed with status {child.returncode}: {last}"
-    verdict: Verdict = json.loads(child.stdout.splitlines()[-1])
+        verdict: Verdict = call_in_child(
+            _try_described, _describe(layout), asdict(gpu), seconds=_MOST_SECONDS
+        )
+    except ChildError as error:
+        # A crash's log ends with a stack, and an exception's with its message.
+        ending = [line for line in error.log[-1:] if not line.startswith(" ")]
+        return ": ".join([f"failed, because {error}", *ending])
     return verdict
+
+
+def _try_described(fields: dict[str, Any], gpu: dict[str, Any]) -> Verdict:
+    return try_here(_restore(fields), Gpu(**gpu))
 
 
 def try_here(layout: Layout, gpu: Gpu) -> Verdict:
@@ -191,9 +256,3 @@ def _time(backend: Backend, step: int, runs: int = 20) -> float:
         backend.run(step)
     backend.read(_ATTENDED, 0, 4)
     return (time.perf_counter() - began) / runs
-
-
-if __name__ == "__main__":
-    fields, card = pickle.load(sys.stdin.buffer)
-    tried = Layout(**fields | {"platform": PLATFORMS[fields["platform"]]})
-    print(json.dumps(try_here(tried, card)))

@@ -46,10 +46,11 @@ def attend(
 
     # Each of the pass's own scores takes the column of its cache row. That keeps the softmax one
     # kernel, where joining the two parts would send every score through memory in fp32.
-    numbers, width = qkv.graph.constant(np.arange(caches.capacity), INT32), qkv.size()
-    columns, start = numbers.slice(0, old[0].size()), this_pass.start
-    is_old, own_columns = columns < start, numbers.slice(0, width) + start
-    as_own = (columns - start).apply("Max", 0).apply("Min", (width - 1).cast(INT32))
+    numbers, start = qkv.graph.constant(np.arange(caches.capacity), INT32), this_pass.start
+    columns, own = numbers.slice(0, old[0].size()), numbers.slice(0, qkv.size())
+    is_old, own_columns = columns < start, own + start
+    # ONNX Runtime would compute `width - 1` on the CPU, and upload it in every layer.
+    as_own = (columns - start).apply("Max", 0).apply("Min", own.reduce("Max"))
     scores = where(is_old, with_old, with_new.take(as_own, axis=2)).cast(FLOAT) * scale
     scores = where(visible, scores, -1e30)
     best = scores.reduce("Max")
