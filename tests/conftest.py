@@ -1,3 +1,4 @@
+import gc
 import signal
 from functools import cache
 
@@ -33,6 +34,17 @@ def _the_stand_ins_rules_are_kept():
     yield
     broken, BROKEN_RULES[:] = list(BROKEN_RULES), []
     assert not broken
+
+
+@pytest.fixture(autouse=True)
+def _no_collection_on_the_drivers_thread(request):
+    """Freeing a backend calls CUDA, which a host function may not do."""
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

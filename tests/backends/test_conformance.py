@@ -23,6 +23,8 @@ from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 from ssdc_runtime.bundle import read_manifest
 from standins.cuda import StandInDriver
+from standins.host_engines import Card, give_engines
+from standins.machine import remove_gpus
 from standins.onnx_runtime import StandInOnnxRuntime
 from toys import checkpoints, native, parity, reference
 from toys.calls import allocate_buffers, calls_of
@@ -34,6 +36,7 @@ class Subject:
     platform: str = "cpu"
     precision: str = "fp32"
     tolerance: float = 1e-4  # of a logit
+    has_host_engines: bool = False
 
 
 def tensorrt_stand_in():
@@ -61,6 +64,11 @@ def on_a_gpu(platform):
     return pytest.param(Subject(open_backend, platform, **FP16), id=platform, marks=pytest.mark.gpu)
 
 
+def with_host_engines(card, mark):
+    subject = Subject(lambda: card().open_backend(), "tensorrt", **FP16, has_host_engines=True)
+    return pytest.param(subject, id=f"host engines, {card.__name__} driver", marks=mark)
+
+
 FP16 = {"precision": "fp16", "tolerance": 0.03}
 BACKENDS = [
     pytest.param(Subject(lambda: OnnxRuntimeBackend(threads=1)), id="onnxruntime"),
@@ -68,6 +76,8 @@ BACKENDS = [
     pytest.param(Subject(native.SimulatedTensorRt), id="native-tensorrt-simulated"),
     pytest.param(Subject(tensorrt_stand_in, "rtx", **FP16), id="tensorrt stand-in"),
     pytest.param(Subject(cuda_stand_in, "cuda", **FP16), id="cuda stand-in"),
+    with_host_engines(Card.simulated, pytest.mark.slow),
+    with_host_engines(Card.real, pytest.mark.gpu),
     *map(on_a_gpu, ("rtx", "tensorrt", "jetpack6", "cuda")),
 ]
 
@@ -85,16 +95,21 @@ def backend(subject):
 @pytest.fixture(scope="module")
 def bundles(build, target):
     draft = checkpoints.blurred(target, amount=0.005)
-    return cache(
-        lambda platform, precision: build(
-            target, draft, platform=platform, precision=precision, speculation=parity.TREE
-        )
-    )
+
+    def make(platform, precision, has_host_engines):
+        settings = {"platform": platform, "precision": precision, "speculation": parity.TREE}
+        if not has_host_engines:
+            return build(target, draft, **settings)
+        with pytest.MonkeyPatch.context() as patch:
+            remove_gpus(patch)
+            return give_engines(build(target, draft, **settings))
+
+    return cache(make)
 
 
 @pytest.fixture
 def bundle(subject, bundles):
-    return bundles(subject.platform, subject.precision)
+    return bundles(subject.platform, subject.precision, subject.has_host_engines)
 
 
 def noise(size, seed=0):

@@ -160,6 +160,9 @@ class StandInDriver:
         self.check_range(to, size, self.current)
         self.enqueue(stream, lambda: ctypes.memset(to, byte & 0xFF, size))
 
+    def cuLaunchHostFunc(self, stream, function, data):
+        self.enqueue(stream, lambda: ctypes.CFUNCTYPE(None, ctypes.c_uint64)(function)(data))
+
     def cuStreamBeginCapture_v2(self, stream, mode):
         assert self.streams[stream].capture is None
         self.streams[stream].capture = []
