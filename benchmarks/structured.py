@@ -79,9 +79,8 @@ def main(bundle: Path | None, repeats: int) -> None:
             f"{sum(s.rounds for s in stats)} rounds, {sum(s.forced for s in stats)} of them "
             f"drafted as forced, and masks take {masks:.1%} of the time"
         )
-    print(
-        f"ratio: {report.decode_speed(runs['speculative']) / report.decode_speed(runs['plain']):.2f}"
-    )
+    plain, speculative = map(report.decode_speed, runs.values())
+    print(f"ratio: {speculative / plain:.2f}")
 
 
 if __name__ == "__main__":
