@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from ssdc.cli import main
 from ssdc.doctor import examination, trial
+from ssdc.doctor.report import Report, Trial
 from ssdc.doctor.tiny_model import write_tiny_model
 from ssdc.engines import child
 from standins.machine import remove_gpus
@@ -45,6 +46,19 @@ def test_a_machine_with_no_gpu_passes_on_its_cpu(in_this_process, monkeypatch):
     assert statuses(report) == {"cpu": "passed"} | dict.fromkeys(
         ("cuda", "rtx", "tensorrt", "jetpack6"), "skipped"
     )
+
+
+@pytest.mark.parametrize(
+    ("gpus", "status", "verdict"),
+    [
+        ("H100", "skipped", "pass; no platform could be tried on the GPU"),
+        ("H100", "passed", "pass"),
+        ("none", "skipped", "pass"),
+    ],
+)
+def test_a_gpu_that_was_not_tried_does_not_seem_to_pass(gpus, status, verdict):
+    report = Report({"gpus": gpus}, [Trial("cpu", "passed", ""), Trial("tensorrt", status, "")])
+    assert report.as_text().splitlines()[-1] == verdict
 
 
 @pytest.mark.slow

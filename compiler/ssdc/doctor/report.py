@@ -30,4 +30,8 @@ class Report:
         for trial in self.trials:
             lines.append(f"{trial.platform:<9}{trial.status:<8}{trial.summary}")
             lines += [f"    {line}" for line in trial.details]
-        return "\n".join([*lines, "", "pass" if self.passed else "fail"])
+        verdict = "pass" if self.passed else "fail"
+        tried = {trial.platform for trial in self.trials if trial.status != "skipped"}
+        if tried == {"cpu"} and not self.machine["gpus"].startswith("none"):
+            verdict += "; no platform could be tried on the GPU"
+        return "\n".join([*lines, "", verdict])
