@@ -1,17 +1,5 @@
-"""How a build says what it is doing, without printing anything itself."""
+"""How a build says what it is doing. The runtime defines it, since it builds engines too."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from ssdc_runtime.progress import Item, Progress
 
-Item = TypeVar("Item")
-
-
-class Progress:
-    """Hears of a build's work and ignores it. The command line overrides this to draw bars."""
-
-    def note(self, message: str) -> None:
-        """Report a decision that the user should know of."""
-
-    def track(self, items: Sequence[Item], label: str) -> Iterable[Item]:
-        """Yield `items`, each of which is one unit of the work that `label` names."""
-        return items
+__all__ = ["Item", "Progress"]

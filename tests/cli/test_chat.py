@@ -40,7 +40,7 @@ def chat(bundle, generator, monkeypatch):
 
     monkeypatch.setattr(generator, "stream", watched)
     monkeypatch.setattr(
-        importlib.import_module("ssdc.cli.chat"), "Generator", lambda *_, **__: generator
+        importlib.import_module("ssdc_runtime.cli.chat"), "Generator", lambda *_, **__: generator
     )
     return chat
 

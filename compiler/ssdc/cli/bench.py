@@ -14,10 +14,10 @@ from ssdc.bench import report
 from ssdc.bench.measure import encode_prompts, measure
 from ssdc.bench.prompts import BUILT_IN, read_prompts
 from ssdc.cli.bundles import METAVAR, bundle_for
-from ssdc.cli.options import device_options, ssd_options, verify_option
 from ssdc.cli.terminal import TerminalProgress, figure_table, json_option, print_json
 from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import platform_of, read_manifest
+from ssdc_runtime.cli.options import device_options, ssd_options, verify_option
 from ssdc_runtime.options import Options
 
 _DEPTHS_SHOWN = 6

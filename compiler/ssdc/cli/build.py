@@ -8,7 +8,6 @@ import click
 
 from ssdc import pipeline
 from ssdc.bundle.summary import summarise
-from ssdc.cli.options import PATH, output_option
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.machine import require_gpus
@@ -16,6 +15,7 @@ from ssdc.placements import bundle_placements
 from ssdc.recipe import PlatformName
 from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
+from ssdc_runtime.cli.options import PATH, output_option
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """From what a user names to a bundle, which is built first unless it is up to date."""
 
+import copy
 import json
 import re
 import tempfile
@@ -10,15 +11,24 @@ import click
 from ssdc import pipeline
 from ssdc.checkpoint.source import names_hub_model
 from ssdc.cli.terminal import TerminalProgress
-from ssdc_runtime.bundle import MANIFEST
+from ssdc_runtime.cli.bundles import is_checkpoint
 
 METAVAR = "BUNDLE|RECIPE|MODEL"
+
+
+def building_first(command: click.Command) -> click.Command:
+    """One of the runtime's commands, whose help says that it takes more than a bundle here."""
+    command, named = copy.copy(command), copy.copy(command.params[0])
+    named.metavar = METAVAR
+    command.params = [named, *command.params[1:]]
+    command.help = f"{command.help} A recipe, or a model's hub id or folder, is built first."
+    return command
 
 
 def bundle_for(named: str) -> Path:
     """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults."""
     path = Path(named)
-    if _is_checkpoint(path):
+    if is_checkpoint(path):
         folder = path.resolve()
         return _build_model(str(folder), f"local/{folder.name}")
     if path.is_dir():
@@ -33,16 +43,6 @@ def bundle_for(named: str) -> Path:
             "such as owner/model"
         )
     return _build_model(named, re.sub(r"^https?://[^/]+/", "", named).strip("/"))
-
-
-def name_of(named: str) -> str:
-    """What to call the model: a folder's name, a recipe's stem, or the hub id."""
-    path = Path(named)
-    return path.resolve().name if path.is_dir() else path.stem if path.exists() else named
-
-
-def _is_checkpoint(path: Path) -> bool:
-    return (path / "config.json").exists() and not (path / MANIFEST).exists()
 
 
 def _build_model(model: str, name: str) -> Path:

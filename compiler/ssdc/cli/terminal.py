@@ -1,28 +1,21 @@
 """What the commands share in how they print."""
 
-import json
 from collections.abc import Iterable, Sequence
 
-import click
 import rich.console
 import rich.progress
 from rich.table import Column, Table
 
-from ssdc.progress import Item, Progress
+from ssdc.progress import Item
+from ssdc_runtime.cli import terminal
+from ssdc_runtime.cli.terminal import json_option, print_json
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+__all__ = ["TerminalProgress", "figure_table", "json_option", "print_json"]
 
 
-class TerminalProgress(Progress):
-    def note(self, message: str) -> None:
-        click.echo(message, err=True)
-
+class TerminalProgress(terminal.TerminalProgress):
     def track(self, items: Sequence[Item], label: str) -> Iterable[Item]:
         return rich.progress.track(items, f"{label:<20}", console=rich.console.Console(stderr=True))
-
-
-def print_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=2))
 
 
 def figure_table(labels: Sequence[str], *figures: str) -> Table:

@@ -12,11 +12,11 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from ssdc import train as training
-from ssdc.cli.options import PATH, output_option, together
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.drafters.medusa import Medusa
 from ssdc.sizes import readable_size
 from ssdc.train.settings import Settings
+from ssdc_runtime.cli.options import PATH, output_option, together
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[Any], Any]:

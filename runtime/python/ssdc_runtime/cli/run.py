@@ -5,10 +5,10 @@ from typing import Any, cast
 
 import click
 
-from ssdc.cli.bundles import METAVAR, bundle_for
-from ssdc.cli.options import device_options, sampling_options
-from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import Generator, Result
+from ssdc_runtime.cli.bundles import METAVAR, bundle_for
+from ssdc_runtime.cli.options import device_options, sampling_options
+from ssdc_runtime.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime.options import Options, check_options
 
 
@@ -33,7 +33,7 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Stream an answer to PROMPT. A recipe, or a model's hub id or folder, is built first."""
+    """Stream an answer to PROMPT."""
     if not prompt:
         raise click.UsageError("the prompt is empty")
     if raw and system is not None:

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import click
 
-from ssdc.cli.bundles import METAVAR, bundle_for, name_of
-from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator
+from ssdc_runtime.cli.bundles import METAVAR, bundle_for, name_of
+from ssdc_runtime.cli.options import device_options, sampling_options
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
 

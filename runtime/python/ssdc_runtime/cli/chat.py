@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import click
 
-from ssdc.cli.bundles import METAVAR, bundle_for
-from ssdc.cli.options import device_options, sampling_options
 from ssdc_runtime import Generator, NumericError, Result
+from ssdc_runtime.cli.bundles import METAVAR, bundle_for
+from ssdc_runtime.cli.options import device_options, sampling_options
 from ssdc_runtime.conversation import Conversation
 from ssdc_runtime.options import Options, check_options
 
@@ -27,7 +27,7 @@ _HELP = (
 def chat(
     bundle: str, system: str | None, threads: int | None, draft_device: str | None, **flags: Any
 ) -> None:
-    """Talk to a bundle in the terminal. A recipe or a model is built first."""
+    """Talk to a bundle in the terminal."""
     options = cast(Options, flags)
     check_options(options)
     generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)
