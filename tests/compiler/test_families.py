@@ -29,6 +29,19 @@ LONGROPE = {
     "short_factor": np.linspace(1, 2, 8).tolist(),
     "long_factor": np.linspace(2, 9, 8).tolist(),
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 16.0,
+    "original_max_position_embeddings": 32,
+}
+MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.125,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2.0,
+    "attention_bias": True,
+}
 # A window of 3 is shorter than a tree is deep, so it also cuts a node off from its ancestors.
 MODELS = {
     "llama": {},
@@ -54,8 +67,22 @@ MODELS = {
             GLOBAL: {"rope_type": "linear", "rope_theta": 1e5, "factor": 8.0},
         },
     },
+    "granite": MULTIPLIERS | {"mlp_bias": True, "tie_word_embeddings": True},
+    "olmo2": {"attention_bias": True},
+    "olmo3": {
+        "sliding_window": 3,
+        "layer_types": [LOCAL, GLOBAL],
+        "rope_parameters": {LOCAL: {"rope_type": "default", "rope_theta": 100.0}, GLOBAL: YARN},
+    },
+    "ministral3": {
+        "head_dim": 16,
+        "sliding_window": 40,
+        "rope_parameters": YARN | {"llama_4_scaling_beta": 0.2, "mscale": 1, "mscale_all_dim": 1},
+    },
 }
 NEW = [family for family in MODELS if family != "llama"]  # which test_lowerings.py covers
+QUICK = ("mistral", "ministral", "qwen2", "qwen3", "smollm3", "phi3", "gemma3_text")
+ON_EVERY_LOWERING = [f if f in QUICK else pytest.param(f, marks=pytest.mark.slow) for f in NEW]
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +120,7 @@ def test_fp32_decodes_as_transformers_does(build, family):
         np.testing.assert_allclose(saved["logits"], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", NEW)
+@pytest.mark.parametrize("family", ON_EVERY_LOWERING)
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])  # cuda's fp16 is tensorrt's
 def test_fp16_matches_transformers(build, family, platform):
     model = toy_of(family)
@@ -101,7 +128,7 @@ def test_fp16_matches_transformers(build, family, platform):
     assert_matches(parity.on_the_cpu(bundle), model, 0.03, lengths=(1, 150))
 
 
-@pytest.mark.parametrize("family", NEW)
+@pytest.mark.parametrize("family", ON_EVERY_LOWERING)
 @pytest.mark.parametrize(
     ("platform", "precision", "most_kl"),
     [("cpu", "int8", 0.01), ("cuda", "int8", 0.01), ("cpu", "int4", 0.25)],
@@ -123,14 +150,14 @@ def test_a_quantised_checkpoint_may_be_of_any_family(tmp_path, family):
 
 
 @pytest.mark.timeout(120, method="thread")
-@pytest.mark.parametrize("family", NEW)
+@pytest.mark.parametrize("family", ON_EVERY_LOWERING)
 def test_tensorrt_rtx_builds_the_decoder(build, tmp_path, family):
     bundle = build(toy_of(family), None, "fp16", platform="tensorrt")
     graph = read_manifest(bundle)["graphs"]["target"]
     graphs.assert_engine_builds(bundle, graph | {"profiles": graph["profiles"][1:2]}, tmp_path)
 
 
-@pytest.mark.parametrize("family", ["mistral", "ministral"])
+@pytest.mark.parametrize("family", ["mistral", "ministral3"])
 def test_sliding_windows_hold_in_slots_and_under_ssd(build, family):
     model = toy_of(family)
     generator = Generator(build(model, model, slots=2, speculation=parity.TREE), threads=1)

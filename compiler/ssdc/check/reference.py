@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ssdc.checkpoint.original import load_original
 from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
@@ -46,7 +47,6 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         import torch
     except ImportError as error:
         raise BuildError("--reference needs PyTorch: run `pip install torch`") from error
-    import transformers
 
     manifest, agreements = read_manifest(bundle), {}
     for role, model in manifest["models"].items():
@@ -56,13 +56,8 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
         opening = f"--reference needs the checkpoint {model['source']}: "
         with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
-            original = transformers.AutoModelForCausalLM.from_pretrained(
-                model["source"],
-                revision=manifest["built"]["recipe"][role].get("revision"),
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-            )
+            revision = manifest["built"]["recipe"][role].get("revision")
+            original = load_original(model["source"], revision, dtype=dtype)
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original

@@ -28,10 +28,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "I64": np.dtype(np.int64),
 }
 # transformers adds or removes `model.` as a name needs, and a model that also reads images keeps
-# its language model under `language_model.`, on either side of that.
-_WRAPPERS = re.compile(
-    r"^(?:(?:language_)?model\.)*(?:(?=lm_head\.)|(?=(layers|norm|embed_tokens|rotary_emb)\.))"
-)
+# its language model under `language_model.` or `text_model.`, on either side of that.
+_WRAPPERS = re.compile(r"(?:(?:(language|text)_)?model\.)*")
+_BODY = ("layers.", "norm.", "embed_tokens.", "rotary_emb.")
 INDEX = "model.safetensors.index.json"
 
 
@@ -71,7 +70,11 @@ def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
 
 def usual_name(tensor: str) -> str:
     """What a Llama with its output head calls it."""
-    return _WRAPPERS.sub(lambda found: "model." if found[1] else "", tensor)
+    wrappers = _WRAPPERS.match(tensor)
+    assert wrappers
+    if (rest := tensor[wrappers.end() :]).startswith("lm_head."):
+        return rest
+    return f"model.{rest}" if wrappers[1] or rest.startswith(_BODY) else tensor
 
 
 def module_of(tensor: str) -> str:

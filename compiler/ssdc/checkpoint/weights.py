@@ -22,7 +22,10 @@ EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
 _BLOCK_VALUES = 1 << 20
-_NEVER_USED = re.compile(r"vision_tower|multi_modal_projector|rotary_emb|\.[qkv]v?_(scale|zero)")
+_NEVER_USED = re.compile(  # what reads images or sound, an MTP head, and what ssdc computes itself
+    r"vision|visual|audio|image_newline|multi_modal_projector|connector|^mtp\."
+    r"|rotary_emb|\.[qkv]v?_(scale|zero)"
+)
 
 
 @dataclass(frozen=True)

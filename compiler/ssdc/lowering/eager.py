@@ -74,6 +74,9 @@ class EagerOperations(Operations):
         size = np.sqrt(np.square(values).mean(-1, keepdims=True) + epsilon)
         return eager(values / size * np.concatenate([*gain.blocks()]))
 
+    def positions(self, x: Tensor) -> Tensor:
+        return eager(np.arange(len(values_of(x))), DataType.INT32)
+
     def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         size, count = self.dimensions, len(values_of(qkv))
         heads = values_of(qkv).reshape(count, -1, size.head_dim).swapaxes(0, 1)

@@ -82,6 +82,10 @@ class StandardLowering(Operations):
         ]
         return concatenate(attended, axis=0).take(self.packing.places)
 
+    def positions(self, x: Tensor) -> Tensor:
+        own = [slot.this_pass.positions for slot in (self, *self.later_slots)]
+        return concatenate(own, axis=0).take(self.packing.places) if self.packing else own[0]
+
     def slot_attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
         if isinstance(self.caches, RowCaches):
             tables, visible = self.rope_tables(rope), self.mask(sliding, self._grouped)

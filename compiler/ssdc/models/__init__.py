@@ -4,8 +4,11 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 from ssdc.models.gemma3 import Gemma3
+from ssdc.models.granite import Granite
 from ssdc.models.llama import Llama
+from ssdc.models.ministral3 import Ministral3
 from ssdc.models.mistral import Mistral
+from ssdc.models.olmo import Olmo2, Olmo3
 from ssdc.models.phi3 import Phi3
 from ssdc.models.qwen import Qwen2, Qwen3
 from ssdc.models.smollm3 import SmolLM3
@@ -15,13 +18,23 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
     "llama": Llama,
     "mistral": Mistral,
     "ministral": Mistral,
+    "ministral3": Ministral3,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
     "smollm3": SmolLM3,
     "phi3": Phi3,
     "gemma3_text": Gemma3,
     "gemma3": Gemma3,
+    "granite": Granite,
+    "olmo2": Olmo2,
+    "olmo3": Olmo3,
 }
+# These also read images or sound, and hand text to the model of their `text_config` as it is.
+# Not every such model does: PaliGemma's prompt, for one, attends in both directions.
+WRAPPERS = (
+    *("llava", "llava_next", "llava_onevision", "mistral3", "idefics3", "smolvlm", "internvl"),
+    *("qwen2_audio", "voxtral", "qwen3_5", "qwen3_5_moe", "gemma4"),
+)
 _MOST_LAYERS = 1024
 # Keys that transformers obeys in every model, and the value at which each changes nothing.
 _IN_ANY_FAMILY = {
@@ -37,12 +50,8 @@ def read_model(source: Source, context: int | None = None) -> Family:
 
     document = source.read_json("config.json")
     model_type = str(document.get("model_type"))
-    if model_type not in FAMILIES:
-        raise BuildError(
-            f"{source.name} has model_type {model_type!r}; ssdc knows {', '.join(FAMILIES)}"
-        )
-    family = FAMILIES[model_type]
-    if document.get("auto_map") and not family.ships_code:
+    family = None if model_type in WRAPPERS else _family(source, "model_type", model_type)
+    if document.get("auto_map") and not (family and family.ships_code):
         raise BuildError(
             f"{source.name} has its own code (auto_map in config.json), which ssdc never runs. "
             f"If it is a plain {model_type} model, remove that key from a copy"
@@ -65,4 +74,15 @@ def read_model(source: Source, context: int | None = None) -> Family:
         if isinstance(layers, int) and layers > _MOST_LAYERS:  # transformers makes lists that long
             raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")
         config = transformers.CONFIG_MAPPING[model_type].from_dict(document)
-        return family(config, context or DEFAULT_CONTEXT)
+        own = config.get_text_config()
+        own.tie_word_embeddings = getattr(config, "tie_word_embeddings", own.tie_word_embeddings)
+        family = family or _family(source, "a text_config of model_type", own.model_type)
+        return family(own, context or DEFAULT_CONTEXT)
+
+
+def _family(source: Source, key: str, model_type: str) -> type[Family]:
+    if model_type not in FAMILIES:
+        raise BuildError(
+            f"{source.name} has {key} {model_type!r}; ssdc knows {', '.join(FAMILIES)}"
+        )
+    return FAMILIES[model_type]

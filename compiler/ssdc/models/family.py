@@ -60,6 +60,9 @@ class Operations(Protocol):
         A token sees `sliding` positions, counting its own, or with None all that came before.
         """
 
+    def positions(self, x: Tensor) -> Tensor:
+        """[tokens], int32: where each row of x stands in its text."""
+
 
 @dataclass(frozen=True)
 class Layer:

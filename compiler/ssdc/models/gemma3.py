@@ -28,11 +28,6 @@ class Gemma3(SlidingLlama):
         "use_bidirectional_attention": (False, None),
     }
 
-    def __init__(self, config: Any, context: int) -> None:
-        text = config.get_text_config()  # the larger models also read images
-        text.tie_word_embeddings = config.tie_word_embeddings
-        super().__init__(text, context)
-
     def rope(self, index: int) -> Rope:
         return self.rope_from(self.config.rope_parameters[self.config.layer_types[index]])
 

@@ -1,6 +1,6 @@
 """Llama 2 to 3.3 and SmolLM2. The other families say only how they differ from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,6 +16,8 @@ from ssdc.models.family import (
     Weights,
 )
 from ssdc.models.rope import Rope, read_rope, stretched_positions
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 class Llama(Family):
@@ -66,18 +68,29 @@ class Llama(Family):
         key = "mlp_bias" if projection.startswith("mlp") else "attention_bias"
         return projection.startswith(self.may_be_biased) and bool(getattr(self.config, key))
 
-    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        size, inner = self.dimensions, self.config.intermediate_size
-        projections = {
-            **_stacked(self.qkv, self._qkv_sizes, size.hidden),
-            "self_attn.o_proj": (size.hidden, self._qkv_sizes[0]),
-            **_stacked(self.gate_up, [inner, inner], size.hidden),
-            "mlp.down_proj": (size.hidden, inner),
-        }
-        layer: dict[str, tuple[int, ...]] = {f"{n}.weight": (size.hidden,) for n in self.norms}
-        layer |= {f"{name}.weight": (size.head_dim,) for name in self.head_norms}
-        layer |= {f"{name}.weight": shape for name, shape in projections.items()}
-        layer |= {f"{n}.bias": shape[:1] for n, shape in projections.items() if self.is_biased(n)}
+    def attention_shapes(self, index: int) -> Shapes:
+        """The tensors that `attend` reads, by their names within a layer."""
+        size = self.dimensions
+        norms: Shapes = {f"{name}.weight": (size.head_dim,) for name in self.head_norms}
+        output = {"self_attn.o_proj": (size.hidden, self._qkv_sizes[0])}
+        return norms | self.matrix_shapes(_stacked(self.qkv, self._qkv_sizes, size.hidden) | output)
+
+    def feed_forward_shapes(self, index: int) -> Shapes:
+        hidden, inner = self.dimensions.hidden, self.config.intermediate_size
+        output = {"mlp.down_proj": (hidden, inner)}
+        return self.matrix_shapes(_stacked(self.gate_up, [inner, inner], hidden) | output)
+
+    def matrix_shapes(self, matrices: Mapping[str, tuple[int, int]]) -> Shapes:
+        """Their weights, and the biases of those that have one."""
+        biases: Shapes = {f"{n}.bias": m[:1] for n, m in matrices.items() if self.is_biased(n)}
+        return biases | {f"{name}.weight": shape for name, shape in matrices.items()}
+
+    def layer_shapes(self, index: int) -> Shapes:
+        norms: Shapes = {f"{name}.weight": (self.dimensions.hidden,) for name in self.norms}
+        return norms | self.attention_shapes(index) | self.feed_forward_shapes(index)
+
+    def tensor_shapes(self) -> Shapes:
+        size = self.dimensions
         table = (size.vocabulary, size.hidden)
         return {
             EMBEDDING: table,
@@ -86,11 +99,11 @@ class Llama(Family):
             **{
                 f"model.layers.{index}.{name}": shape
                 for index in range(size.layers)
-                for name, shape in layer.items()
+                for name, shape in self.layer_shapes(index).items()
             },
         }
 
-    def optional_shapes(self) -> dict[str, tuple[int, ...]]:
+    def optional_shapes(self) -> Shapes:
         return {HEAD: (self.dimensions.vocabulary, self.dimensions.hidden)}
 
     def embed(self, ops: Operations, weights: Weights, tokens: Tensor) -> Tensor:
@@ -106,18 +119,23 @@ class Llama(Family):
         qkv = layer.project(x, *self.qkv)
         if self.head_norms:
             *parts, values = qkv.split(self._qkv_sizes)
-            heads = (part.reshape(-1, self.dimensions.head_dim) for part in parts)
+            gains = map(layer.weight, self.head_norms)
             normed = [
-                self.layer_norm(layer, part, name).reshape(-1, size)
-                for part, name, size in zip(heads, self.head_norms, self._qkv_sizes, strict=False)
+                self.norm(layer.ops, part.reshape(-1, gain.shape[0]), gain).reshape(-1, size)
+                for part, gain, size in zip(parts, gains, self._qkv_sizes, strict=False)
             ]
             qkv = concatenate([*normed, values])
-        if self.query_scale != 1:
-            queries, *others = qkv.split(self._qkv_sizes)
-            qkv = concatenate([queries * self.query_scale, *others])
+        qkv = self.scale_queries(layer, qkv)
         index = layer.index
         attended = layer.ops.attention(index, qkv, self._ropes[index], self._sliding[index])
         return layer.project(attended, "self_attn.o_proj")
+
+    def scale_queries(self, layer: Layer, qkv: Tensor) -> Tensor:
+        return qkv if self.query_scale == 1 else self.with_queries_times(qkv, self.query_scale)
+
+    def with_queries_times(self, qkv: Tensor, factor: Tensor | float) -> Tensor:
+        queries, *others = qkv.split(self._qkv_sizes)
+        return concatenate([queries * factor, *others])
 
     def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
         both, size = layer.project(x, *self.gate_up), self.config.intermediate_size

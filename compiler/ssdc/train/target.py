@@ -14,6 +14,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from ssdc.bench.prompts import encode_prompt
+from ssdc.checkpoint.original import load_original
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import fetch_files
@@ -65,13 +66,11 @@ class Target:
             dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
         # transformers and safetensors raise many kinds
         with as_build_error(f"transformers cannot load {source.name}: ", Exception):
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            model, report = load_original(
                 source.require("config.json").parent,
                 dtype=dtype,
-                use_safetensors=True,
                 attn_implementation=_ATTENTION,
                 output_loading_info=True,
-                trust_remote_code=False,
                 local_files_only=True,
             )
         if missing := sorted(report["missing_keys"]):  # transformers would make them random
