@@ -66,8 +66,9 @@ def main(bundle: Path | None, repeats: int) -> None:
     for index, (schema, text) in enumerate(TASKS * repeats):
         chat = [{"role": "user", "content": f"Extract the details as JSON.\n\n{text}"}]
         for name in in_turn(list(runs), index):
-            options: Options = {"json_schema": schema, "mode": "plain" if name == "plain" else "sd"}
-            runs[name].append(generator.generate(chat, max_tokens=160, **options))
+            options: Options = {"json_schema": schema, "max_tokens": 160}
+            options["mode"] = "plain" if name == "plain" else "sd"
+            runs[name].append(generator.generate(chat, **options))
     if len({tuple(result.text for result in results) for results in runs.values()}) > 1:
         raise click.ClickException("the two modes gave different text")
 

@@ -23,8 +23,13 @@ def merging_tokenizer():
 def with_merges(bundle, folder):
     """A copy of a toy bundle. Any special token ends an answer, since none shows in its text."""
     checkpoints.edited_bundle(bundle, folder, end_tokens=[256, 257, 258])
+    return with_tokenizer(folder, merging_tokenizer())
+
+
+def with_tokenizer(folder, tokenizer):
+    """Replaces a bundle's own."""
     path = folder / "tokenizer.json"
-    merging_tokenizer().save(str(path))
+    tokenizer.save(str(path))
     manifest = json.loads((folder / "manifest.json").read_text())
     checkpoints.edit_json(
         folder / "manifest.json",

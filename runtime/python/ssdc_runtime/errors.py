@@ -41,6 +41,12 @@ def shown(value: object) -> str:
     return _Brief().repr(value)
 
 
+def flag(name: str, value: object, default: bool = False) -> bool:
+    if value is not None and not isinstance(value, bool):
+        raise ArgumentError(f"{name} is {shown(value)}, and must be True or False", name)
+    return default if value is None else value
+
+
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
     """The argument `name` as an int, if it is one and within its range."""
     if isinstance(value, Integral) and not isinstance(value, bool):

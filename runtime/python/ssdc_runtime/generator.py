@@ -1,7 +1,10 @@
 """The runtime's front door."""
 
 import os
+import secrets
+import threading
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
@@ -18,14 +21,19 @@ from ssdc_runtime.backends.native import unwrapped
 from ssdc_runtime.backends.onnx_runtime import MOST_THREADS
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.constraints.demands import Demands, read_demands
+from ssdc_runtime.constraints.layouts import layout_of
 from ssdc_runtime.errors import ArgumentError, shown, whole_number
 from ssdc_runtime.options import Options, apply_options, parses_special, stop_strings
 from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream
+from ssdc_runtime.text.splitter import Layout, Splitter
 from ssdc_runtime.text.tokenizer import Prompt, Tokenizer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from ssdc_runtime.constraints.vocabulary import Vocabulary
 
 _INT32_MAX = 2**31 - 1
 _MOST_NODES = 1024  # far more than the tree of any bundle
@@ -64,9 +72,31 @@ class Generator:
             backend = dict.fromkeys(manifest["placements"], backend)
         if missing := manifest["placements"].keys() - backend.keys():
             raise ValueError(f"no backend was given for the placement {min(missing)}")
-        self._model = _core.Model(folder, lambda name: unwrapped(backend[name]))
+        self._loaded: _core.Model | None = _core.Model(folder, lambda n: unwrapped(backend[n]))
+        self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+        self._vocabulary: Vocabulary | None = None  # made for the first constraint
+        self._vocabulary_lock = threading.Lock()
         for warning in self._model.warnings:
             warnings.warn(warning, stacklevel=2)
+
+    def __enter__(self) -> "Generator":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close its streams, and let go of the models. Their memory goes with the last stream."""
+        self._loaded = self._vocabulary = None
+        for reference in self._streams.valuerefs():
+            if stream := reference():
+                stream.close()
+
+    @property
+    def _model(self) -> _core.Model:
+        if (model := self._loaded) is None:
+            raise ValueError("the generator is closed")
+        return model
 
     @property
     def context(self) -> int:
@@ -106,12 +136,41 @@ class Generator:
 
     def stream(self, prompt: Prompt, **options: "Unpack[Options]") -> Stream:
         """As `generate`, but gives the text in pieces as it is made."""
-        settings = apply_options(options, self._model.default_options())
-        stops = stop_strings(options)
-        tokens = self.tokenizer.fit(prompt, self.context, parse_special=parses_special(options))
-        session = _core.Session(self._model, tokens, settings)
-        ends = self._model.end_tokens + self.tokenizer.special_ids(stops)
-        return Stream(session, tokens, self.tokenizer.answer(tokens, stops), ends)
+        model, tokenizer = self._model, self.tokenizer
+        settings = apply_options(options, model.default_options())
+        stops, demands = stop_strings(options), read_demands(options)
+        if demands.option and not model.has_masks:
+            raise ArgumentError(
+                f"{demands.option} needs graphs that this bundle was built without; "
+                "rebuild it with `ssdc build`",
+                demands.option,
+            )
+        tokens = tokenizer.fit(
+            prompt,
+            model.context,
+            parse_special=parses_special(options),
+            tools=demands.tools,
+            template_kwargs=options.get("template_kwargs"),
+            continue_final_message=options.get("continue_final_message"),
+        )
+        settings.stop_token_ids += [n for n in tokenizer.special_ids(stops) if n < model.vocabulary]
+        layout = layout_of(demands, tokenizer, tokens)
+        if demands.option:
+            self._constrain(settings, demands, layout)
+        session = _core.Session(model, tokens, settings)
+        answer = tokenizer.answer(
+            tokens if layout.is_free else list(tokens),  # a space that a constraint asks for stays
+            stops,
+            min_tokens=settings.min_tokens,
+            with_tags=demands.splits,
+        )
+        splitter = Splitter(layout, f"call_{secrets.token_hex(10)}")
+        ends = {*settings.stop_token_ids, *(() if settings.ignore_eos else model.end_tokens)}
+        stream = Stream(
+            session, tokens, answer, splitter, ends, settings.prompt_logprobs is not None
+        )
+        self._streams[id(stream)] = stream
+        return stream
 
     def logits(
         self,
@@ -132,6 +191,24 @@ class Generator:
         parents = _nodes("parents", range(len(tokens)) if parents is None else parents, len(tokens))
         data = self._model.logits(role, self.tokenizer.fit(prompt, self.context), tokens, parents)
         return np.frombuffer(data, np.float32).reshape(1 + len(tokens), -1)
+
+    def _constrain(self, settings: _core.Options, demands: Demands, layout: Layout) -> None:
+        # These load llguidance, which other requests do without.
+        from ssdc_runtime.constraints.masks import Masks
+        from ssdc_runtime.constraints.vocabulary import Vocabulary
+
+        model, name = self._model, str(demands.option)
+        ends = {n for n in settings.stop_token_ids + model.end_tokens if 0 <= n < model.vocabulary}
+        if not ends:
+            raise ArgumentError(
+                f"{name} needs an end token, and the model has none; give stop_token_ids", name
+            )
+        with self._vocabulary_lock:
+            vocabulary = self._vocabulary or Vocabulary(self.tokenizer, model.vocabulary)
+            self._vocabulary = vocabulary
+        shunned = ends.difference(settings.stop_token_ids) if settings.ignore_eos else ()
+        settings.ignore_eos = False  # nothing else can follow an answer that is complete
+        settings.set_mask(Masks(vocabulary, demands, layout, ends, shunned))
 
 
 def _checked_devices(devices: object) -> dict[str, int]:

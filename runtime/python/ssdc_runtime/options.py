@@ -7,7 +7,8 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
 from ssdc_runtime import _core
-from ssdc_runtime.errors import ArgumentError, shown
+from ssdc_runtime.constraints.demands import read_demands
+from ssdc_runtime.errors import ArgumentError, flag, shown
 
 _INT32 = range(-(2**31), 2**31)
 _MOST_STOPS = 1024
@@ -86,6 +87,7 @@ def check_options(options: Options) -> None:
     _core.check_options(apply_options(options, _core.Options()))
     stop_strings(options)
     parses_special(options)
+    read_demands(options)
 
 
 def stop_strings(options: Options) -> list[str]:
@@ -108,19 +110,14 @@ def stop_strings(options: Options) -> list[str]:
 
 
 def parses_special(options: Options) -> bool:
-    return is_set(options, "parse_special")
-
-
-def is_set(options: Options, name: str, default: bool = False) -> bool:
-    value = options.get(name)
-    return default if value is None else _flag(name, value)
+    return flag("parse_special", options.get("parse_special"))
 
 
 def _convert(name: str, value: object) -> object:
     if name in _CHOICES:
         return _choice(name, value, _CHOICES[name])
     if name in ("deterministic", "ignore_eos"):
-        return _flag(name, value)
+        return flag(name, value)
     if name == "stop_token_ids":
         if not isinstance(value, Collection) or isinstance(value, str | bytes | Mapping):
             raise ArgumentError(f"{name} is {shown(value)}, and must be a list of token ids", name)
@@ -159,12 +156,6 @@ def _number(name: str, value: object) -> float:
         raise ArgumentError(
             f"{name} is {shown(value)}, and must be a number that a float can hold", name
         ) from None
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ArgumentError(f"{name} is {shown(value)}, and must be True or False", name)
-    return value
 
 
 def _choice(name: str, value: object, choices: type[Enum]) -> Enum:

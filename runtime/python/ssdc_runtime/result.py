@@ -23,6 +23,8 @@ class Stats:
     cache_misses: int = 0
     guess_seconds: float = 0  # SSD's drafting beside the target; for chains, as if never cut short
     fallback_seconds: float = 0  # its drafting after a miss, or to add to a hit's tree
+    forced: int = 0  # of `accepted`, those that a constraint left no choice about
+    mask_seconds: float = 0  # making and applying a constraint's masks
 
 
 @dataclass(frozen=True)

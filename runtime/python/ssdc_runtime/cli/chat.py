@@ -3,14 +3,17 @@
 import contextlib
 import importlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import click
 
-from ssdc_runtime import Generator, NumericError, Result
+from ssdc_runtime import ArgumentError, Delta, Generator, NumericError, Result, ToolCall
 from ssdc_runtime.cli.bundles import METAVAR, bundle_for
 from ssdc_runtime.cli.options import device_options, sampling_options
-from ssdc_runtime.conversation import Conversation
+from ssdc_runtime.cli.structure import show, structure_options
+from ssdc_runtime.conversation import Conversation, Turn
 from ssdc_runtime.options import Options, check_options
 
 _HELP = (
@@ -22,6 +25,7 @@ _HELP = (
 @click.command(epilog=_HELP)
 @click.argument("bundle", metavar=METAVAR)
 @click.option("--system", help="The system prompt.  [default: the chat template's, if any]")
+@structure_options
 @sampling_options
 @device_options
 def chat(
@@ -33,7 +37,13 @@ def chat(
     generator = Generator(bundle_for(bundle), threads, draft_device=draft_device)
     if not generator.tokenizer.has_chat_template:
         raise click.ClickException("the model has no chat template; `ssdc run` continues raw text")
-    conversation = Conversation(generator, system, parse_special=bool(flags.get("parse_special")))
+    conversation = Conversation(
+        generator,
+        system,
+        parse_special=flags["parse_special"],
+        tools=None if flags["tool_choice"] == "none" else flags["tools"],
+        template_kwargs=flags["template_kwargs"],
+    )
     # Refuse now what would fail in every turn: an option, or the system prompt.
     generator.stream(conversation.ask("Hi").prompt, **options).close()
     if sys.stdin.isatty():
@@ -51,7 +61,7 @@ def chat(
             elif command == "/help":
                 _note(_HELP)
             elif command:
-                _answer(generator, conversation, message, options)
+                _exchange(generator, conversation, message, options)
         except EOFError:
             if sys.stdin.isatty():
                 click.echo(err=True)  # Ctrl-D leaves the cursor after the prompt
@@ -62,8 +72,8 @@ def chat(
             _note("\nTo leave, type /exit or press Ctrl-D.")
 
 
-def _read_message() -> str:
-    lines = [_read_line("> ")]
+def _read_message(prompt: str = "> ") -> str:
+    lines = [_read_line(prompt)]
     while lines[-1].endswith("\\"):
         lines[-1:] = lines[-1][:-1], _read_line("  ")
     return "\n".join(lines)
@@ -77,33 +87,51 @@ def _read_line(prompt: str) -> str:
     return input()
 
 
-def _answer(
+def _exchange(
     generator: Generator, conversation: Conversation, message: str, options: Options
 ) -> None:
+    """Answers a message. Whenever the model calls tools, the user types their results."""
+    most = options.get("max_tokens")
+    calls = _answer(generator, conversation, partial(conversation.ask, message, most), options)
+    while calls:
+        results = [_read_message(f"{call.name} returns> ") for call in calls]
+        turn = partial(conversation.give_results, results, most)
+        # A call that was always required would leave the model no way to answer.
+        calls = _answer(generator, conversation, turn, options | {"tool_choice": "auto"})
+
+
+def _answer(
+    generator: Generator, conversation: Conversation, ask: Callable[[], Turn], options: Options
+) -> list[ToolCall]:
     try:
-        turn = conversation.ask(message, options.get("max_tokens"))
+        turn = ask()
         stream = generator.stream(turn.prompt, **options)
     except ValueError as error:
         _note(f"That message was not sent: {error}")
-        return
+        return []
     if turn.forgotten:
         oldest = "exchange is" if turn.forgotten == 1 else f"{turn.forgotten} exchanges are"
         _note(f"The context is nearly full, so the oldest {oldest} forgotten.")
-    text = ""
+    shown: list[Delta] = []
+    calls: list[ToolCall] = []
     try:
-        with contextlib.closing(stream):
-            for piece in stream:
-                text += piece
-                click.echo(piece, nl=False, color=True)
-            status = _status(stream.result(), len(turn.prompt), generator.context)
+        with stream:
+            show(stream, shown)
+            result = stream.result()
+            calls, status = result.tool_calls, _status(result, len(turn.prompt), generator.context)
     except KeyboardInterrupt:
         status = "Stopped."
-    except NumericError as error:
+    except (ArgumentError, NumericError) as error:
         status = f"The answer failed: {error}"
     if stream.tokens:
-        conversation.record(turn, text, stream.tokens)
+        text, reasoning = (
+            "".join(delta.text for delta in shown if delta.kind == kind)
+            for kind in ("text", "reasoning")
+        )
+        conversation.record(turn, text, stream.tokens, calls=calls, reasoning=reasoning)
     click.echo()
     _note(status)
+    return calls
 
 
 def _status(result: Result, prompt_tokens: int, context: int) -> str:

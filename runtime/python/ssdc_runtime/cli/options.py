@@ -17,6 +17,13 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def _read_biases(_: object, __: object, given: tuple[str, ...]) -> dict[int, float] | None:
+    try:
+        return {int(token): float(bias) for token, bias in (s.split("=") for s in given)} or None
+    except ValueError:
+        raise click.BadParameter("each must be a token id and a number, as in 13=-100") from None
+
+
 output_option = partial(click.option, "-o", "--output", type=PATH)
 verify_option = click.option(
     "--verify", type=click.Choice(["coupled", "rejection"]), help="[default: coupled]"
@@ -41,7 +48,7 @@ ssd_options = together(
     ),
     click.option("--saguaro", type=float, help="SSD's factor C, under rejection; 1 is off."),
 )
-sampling_options = together(  # every option of a request
+sampling_options = together(  # those that suit a server's defaults too
     click.option("--max-tokens", type=int, help="[default: until an end token or a full context]"),
     click.option("--temperature", type=float, help="0 is greedy.  [default: the model's, else 0]"),
     click.option("--top-k", type=int, help="Keep the k likeliest tokens; 0 is off."),
@@ -52,6 +59,24 @@ sampling_options = together(  # every option of a request
     click.option("--frequency-penalty", type=float, help="For each time it is in the output."),
     click.option("--seed", type=int, help="[default: a random one]"),
     click.option("--stop", multiple=True, help="End before this string. May be repeated."),
+    click.option(
+        "--stop-token-ids",
+        type=int,
+        multiple=True,
+        callback=lambda _, __, given: given or None,
+        help="End at this token. May be repeated.",
+    ),
+    click.option("--min-tokens", type=int, help="Do not end before so many tokens."),
+    click.option(
+        "--ignore-eos", is_flag=True, default=None, help="Go on past the model's end tokens."
+    ),
+    click.option(
+        "--logit-bias",
+        multiple=True,
+        metavar="ID=BIAS",
+        callback=_read_biases,
+        help="Add to a token's logit. May be repeated.",
+    ),
     click.option("--parse-special", is_flag=True, help="Let messages spell special tokens."),
     click.option("--deterministic", is_flag=True, help="Repeat a seed's text in any precision."),
     click.option("--mode", type=click.Choice(["plain", "sd", "ssd"]), help="[default: sd]"),

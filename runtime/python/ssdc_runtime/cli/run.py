@@ -8,6 +8,7 @@ import click
 from ssdc_runtime import Generator, Result
 from ssdc_runtime.cli.bundles import METAVAR, bundle_for
 from ssdc_runtime.cli.options import device_options, sampling_options
+from ssdc_runtime.cli.structure import show, structure_options
 from ssdc_runtime.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime.options import Options, check_options
 
@@ -17,10 +18,12 @@ from ssdc_runtime.options import Options, check_options
 @click.argument("prompt")
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, with no chat template.")
 @click.option("--system", help="The system prompt.  [default: the chat template's, if any]")
+@structure_options
 @sampling_options
 @click.option(
     "--logprobs", type=int, help="With --json: each token's, and so many of the likeliest."
 )
+@click.option("--prompt-logprobs", type=int, help="With --json: the same for the prompt.")
 @device_options
 @json_option
 def run(
@@ -36,14 +39,20 @@ def run(
     """Stream an answer to PROMPT."""
     if not prompt:
         raise click.UsageError("the prompt is empty")
-    if raw and system is not None:
-        raise click.UsageError("--system needs the chat template, which --raw leaves out")
+    given = {
+        "system": system,
+        "tools": options["tools"],
+        "template-kwargs": options["template_kwargs"],
+    }
+    for_chat = next((f"--{name}" for name, value in given.items() if value is not None), None)
+    if raw and for_chat:
+        raise click.UsageError(f"{for_chat} needs the chat template, which --raw leaves out")
     check_options(cast(Options, options))  # before a build that may take minutes
     progress = TerminalProgress()
     generator = Generator(bundle_for(source), threads, draft_device=draft_device)
     if not raw and not generator.tokenizer.has_chat_template:
-        if system is not None:
-            raise click.ClickException("--system needs a chat template, and the model has none")
+        if for_chat:
+            raise click.ClickException(f"{for_chat} needs a chat template, and the model has none")
         progress.note("The model has no chat template, so it will continue the prompt as it is.")
         raw = True
     messages = [] if system is None else [{"role": "system", "content": system}]
@@ -53,8 +62,7 @@ def run(
         result, rates = stream.result(), ("tokens_per_second", "tokens_per_round", "acceptance")
         print_json(asdict(result) | {name: getattr(result, name) for name in rates})
         return
-    for piece in stream:
-        click.echo(piece, nl=False, color=True)  # or click would strip escape codes from a pipe
+    show(stream, [])
     click.echo()
     progress.note(_closing_line(stream.result()))
 

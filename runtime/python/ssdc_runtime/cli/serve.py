@@ -10,6 +10,7 @@ import click
 from ssdc_runtime import Generator
 from ssdc_runtime.cli.bundles import METAVAR, bundle_for, name_of
 from ssdc_runtime.cli.options import device_options, sampling_options
+from ssdc_runtime.cli.structure import template_option
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
 
@@ -39,6 +40,7 @@ from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
     multiple=True,
     help="Let web pages from this origin call, or with * from any. May be repeated.",
 )
+@template_option
 @sampling_options
 @device_options
 def serve(

@@ -15,13 +15,18 @@ class Answer:
         stops: Collection[str],
         before: Sequence[int] = (),
         byte_tokens: Mapping[int, int] | None = None,
+        least: int = 0,
     ) -> None:
-        """`before` is the text that the answer continues, which decides its leading space."""
+        """`before` is the text that the answer continues, which decides its leading space.
+
+        A stop string that ends within the first `least` tokens stops nothing.
+        """
         self.stopped = False
         self._window = Window.after(before, decode, byte_tokens or {})
         self._stops = sorted(set(stops))
         self._last_bytes = {stop[-1].encode(errors="replace")[-1] for stop in stops}
         self._finished = False
+        self._early = least + 1  # counts down to the first token that may stop it
         self._taken: Chain[str] = None
         self._held = ""  # certain, but not yet taken
         self._length = 0  # of both
@@ -36,6 +41,7 @@ class Answer:
         return self._length + (0 if self._finished else self._window.doubtful)
 
     def add(self, token: int) -> None:
+        self._early -= 1
         self._window, piece = self._window.add(token)
         self._append(piece)
         # A stop string that ends in a run of bytes ends the answer, and so makes the run certain.
@@ -67,7 +73,7 @@ class Answer:
     def _first_stop(self, piece: str) -> int | None:
         """Where the first stop string that ends in `piece` begins, counting the held text."""
         text, old = self._held + piece, len(self._held)
-        ended = (stop for stop in self._stops if stop[-1] in piece)
+        ended = (stop for stop in self._stops if stop[-1] in piece and self._early <= 0)
         found = (text.find(stop, max(0, old - len(stop) + 1)) for stop in ended)
         return min((at for at in found if at >= 0), default=None)
 

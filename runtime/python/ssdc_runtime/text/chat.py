@@ -28,7 +28,12 @@ class ChatTemplate:
         self._special_tokens = special_tokens
 
     def render(
-        self, messages: Sequence[Message], room: Room | None = None, *, opens_answer: bool = True
+        self,
+        messages: Sequence[Message],
+        room: Room | None = None,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        opens_answer: bool = True,
     ) -> str:
         """The conversation as text, by default ending where the assistant's turn begins."""
         room = room or Room()
@@ -37,10 +42,8 @@ class ChatTemplate:
             template, _ = self._compiled
             with budget(_SECONDS + _SECONDS_A_MESSAGE * len(messages), most):
                 return template.render(
-                    self._special_tokens,
+                    {**self._special_tokens, "tools": None, "documents": None, **(variables or {})},
                     messages=messages,
-                    tools=None,
-                    documents=None,
                     add_generation_prompt=opens_answer,
                 )
         except TooLargeError:

@@ -5,23 +5,24 @@ template then trims, joins or cuts, a marker that is still legible can only be i
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from ssdc_runtime.errors import ArgumentError
-from ssdc_runtime.text.chat import ChatTemplate
 from ssdc_runtime.text.markers import ROLES, Markers, any_of
-from ssdc_runtime.text.prompts import Message, parts_of
+from ssdc_runtime.text.prompts import parts_of
 from ssdc_runtime.text.room import Room
+from ssdc_runtime.text.transcript import Chat, Transcript
 
 _STAND_INS = 0x20000  # rare ideographs, which have no case and which `repr` leaves as they are
 
 
 class Disguise:
-    def __init__(self, template: ChatTemplate, markers: Markers) -> None:
-        self._template, self._markers = template, markers.pattern
+    def __init__(self, transcript: Transcript, markers: Markers) -> None:
+        self.markers, self._markers = markers, markers.pattern
+        self._transcript, template = transcript, transcript.template
         names = [name.strip() for name in markers.names.values() if name.strip()]
         self._letters = {letter for name in names for letter in name if not letter.isspace()}
         self._edges = {name[index] for name in names for index in (0, -1)}
@@ -34,19 +35,17 @@ class Disguise:
             if text.strip() not in joined and not self._markers.search(text)
         )
 
-    def split(self, messages: Sequence[Message], text: str, room: Room) -> list[str]:
-        """What the messages render as, `text`, in pieces: plain text and a marker, in turns."""
+    def split(self, chat: Chat, text: str, room: Room) -> list[str]:
+        """What the chat renders as, `text`, in pieces: plain text and a marker, in turns."""
         with suppress(ArgumentError):
-            pieces = self._render(messages, text, room, self._letters)
+            pieces = self._render(chat, text, room, self._letters)
             if "".join(pieces) == text:
                 return pieces
         # The disguise led the template another way, so only the ends of markers are hidden. If it
         # still does, the template's view is the disguised one: no message has a marker.
-        return self._render(messages, text, room, self._edges)
+        return self._render(chat, text, room, self._edges)
 
-    def _render(
-        self, messages: Sequence[Message], text: str, room: Room, hidden: set[str]
-    ) -> list[str]:
+    def _render(self, chat: Chat, text: str, room: Room, hidden: set[str]) -> list[str]:
         used = set(text)
         unused = (code for code in count(_STAND_INS) if chr(code) not in used)
         table = dict(zip(map(ord, hidden), unused, strict=False))
@@ -65,7 +64,9 @@ class Disguise:
             parts[::2] = [part.translate(table) for part in parts[::2]]
             return "".join(parts)
 
-        rendered = self._template.render([_mapped(hide, each) for each in messages], room)
+        given = (_mapped(hide, part) for part in (chat.messages, chat.tools, chat.variables))
+        messages, tools, variables = given
+        rendered = self._transcript.render(Chat(messages, tools, variables, chat.continues), room)
         back = {stand_in: letter for letter, stand_in in table.items()}
         pieces, plain = self._markers.split(rendered), self._markers.split(text)
         if pieces[1::2] == plain[1::2] and spelt.isdisjoint(plain[1::2]):

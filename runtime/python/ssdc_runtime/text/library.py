@@ -49,8 +49,8 @@ class Library:
         with _ONE_LONG_TEXT:
             return list(batch([text], add_special_tokens=add_special_tokens)[0].ids)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.engine.decode(list(tokens), skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], *, skip_special: bool = True) -> str:
+        return str(self.engine.decode(list(tokens), skip_special_tokens=skip_special))
 
     def with_added(self, added: Sequence[tokenizers.AddedToken]) -> "Library":
         """An encoder with the same model and splitting, but these added tokens and no others."""

@@ -22,14 +22,16 @@ ROLES = ("system", "user", "assistant", "tool", "developer", "function", "ipytho
 class Markers:
     """The special tokens, and any other added token with which the template marks a turn."""
 
-    def __init__(self, library: Library, template: ChatTemplate | None) -> None:
+    def __init__(
+        self, library: Library, template: ChatTemplate | None, more: Collection[str] = ()
+    ) -> None:
         self._library = library
         plain = [token.content for token in library.added.values() if not token.special]
         framing = _framing(template, plain) if template and plain else set()
         self.names = {
             n: str(token.content)
             for n, token in library.added.items()
-            if token.special or token.content in framing
+            if token.special or token.content in framing or token.content in more
         }
         self.pattern = any_of(self.names.values())  # its one group is the whole name
 

@@ -59,12 +59,21 @@ def _read_messages(items: Iterator[object], room: Room) -> list[Message]:
             raise _wrong_type(message, "it holds")
         if index == room.messages:
             raise room.refusal(f"more than {room.messages} messages")
-        for key in ("role", "content"):
+        only_calls = message.get("tool_calls") and message.get("content") is None
+        for key in ("role",) if only_calls else ("role", "content"):
             if not isinstance(message.get(key), str):
                 raise ArgumentError(f"message {index} needs a {key!r} that is a string")
         characters = _add_size(characters, message, room, depth=1)
         messages.append(message)
     return messages
+
+
+def check_size(value: object, room: Room, argument: str = "prompt") -> None:
+    """For whatever else a template is given."""
+    try:
+        _add_size(0, value, room, depth=-8)  # tools hold schemas, which have their own limit
+    except ArgumentError as error:
+        raise ArgumentError(f"{argument} cannot be used: {error}", argument, error.kind) from None
 
 
 def _add_size(total: int, value: object, room: Room, depth: int) -> int:

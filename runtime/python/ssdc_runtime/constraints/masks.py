@@ -1,0 +1,108 @@
+"""A request's mask function, which the core asks about each node of a tree."""
+
+import copy
+from collections.abc import Collection
+
+import llguidance
+import numpy as np
+from numpy.typing import NDArray
+
+from ssdc_runtime.constraints.demands import Demands
+from ssdc_runtime.constraints.grammar import write_grammar
+from ssdc_runtime.constraints.vocabulary import Vocabulary
+from ssdc_runtime.errors import ArgumentError
+from ssdc_runtime.text.splitter import BLANKS, Layout, Splitter
+
+_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+
+Words = NDArray[np.uint32]  # bit t % 32 of word t // 32 is token t
+
+
+class Masks:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        demands: Demands,
+        layout: Layout,
+        ends: Collection[int],
+        shunned: Collection[int],
+    ) -> None:
+        """`ends` may follow a whole answer, though the `shunned` ones only if nothing else may."""
+        self._vocabulary, self._option = vocabulary, demands.option or ""
+        self._ends = self._words(ends)
+        self._early_ends = self._ends & ~self._words(shunned)
+        self._others = self._words(slice(None)) & ~self._ends
+        self._grammar = write_grammar(demands, layout)
+        self._matcher, self._count = self._compile(), 0
+        # Free text has one mask, but llguidance would try every token each time to find it. So
+        # where there can be any, a splitter follows the output, with a copy for each token.
+        self._splitters = [Splitter(layout)] if layout.is_free or layout.reasoning else []
+        self._free_phases = ("reasoning", "text") if layout.is_free else ("reasoning",)
+        self._known: dict[str, Words] = {}
+        self._rehearse()
+
+    def __call__(self, kept: int, tokens: list[int], allowed: memoryview) -> None:
+        if kept:
+            self._matcher.rollback(self._count - kept)
+        elif not self._matcher.reset():  # it never leaves an error
+            self._matcher = self._compile()
+        self._matcher.consume_tokens(tokens)
+        self._count = kept + len(tokens)
+        if (phase := self._free_phase(kept, tokens)) is None:
+            mask = self._mask()
+        elif phase in self._known:
+            mask = self._known[phase]
+        else:
+            mask = self._known[phase] = self._mask()
+        allowed[:] = mask.data.cast("B")
+
+    def _mask(self) -> Words:
+        words = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(self._ends)]
+        is_whole = self._matcher.is_accepting()
+        self._check(self._matcher)
+        mask = words & self._others
+        if not mask.any():  # then a stop token that the text needs must end it
+            return self._ends if is_whole else words & self._ends
+        return mask | self._early_ends if is_whole else mask
+
+    def _free_phase(self, kept: int, tokens: list[int]) -> str | None:
+        """The part of the answer, if the output ends in free text, between characters and tags."""
+        if not self._splitters:
+            return None
+        del self._splitters[kept + 1 :]
+        spelt = b"\xff"
+        for token in tokens:
+            spelt, splitter = self._vocabulary.tokens[token], copy.copy(self._splitters[-1])
+            splitter.add(spelt.decode("latin-1"))  # all tags are ASCII
+            self._splitters.append(splitter)
+        last = self._splitters[-1]
+        is_free = last.phase in self._free_phases and not last.held.strip(BLANKS)
+        return last.phase if is_free and "\ufffd" not in spelt.decode(errors="replace") else None
+
+    def _rehearse(self) -> None:
+        """Meet now what can be met, while no other request waits for this one."""
+        bits = np.unpackbits((self._mask() & self._others).view(np.uint8), bitorder="little")
+        if bits.any():
+            self._matcher.consume_token(int(bits.argmax()))
+            self._matcher.reset()
+            self._check(self._matcher)
+
+    def _compile(self) -> llguidance.LLMatcher:
+        compiled = self._vocabulary.compiled
+        return self._check(
+            llguidance.LLMatcher(compiled, self._grammar, log_level=0, limits=_LIMITS)
+        )
+
+    def _check(self, matcher: llguidance.LLMatcher) -> llguidance.LLMatcher:
+        if not matcher.is_error():
+            return matcher
+        cause = matcher.get_error().removesuffix("<non-verbose/>").strip()
+        if cause.startswith("panic") and "KeyboardInterrupt" in cause:  # in our encoder
+            raise KeyboardInterrupt
+        raise ArgumentError(f"{self._option} cannot be enforced: {cause:.500}", self._option)
+
+    def _words(self, tokens: Collection[int] | slice) -> Words:
+        size = self._vocabulary.size
+        bits = np.zeros(-(-size // 32) * 32, np.bool_)
+        bits[:size][tokens if isinstance(tokens, slice) else list(tokens)] = True
+        return np.packbits(bits, bitorder="little").view(np.uint32)

@@ -1,0 +1,63 @@
+"""A bundle's tokens, as llguidance needs them."""
+
+from functools import cached_property
+
+import llguidance
+
+from ssdc_runtime.text.spelling import Spelling
+from ssdc_runtime.text.tokenizer import Tokenizer
+
+_SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
+
+
+class Vocabulary:
+    """The model's `size` tokens, and one more, which is llguidance's end token and never ours."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        spelling, silent = Spelling(tokenizer), tokenizer.silent_ids
+        self.size = size
+        self.tokens = [
+            _SPECIAL + spelt if token in silent else spelt
+            for token, spelt in enumerate(map(spelling.bytes_of, range(size)))
+        ]
+        encoder = _Encoder(tokenizer, [*self.tokens, _SPECIAL + b"<[end]>"])
+        self.compiled = llguidance.LLTokenizer(llguidance.TokenizerWrapper(encoder))
+
+
+class _Encoder:
+    """Splits the text that a grammar forces as the tokenizer would, so the model knows it."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, tokens: list[bytes]) -> None:
+        self._library, self.tokens, self.eos_token_id = (
+            tokenizer.vocabulary,
+            tokens,
+            len(tokens) - 1,
+        )
+
+    def __call__(self, text: bytes) -> list[int]:
+        # SentencePiece puts a space before a text, so it is given one that begins earlier.
+        for lead in (b"", b"\n"):
+            tokens = self._library.encode((lead + text).decode())
+            pieces = [self.tokens[n] if n < self.eos_token_id else _SPECIAL for n in tokens]
+            spelt = b"".join(pieces)
+            for start, piece in enumerate(pieces[:3]):
+                if spelt == text:
+                    return tokens[start:]
+                spelt = spelt[len(piece) :]
+        return self._greedily(text)  # it spells a special token, or a normaliser changes it
+
+    def _greedily(self, text: bytes) -> list[int]:
+        tokens, start = [], 0
+        while start < len(text):
+            pieces = (text[start : start + length] for length in range(32, 0, -1))
+            if not (piece := next((each for each in pieces if each in self._ids), None)):
+                break
+            tokens.append(self._ids[piece])
+            start += len(piece)
+        return tokens
+
+    @cached_property
+    def _ids(self) -> dict[bytes, int]:
+        return {spelt: token for token, spelt in enumerate(self.tokens)}
