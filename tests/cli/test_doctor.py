@@ -49,15 +49,17 @@ def test_a_machine_with_no_gpu_passes_on_its_cpu(in_this_process, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "status", "verdict"),
+    ("driver", "gpus", "status", "verdict"),
     [
-        ("H100", "skipped", "pass; no platform could be tried on the GPU"),
-        ("H100", "passed", "pass"),
-        ("none", "skipped", "pass"),
+        ("580.1", "H100", "skipped", "pass; no platform could be tried on the GPU"),
+        ("580.1", "none, because cuInit", "skipped", "pass; no platform could be tried on the GPU"),
+        ("580.1", "H100", "passed", "pass"),
+        ("none", "none", "skipped", "pass"),
     ],
 )
-def test_a_gpu_that_was_not_tried_does_not_seem_to_pass(gpus, status, verdict):
-    report = Report({"gpus": gpus}, [Trial("cpu", "passed", ""), Trial("tensorrt", status, "")])
+def test_a_gpu_that_was_not_tried_does_not_seem_to_pass(driver, gpus, status, verdict):
+    trials = [Trial("cpu", "passed", ""), Trial("tensorrt", status, "")]
+    report = Report({"driver": driver, "gpus": gpus}, trials)
     assert report.as_text().splitlines()[-1] == verdict
 
 

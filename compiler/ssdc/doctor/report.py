@@ -32,6 +32,7 @@ class Report:
             lines += [f"    {line}" for line in trial.details]
         verdict = "pass" if self.passed else "fail"
         tried = {trial.platform for trial in self.trials if trial.status != "skipped"}
-        if tried == {"cpu"} and not self.machine["gpus"].startswith("none"):
+        found = (self.machine.get(part, "none") for part in ("driver", "gpus"))
+        if tried == {"cpu"} and not all(fact.startswith("none") for fact in found):
             verdict += "; no platform could be tried on the GPU"
         return "\n".join([*lines, "", verdict])
