@@ -10,9 +10,10 @@ from click.testing import CliRunner
 
 import ssdc
 from scale_checkpoints import write_config
+from ssdc.bundle.assembly import assemble
 from ssdc.bundle.summary import summarise
 from ssdc.cli import main
-from ssdc.planning import capacity
+from ssdc.planning import capacity, estimate
 from ssdc.planning.estimate import builder_peak
 from toys import checkpoints
 
@@ -54,6 +55,20 @@ def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
     assert result.exit_code == 0
     assert sum(plan["memory"].values()) == plan["device_bytes"] < plan["limit_bytes"]
     assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.slow
+def test_the_largest_recipe_has_no_more_profiles_or_contexts_than_at_first(tmp_path, monkeypatch):
+    """Each profile takes time to build, and each context memory. The limits are 17d28c5's."""
+    programs = []
+    monkeypatch.setattr(
+        estimate, "assemble", lambda *given: programs.append(assemble(*given)) or programs[-1]
+    )
+    ssdc.plan(with_configs_only("llama70b-8b", tmp_path), tmp_path / "bundle")
+    graphs, steps = programs[-1].graphs, programs[-1].steps
+    assert sum(len(graph["profiles"]) for graph in graphs.values()) <= 281
+    assert sum(len(step["graphs"]) for step in steps) <= 301
+    assert sum(len(step["graphs"]) for step in steps if "window" in step["sizes"]) <= 240
 
 
 def test_a_plan_that_does_not_fit_says_what_would(tmp_path):

@@ -91,17 +91,18 @@ def _add_verify(program: Program, layout: Layout) -> None:
 def _add_propose(program: Program, layout: Layout) -> None:
     writers = (propose.write_greedy, propose.write_coupled, propose.write_rejection)
     steps = dict(zip(_step_names(names.PROPOSE), writers, strict=True))
+    # Only SSD uses more candidates than a node has children, and it seldom ranks just one node.
+    tree = replace(layout.tree, candidates=layout.tree.branching, guesses=1)
+    is_narrow, shapes = layout.platform.sampler.is_narrow, _sampling_shapes(layout)
+    is_for_ssd = is_narrow and tree.candidates < layout.tree.candidates
     for name, write in steps.items():
         _add_sampling(program, layout, name, write)
-        program.add_steps(name, [name], _sampling_shapes(layout))
-    if layout.platform.sampler.is_narrow:  # only SSD uses more candidates than a node has children
-        tree = replace(layout.tree, candidates=layout.tree.branching, guesses=1)
+        program.add_steps(name, [name], shapes[-2:] if is_for_ssd else shapes)
+    if is_narrow:
         few: dict[str, Callable[..., None]] = {
             names.UNFILTERED.format(names.PROPOSE): propose.write_unfiltered
         }
-        for name, write in (
-            few | (steps if tree.candidates < layout.tree.candidates else {})
-        ).items():
+        for name, write in (few | (steps if is_for_ssd else {})).items():
             _add_sampling(
                 program, replace(layout, tree=tree), step := names.FEW.format(name), write
             )
