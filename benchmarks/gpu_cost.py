@@ -19,12 +19,12 @@ from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification, read_models, specify
 from ssdc.checkpoint.source import FolderSource
 from ssdc.checkpoint.weights import absent_weights
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.graphs.builder import Graph
 from ssdc.platforms import PLATFORMS
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
 from ssdc_runtime import Generator
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 
 CONTEXT, FILLED, DEPTH, NODES = 4096, 1100, 4, 7
 TOKENS_A_ROUND = 3  # assumed

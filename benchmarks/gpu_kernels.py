@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorrt_rtx as trt
 
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc_runtime.backends.tensorrt_library import log_of
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 
 _KERNEL = re.compile(
     r"Name: (\S+), LayerType: (\w+), Inputs: (.*?)Constants: .*?Outputs: (.*)Tactic"

@@ -20,10 +20,10 @@ import yaml
 
 import ssdc
 from scale_checkpoints import SIZES, write_checkpoint
-from ssdc.bundle.staging import partial_folder
 from ssdc.bundle.summary import summarise
-from ssdc.decoder.probe import probe_file
 from ssdc.recipe import read_recipe
+from ssdc_runtime.bundle import probe_file
+from ssdc_runtime.store.staging import partial_folder
 
 GIB = 1 << 30
 RECIPE = Path(__file__).parents[1] / "recipes/llama70b-8b.yaml"

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from ssdc.bundle.assembly import assemble
-from ssdc.bundle.cache import BuildCache, key_of
 from ssdc.bundle.manifest import describe_bundle
 from ssdc.bundle.specification import Specification
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
-from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_file, probe_tokens
+from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_tokens
 from ssdc.graphs.builder import INT64
 from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
 from ssdc.models.family import Weights
 from ssdc.progress import Progress
 from ssdc_runtime import names
-from ssdc_runtime.bundle import TOKENIZER
+from ssdc_runtime.bundle import TOKENIZER, probe_file
+from ssdc_runtime.store.cache import BuildCache, key_of
 
 
 def compiler_key() -> str:

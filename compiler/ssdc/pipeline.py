@@ -4,44 +4,39 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.cache import BuildCache, is_damaged, key_of
-from ssdc.bundle.manifest import warn_if_edited, write_manifest
-from ssdc.bundle.ownership import check_replaceable
 from ssdc.bundle.specification import read_models
-from ssdc.bundle.staging import restore, staging, sweep
-from ssdc.check import comparisons
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.drafters import DRAFTERS, kind_of, shared_tokens
-from ssdc.engines.builders import (
-    ENGINE_SUFFIX,
-    Builders,
-    build_engines,
-    has_engines,
-    is_current,
-    open_builders,
-)
 from ssdc.engines.trial import choose_attention, describe_trials, try_exported
-from ssdc.errors import BuildError, as_build_error, listing
+from ssdc.errors import BuildError, as_build_error
 from ssdc.export import compiler_key, export, libraries_key
 from ssdc.inputs import check_folders
-from ssdc.machine import check_gpus, choose_platform, find_gpus, require_gpus
-from ssdc.placements import bundle_placements, recipe_placements
+from ssdc.machine import choose_platform
+from ssdc.placements import recipe_placements
 from ssdc.planning.capacity import (
     device_limits,
     device_problem,
-    export_problems,
     fitted_plan,
     host_problems,
 )
 from ssdc.planning.estimate import device_name
-from ssdc.platforms import PLATFORMS, Platform
+from ssdc.platforms import Platform
 from ssdc.progress import Progress
 from ssdc.recipe import DraftSection, ModelSection, read_recipe, read_size
-from ssdc.textfile import read_json
 from ssdc_runtime import names
 from ssdc_runtime.backends.cuda import DeviceError
-from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
+from ssdc_runtime.bundle import MANIFEST
+from ssdc_runtime.engines.builders import (
+    is_current,
+    open_builders,
+)
+from ssdc_runtime.engines.finishing import complete, finish
+from ssdc_runtime.machine import check_gpus, find_gpus
+from ssdc_runtime.store.cache import key_of
+from ssdc_runtime.store.ownership import check_replaceable
+from ssdc_runtime.store.staging import restore, staging, sweep
+from ssdc_runtime.textfile import read_json
 
 AnyPath = str | os.PathLike[str]
 
@@ -99,7 +94,7 @@ def build(
     if path.is_dir():
         if output or platform or memory:
             raise BuildError(f"{path} is a folder; output, platform and memory apply to a recipe")
-        return _finish(path, force, check, progress)
+        return finish(path, force, check, progress, try_exported)
 
     job = _Job(path, output, platform, memory, progress)
     builders = open_builders(job.placements, job.gpus)
@@ -133,7 +128,7 @@ def build(
         manifest = export(spec, cache, fingerprint, progress)
         manifest["built"]["activation_bytes"] = sum(m.activations for m in plan.devices.values())
         manifest["built"]["trials"] = describe_trials(spec)
-        _complete(cache, manifest, builders, check and bool(job.gpus), progress)
+        complete(cache, manifest, builders, check and bool(job.gpus), progress)
     return job.bundle
 
 
@@ -172,82 +167,3 @@ def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platfor
     if isinstance(section, DraftSection):
         found["kind"] = kind_of(source, section.kind)
     return section.model_copy(update=found)
-
-
-def _finish(bundle: Path, force: bool, check: bool, progress: Progress) -> Path:
-    """Build the engines of an exported bundle. It needs no checkpoint."""
-    manifest, is_whole = _read_export(bundle)
-    warn_if_edited(bundle)
-    comparisons.check_tokenizer(bundle)
-    placements = bundle_placements(manifest)
-    needs_gpus = any(p.platform.engines and not p.platform.portable for p in placements.values())
-    with as_build_error(f"the engines of {bundle} are built on its GPU, but ", DeviceError):
-        gpus = (require_gpus if needs_gpus else find_gpus)(placements)
-    builders = open_builders(placements, gpus)
-    if not builders or (is_whole and not force and has_engines(manifest, builders)):
-        sweep(bundle)
-        progress.note(f"{bundle} is up to date")
-        if check and gpus:
-            try_exported(manifest, gpus, progress)
-            _check(bundle, progress)
-        return bundle
-
-    check_replaceable(bundle)
-    for role, model in manifest["models"].items():
-        check_gpus(role, model["precision"], placements, gpus)
-    if problems := list(export_problems(bundle, manifest, gpus)):
-        raise BuildError("; ".join(problems))
-    if check and gpus:
-        try_exported(manifest, gpus, progress)
-    with staging(bundle, afresh=force) as cache:
-        if is_whole or "checksums" not in manifest:
-            cache.trust_previous()
-        for name, piece in manifest["built"]["pieces"].items():
-            if not name.endswith(ENGINE_SUFFIX) and not cache.reuse(name, piece["key"]):
-                files = " or ".join(piece["files"])
-                raise BuildError(
-                    f"{files} in {bundle} is missing, cut short or damaged; copy it again"
-                )
-        if force:
-            cache.ignore_previous()
-        _complete(cache, manifest, builders, check and bool(gpus), progress)
-    return bundle
-
-
-def _read_export(bundle: Path) -> tuple[dict[str, Any], bool]:
-    """The manifest, and whether the bundle is whole. A damaged engine is what a build mends."""
-    try:
-        manifest, is_whole = read_manifest(bundle, afresh=True), True
-    except BundleError:
-        if not is_damaged(bundle, ENGINE_SUFFIX):
-            raise
-        manifest, is_whole = read_json(bundle / MANIFEST), False
-    resumable = {"pieces", "fingerprint"} <= manifest["built"].keys()
-    if manifest["platform"] not in PLATFORMS or not resumable:
-        raise BuildError(f"{bundle} was made by another version of ssdc; build it from its recipe")
-    return manifest, is_whole
-
-
-def _complete(
-    cache: BuildCache, manifest: dict[str, Any], builders: Builders, check: bool, progress: Progress
-) -> None:
-    """Never replace a bundle with one that the runtime refuses, or that computes wrong values."""
-    if builders:
-        build_engines(builders, cache, manifest, progress)
-    # The cache has just read every file, and with no checksums the runtime does not read it again.
-    write_manifest(cache.folder, manifest, cache.pieces, with_checksums=False)
-    read_manifest(cache.folder)
-    if check:
-        _check(cache.folder, progress)
-    write_manifest(cache.folder, manifest, cache.pieces)
-
-
-def _check(folder: Path, progress: Progress) -> None:
-    report = comparisons.check(folder, progress, afresh=False)  # its files have just been read
-    failures = [c for c in report.comparisons if not c.passed]
-    if lines := [f"{c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures]:
-        raise BuildError(
-            listing(f"the bundle computes wrong values on {report.device}:", lines)
-            + "\nIf a value is nan, try bf16. `--force` builds afresh, and `--no-check` keeps it."
-        )
-    progress.note(f"The check passed on {report.device}")

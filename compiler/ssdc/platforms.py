@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from onnx_ir import DataType
 
@@ -19,6 +20,7 @@ from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
 from ssdc.quantisation import prequantised as kept
 from ssdc.quantisation.quantisers import FP8, HALVED_INT8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
+from ssdc_runtime import placements
 
 _NEAREST = {"fp8": "int8", "fp32": "fp16", "fp16": "fp32", "bf16": "fp32"}
 
@@ -26,15 +28,11 @@ FUSED, PRIMITIVES = "fused", "primitives"  # forms of attention
 
 
 @dataclass(frozen=True)
-class Platform:
-    name: str
+class Platform(placements.Platform):
     formats: Mapping[str, Format]  # by precision; the first is the default
     chunk: int  # the most prompt tokens in one pass
     tree: TreeLimits  # the room that an adaptive policy gets
     sampler: Sampler = STANDARD
-    gpu: bool = False
-    engines: bool = False  # whether graphs become TensorRT engines
-    portable: bool = False  # whether those are built with no GPU, and run on any that it covers
     window: int | None = None  # the shortest, if attention does not follow the filled rows itself
     attention: tuple[str, ...] = ()  # the forms that a recipe may choose; the first is the safe one
     engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
@@ -94,21 +92,21 @@ _CUDA = _STANDARD | {
     "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, kept.CUDA_INT4),
     "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, kept.ROW_FP8),
 }
-_GPU = Platform(
-    "cuda", _CUDA, chunk=512, tree=GPU_TREE, gpu=True, window=1024, attention=(PRIMITIVES, FUSED)
-)
-_TENSORRT = replace(_GPU, name="tensorrt", formats=_STANDARD, engines=True, engine_size=2 << 30)
-PLATFORMS = {
-    "cpu": Platform("cpu", _CPU, chunk=64, tree=CPU_TREE, sampler=KernelSampler()),
-    "cuda": _GPU,
-    "rtx": replace(_TENSORRT, name="rtx", formats=_RTX, portable=True),
-    "tensorrt": _TENSORRT,
+_GPU: dict[str, Any] = {
+    "chunk": 512,
+    "tree": GPU_TREE,
+    "window": 1024,
+    "attention": (PRIMITIVES, FUSED),
+}
+_GRAPHS: dict[str, dict[str, Any]] = {
+    "cpu": {"formats": _CPU, "chunk": 64, "tree": CPU_TREE, "sampler": KernelSampler()},
+    "cuda": _GPU | {"formats": _CUDA},
+    "rtx": _GPU | {"formats": _RTX, "engine_size": 2 << 30},
+    "tensorrt": _GPU | {"formats": _STANDARD, "engine_size": 2 << 30},
     # An Orin's builder shares a small memory with everything else.
-    "jetpack6": replace(
-        _TENSORRT,
-        name="jetpack6",
-        formats=_JETPACK6,
-        engine_size=512 << 20,
-        attention=(PRIMITIVES,),
-    ),
+    "jetpack6": _GPU | {"formats": _JETPACK6, "engine_size": 512 << 20, "attention": (PRIMITIVES,)},
+}
+PLATFORMS = {
+    name: Platform(**asdict(platform), **_GRAPHS[name])
+    for name, platform in placements.PLATFORMS.items()
 }

@@ -11,8 +11,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ssdc.machine import require_gpus
-from ssdc.placements import Placement
 from ssdc.platforms import PLATFORMS
 from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime._core import Call
@@ -22,6 +20,8 @@ from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, impo
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.machine import require_gpus
+from ssdc_runtime.placements import Placement
 from standins.cuda import StandInDriver
 from standins.host_engines import Card, give_engines
 from standins.machine import remove_gpus

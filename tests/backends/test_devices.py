@@ -14,10 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 import ssdc
-from ssdc.check import cpu_process
-from ssdc.check.comparisons import open_generator
 from ssdc.cli import main
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.machine import choose_platform
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
@@ -25,6 +22,9 @@ from ssdc_runtime import BundleError, DeviceError, Generator
 from ssdc_runtime.backends.cuda import CudaDevice
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check import cpu_process
+from ssdc_runtime.check.comparisons import open_generator
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 from toys import checkpoints, parity
 
 real_tensorrt = pytest.importorskip("tensorrt_rtx")
@@ -303,7 +303,7 @@ def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
 
 def test_fp8_is_refused_by_name_on_a_gpu_without_it(tmp_path, target, monkeypatch):
     install_gpu(monkeypatch, **ORIN)
-    monkeypatch.setattr("ssdc.machine.import_onnx_runtime", lambda: None)
+    monkeypatch.setattr("ssdc_runtime.machine.import_onnx_runtime", lambda: None)
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp8", platform="cuda")
     assert "fp8 needs SM 8.9, and Orin has SM 8.7" in command("build", recipe).stderr
 

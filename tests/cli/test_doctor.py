@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from ssdc.cli import main
-from ssdc.doctor import examination, trial
-from ssdc.doctor.report import Report, Trial
-from ssdc.doctor.tiny_model import write_tiny_model
-from ssdc.engines import child
+from ssdc.doctor import trial
+from ssdc_runtime import child
+from ssdc_runtime.doctor import examination
+from ssdc_runtime.doctor.report import Report, Trial
 from standins.machine import remove_gpus
 
 
@@ -65,10 +65,9 @@ def test_a_gpu_that_was_not_tried_does_not_seem_to_pass(driver, gpus, status, ve
 
 @pytest.mark.slow
 def test_tokens_that_are_not_the_cpus_fail(tmp_path, monkeypatch):
-    write_tiny_model(tmp_path / "model")
     right = trial.cpu_logits
     monkeypatch.setattr(trial, "cpu_logits", lambda *given: -right(*given))
-    found = trial.try_platform("cpu", str(tmp_path / "model"))
+    found = trial.try_platform("cpu", str(tmp_path))
     assert found["status"] == "failed"
     assert "sd decoding: 24 of 24 tokens are not the CPU's" in found["details"]
 

@@ -10,12 +10,13 @@ import pytest
 
 import ssdc
 from ssdc import export, pipeline
-from ssdc.bundle import cache, staging
-from ssdc.bundle.manifest import write_manifest
-from ssdc.check.comparisons import check
 from ssdc.progress import Progress
 from ssdc_runtime import BundleError
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import check
+from ssdc_runtime.engines import finishing
+from ssdc_runtime.store import cache, staging
+from ssdc_runtime.store.manifest import write_manifest
 from toys import checkpoints
 
 
@@ -46,8 +47,9 @@ def engines(monkeypatch):
             self.built.append(engine.name)
             shutil.copyfile(folder / graph["onnx"], engine)
 
-    monkeypatch.setattr(pipeline, "open_builders", lambda *_: {"target": Builder()})
-    monkeypatch.setattr(pipeline, "export_problems", lambda *_: ())
+    for module in (pipeline, finishing):
+        monkeypatch.setattr(module, "open_builders", lambda *_: {"target": Builder()})
+    monkeypatch.setattr(finishing, "export_problems", lambda *_: ())
     return Builder.built
 
 
@@ -77,9 +79,9 @@ def test_a_damaged_file_is_caught_and_only_it_is_made_again(recipe, bundle, name
 
 def test_only_a_run_trusts_files_that_seem_untouched(recipe, bundle, monkeypatch):
     asked = []
-    for module in ("pipeline", "engines.builders", "check.comparisons"):
+    for module in ("engines.finishing", "engines.builders", "check.comparisons"):
         monkeypatch.setattr(
-            f"ssdc.{module}.read_manifest",
+            f"ssdc_runtime.{module}.read_manifest",
             lambda folder, afresh=False: asked.append(afresh) or read_manifest(folder),
         )
     ssdc.build(recipe, bundle, reread=False)

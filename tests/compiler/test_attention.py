@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import ssdc
-from ssdc.engines import child, trial
-from ssdc.engines.tensorrt import EngineBuilder
+from ssdc.engines import trial
 from ssdc.progress import Progress
-from ssdc_runtime import Generator
+from ssdc_runtime import Generator, child
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 from standins.machine import install_gpu, remove_gpus
 from toys import checkpoints, parity, reference
 from toys.backends import WatchedBackend
@@ -72,7 +72,7 @@ def test_huge_biases_do_not_overflow_the_scores(build, monkeypatch, platform):
 def chosen(tmp_path, target, monkeypatch):
     """Builds on a stand-in GPU, without the bundle's own engines. Gives the form and the note."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("ssdc.pipeline.build_engines", lambda *_: None)
+    monkeypatch.setattr("ssdc_runtime.engines.finishing.build_engines", lambda *_: None)
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp16", platform="tensorrt")
 
     def chosen():
@@ -138,12 +138,12 @@ from """
     monkeypatch.setattr(child, "_PROGRAM", child._PROGRAM.replace("; from ", machine))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     remove_gpus(monkeypatch)
-    monkeypatch.setattr("ssdc.pipeline.build_engines", lambda *_: None)
+    monkeypatch.setattr("ssdc_runtime.engines.finishing.build_engines", lambda *_: None)
     recipe = checkpoints.write_recipe(tmp_path, target, target, "fp16", platform=platform)
     bundle, progress, notes = ssdc.build(recipe, tmp_path / "bundle"), Progress(), []
     install_gpu(monkeypatch, version)
     monkeypatch.setattr(trial, "try_in_child", in_a_child)
-    monkeypatch.setattr("ssdc.pipeline._check", lambda *_: None)
+    monkeypatch.setattr("ssdc_runtime.engines.finishing._check", lambda *_: None)
     progress.note = notes.append
     ssdc.build(bundle, progress=progress)
     assert notes == [f"Attention of the {role}: primitives" for role in ("target", "draft")]
@@ -182,8 +182,8 @@ def test_an_exported_form_is_tried_on_the_device(build, target, monkeypatch, tmp
 
     install_gpu(monkeypatch, "11.4.0")
     monkeypatch.setattr(trial, "try_in_child", crash)
-    monkeypatch.setattr("ssdc.pipeline.has_engines", lambda *_: has_engines)
-    monkeypatch.setattr("ssdc.pipeline.build_engines", lambda *_: None)
+    monkeypatch.setattr("ssdc_runtime.engines.finishing.has_engines", lambda *_: has_engines)
+    monkeypatch.setattr("ssdc_runtime.engines.finishing.build_engines", lambda *_: None)
     with pytest.raises(ssdc.BuildError, match=r"(?s)fused failed.*-11.*`attention: primitives`"):
         ssdc.build(bundle)
     assert (bundle / "manifest.json").read_bytes() == before

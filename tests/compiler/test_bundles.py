@@ -70,8 +70,8 @@ def test_a_killed_build_loses_nothing(recipe, bundle, moment):
     """On a file system that cannot exchange two folders, and so takes two renames."""
     before = contents(bundle)
     program = f"""
-import os, pathlib, ssdc
-ssdc.bundle.staging.exchange = lambda *folders: False
+import os, pathlib, ssdc, ssdc_runtime
+ssdc_runtime.store.staging.exchange = lambda *folders: False
 original = {moment}
 {moment} = lambda *arguments: (original(*arguments), os.kill(os.getpid(), 9))
 ssdc.build({str(recipe)!r}, {str(bundle)!r}, force=True)"""

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from ssdc.check.comparisons import compare
-from ssdc.check.sampling import compare_sampling
 from ssdc.cli import main
 from ssdc.progress import Progress
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import compare
+from ssdc_runtime.check.sampling import compare_sampling
 from toys import checkpoints, parity, reference
 from toys.backends import WatchedBackend
 

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 from ssdc.bundle.program import Program
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.graphs.limits import TreeLimits
 from ssdc.graphs.verify import write_scores
 from ssdc.platforms import PLATFORMS
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 from standins.machine import remove_gpus
 from toys import checkpoints
 

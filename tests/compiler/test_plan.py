@@ -13,7 +13,7 @@ from scale_checkpoints import write_config
 from ssdc.bundle.assembly import assemble
 from ssdc.bundle.summary import summarise
 from ssdc.cli import main
-from ssdc.planning import capacity, estimate
+from ssdc.planning import estimate
 from ssdc.planning.estimate import builder_peak
 from toys import checkpoints
 
@@ -158,7 +158,7 @@ def test_a_build_too_large_is_refused_before_it_needs_weights(
     recipe = checkpoints.write_recipe(tmp_path, target, None, "fp16", platform="cuda")
     (tmp_path / "target/model.safetensors").unlink()
     if shortage != "memory":
-        monkeypatch.setattr(capacity, shortage, lambda *folder: 1024)
+        monkeypatch.setattr(f"ssdc_runtime.engines.room.{shortage}", lambda *folder: 1024)
     with pytest.raises(ssdc.BuildError, match=message):
         ssdc.build(recipe, tmp_path / "bundle", memory="1MiB" if shortage == "memory" else "1GiB")
 

@@ -11,13 +11,13 @@ import torch
 
 import ssdc
 from ssdc.bundle.summary import summarise
-from ssdc.check.comparisons import compare
 from ssdc.checkpoint import weights as reader
 from ssdc.checkpoint.source import FolderSource
 from ssdc.graphs.builder import Graph
 from ssdc.models import read_model
 from ssdc.platforms import PLATFORMS
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import compare
 from standins.machine import remove_gpus
 from toys import checkpoints, graphs, parity, quantised, reference
 

@@ -9,13 +9,13 @@ import torch
 import transformers
 
 import ssdc
-from ssdc.check.comparisons import check
 from ssdc.checkpoint.source import FolderSource, open_source
 from ssdc.checkpoint.tensors import usual_name
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import shared_tokens
 from ssdc.inputs import read_target_text
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import check
 from toys import checkpoints
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import pytest
 
-from ssdc.check.comparisons import check
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import check
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 from standins.machine import remove_gpus
 from toys import heads, parity
 

@@ -8,6 +8,7 @@ import math
 from pathlib import Path
 
 import onnx
+import numpy as np
 import onnxruntime
 import tensorrt_rtx as real
 
@@ -50,7 +51,13 @@ class Runtime:
         if bytes(serialized_engine[:4]) != b"vtrt":
             self._logger.log(real.ILogger.ERROR, "the magic tag does not match")
             return None
-        return ICudaEngine(self._library, Path(serialized_engine.filename))
+        return ICudaEngine(self._library, _mapped_file(serialized_engine))
+
+
+def _mapped_file(mapping):
+    start = f"{np.frombuffer(mapping, np.uint8).ctypes.data:x}-"
+    (line,) = (x for x in Path("/proc/self/maps").read_text().splitlines() if x.startswith(start))
+    return Path(line.split(maxsplit=5)[5])
 
 
 class ICudaEngine:

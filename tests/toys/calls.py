@@ -1,8 +1,7 @@
 """Driving a backend from a manifest, with no loop in between."""
 
-from ssdc.bundle.calls import call_of
-from ssdc.bundle.program import buffer_bytes
-from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.backends.calls import call_of
+from ssdc_runtime.bundle import buffer_bytes, read_manifest
 
 
 def allocate_buffers(backend, bundle):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ssdc.engines.tensorrt import EngineBuilder
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 
 
 def assert_engine_builds(folder, graph, scratch):

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssdc.textfile import read_text
 from ssdc_runtime.text.tokenizer import Tokenizer
+from ssdc_runtime.textfile import read_text
 
 BUILT_IN = (
     "Explain speculative decoding to a programmer who has not heard of it.",

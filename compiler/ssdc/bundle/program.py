@@ -83,10 +83,5 @@ class Program:
         buffer["shape"] = max(buffer["shape"], shape, key=lambda s: (math.prod(s), len(s)))
 
 
-def buffer_bytes(buffer: Mapping[str, Any]) -> int:
-    """The size of one of a manifest's buffers."""
-    return int(math.prod(buffer["shape"])) * (4 if buffer["dtype"].endswith("32") else 2)
-
-
 def _describe(ports: Mapping[str, Port]) -> dict[str, Any]:
     return {name: {"buffer": port.buffer, "shape": port.shape} for name, port in ports.items()}

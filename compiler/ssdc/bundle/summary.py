@@ -1,12 +1,10 @@
 """What a finished bundle holds, and what it takes to run."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.program import buffer_bytes
 from ssdc.decoder.network import DEFAULT_KIND
-from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
+from ssdc_runtime.bundle import MANIFEST, BundleError, buffer_bytes, onnx_bytes, read_manifest
 
 _COPIED = ("format", "platform", "context", "slots", "tree", "placements")
 
@@ -17,11 +15,6 @@ def summarise(bundle: Path) -> dict[str, Any]:
         return _summarise(bundle, manifest)
     except (KeyError, TypeError) as error:  # in what the runtime does not read, and so check
         raise BundleError(f"{bundle / MANIFEST} has a missing or damaged entry: {error}") from error
-
-
-def onnx_bytes(manifest: Mapping[str, Any], graph: str) -> int:
-    files = manifest["files"]
-    return int(files[manifest["graphs"][graph]["onnx"]] + files.get(f"{graph}.data", 0))
 
 
 def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Whether a bundle computes the right values on the device that it finds itself on."""
+"""Comparing a bundle with transformers. The runtime has the other checks."""

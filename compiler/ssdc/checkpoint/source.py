@@ -11,7 +11,7 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
 from ssdc.errors import BuildError, as_build_error
-from ssdc.textfile import read_json
+from ssdc_runtime.textfile import read_json
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 TEMPLATE_FILES = (  # the tokenizer's in transformers' order of preference, and then a processor's

@@ -7,8 +7,8 @@ from typing import Any
 from ssdc.checkpoint.generation import MOST_TOKENS, Generation
 from ssdc.checkpoint.source import TEMPLATE_FILES, Source
 from ssdc.errors import as_build_error
-from ssdc.textfile import read_json, read_text
 from ssdc_runtime.text.chat import ChatTemplate
+from ssdc_runtime.textfile import read_json, read_text
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ssdc.checkpoint.round_trip import lost_texts, refuse_lost_spaces
 from ssdc.checkpoint.source import TOKENIZER_SETTINGS, Source
 from ssdc.errors import BuildError, as_build_error
-from ssdc.textfile import read_text
+from ssdc_runtime.text.round_trip import lost_texts, refuse_lost_spaces
+from ssdc_runtime.textfile import read_text
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import tokenizers
 
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
-from ssdc.textfile import read_text
+from ssdc_runtime.textfile import read_text
 
 
 def read_vocabulary(source: Source) -> tuple[dict[int, str], dict[int, bool]]:

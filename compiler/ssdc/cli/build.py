@@ -10,12 +10,12 @@ from ssdc import pipeline
 from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
-from ssdc.machine import require_gpus
-from ssdc.placements import bundle_placements
 from ssdc.recipe import PlatformName
-from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError
 from ssdc_runtime.cli.options import PATH, output_option
+from ssdc_runtime.machine import require_gpus
+from ssdc_runtime.placements import bundle_placements
+from ssdc_runtime.sizes import readable_size
 
 
 @click.command()

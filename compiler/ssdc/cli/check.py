@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from ssdc.check import comparisons as checking
 from ssdc.check.reference import compare_with_transformers, precision_warning
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import names
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check import comparisons as checking
 
 
 @click.command()

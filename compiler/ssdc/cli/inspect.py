@@ -10,7 +10,7 @@ from rich.table import Table
 from ssdc.bundle.summary import summarise
 from ssdc.cli.terminal import figure_table, json_option, print_json
 from ssdc.decoder.network import DEFAULT_KIND
-from ssdc.sizes import readable_size
+from ssdc_runtime.sizes import readable_size
 
 
 @click.command()

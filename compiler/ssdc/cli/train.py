@@ -14,9 +14,9 @@ from pydantic.fields import FieldInfo
 from ssdc import train as training
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.drafters.medusa import Medusa
-from ssdc.sizes import readable_size
 from ssdc.train.settings import Settings
 from ssdc_runtime.cli.options import PATH, output_option, together
+from ssdc_runtime.sizes import readable_size
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[Any], Any]:

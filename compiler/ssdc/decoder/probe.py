@@ -17,7 +17,6 @@ TEXT = (
 )
 _TOKENS = 24
 SAVED_ROWS = 6
-UNSCORED = -1e4  # the logit of a token outside a drafter's vocabulary, which is not compared
 
 
 @dataclass(frozen=True)
@@ -30,10 +29,6 @@ class Probe:
     tokens: Tensor
     taps: list[Tensor]  # [tokens, hidden] for each tap: the target adds them, a drafter reads them
     progress: Progress
-
-
-def probe_file(role: str) -> str:
-    return f"{role}.probe.npz"
 
 
 def probe_tokens(tokenizer: Path, vocabulary: int, context: int, count: int = _TOKENS) -> list[int]:

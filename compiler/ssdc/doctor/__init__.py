@@ -1,1 +1,1 @@
-"""`ssdc doctor`: what a machine has, and whether each platform really works on it."""
+"""What `ssdc doctor` adds to the runtime's: building a whole tiny model on each platform."""

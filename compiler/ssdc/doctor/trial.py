@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ssdc.check.comparisons import check
-from ssdc.doctor.report import Trial
-from ssdc.doctor.tiny_model import CONTEXT, VOCABULARY, cpu_logits
+from ssdc.doctor.tiny_model import CONTEXT, VOCABULARY, cpu_logits, write_tiny_model
 from ssdc.engines.trial import NOTE
-from ssdc.machine import require_gpus
 from ssdc.pipeline import build
-from ssdc.placements import Placement
 from ssdc.platforms import PLATFORMS
 from ssdc.progress import Item, Progress
-from ssdc_runtime import DeviceError, Generator
-from ssdc_runtime.backends.tensorrt_library import LIBRARIES
+from ssdc_runtime import Generator
+from ssdc_runtime.check.comparisons import check
+from ssdc_runtime.doctor.report import Trial
+from ssdc_runtime.doctor.trial import find_obstacle
 
 _PROMPT_TOKENS, _ANSWER_TOKENS = 40, 24
 # How far below the CPU's best logit a token may be, as a share of the row's spread. It is what
@@ -45,15 +43,12 @@ class _Logged(Progress):
             yield item
 
 
-def try_platform(platform: str, model: str) -> dict[str, Any]:
-    """The fields of a `Trial`. The bundle is written beside `model`."""
-    try:
-        require_gpus({platform: Placement(PLATFORMS[platform], 0)})
-    except DeviceError as error:
-        cause, absent = error.__cause__, {library.module for library in LIBRARIES.values()}
-        is_broken = isinstance(cause, ImportError) and cause.name not in absent
-        return asdict(Trial(platform, "failed" if is_broken else "skipped", str(error)))
-    return asdict(_run(platform, Path(model)))
+def try_platform(platform: str, folder: str) -> dict[str, Any]:
+    """An `Attempt`."""
+    if obstacle := find_obstacle(platform):
+        return asdict(obstacle)
+    write_tiny_model(model := Path(folder, "model"))
+    return asdict(_run(platform, model))
 
 
 def _run(platform: str, model: Path) -> Trial:

@@ -16,7 +16,7 @@ from ssdc.checkpoint.tensors import INDEX
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
-from ssdc.decoder.probe import UNSCORED, Probe
+from ssdc.decoder.probe import Probe
 from ssdc.drafters import eagle3_checkpoint as checkpoint
 from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.heads import check_target, match_tensors, read_features
@@ -25,6 +25,7 @@ from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
 from ssdc.models.family import Family, Layer, Operations, Weights
 from ssdc.progress import Progress
 from ssdc_runtime import names
+from ssdc_runtime.bundle import UNSCORED
 
 _TAPS = "eagle_aux_hidden_state_layer_ids"
 

@@ -1,1 +1,1 @@
-"""Turning a bundle's ONNX graphs into TensorRT engines."""
+"""Trying on a GPU what its engines will be made of."""

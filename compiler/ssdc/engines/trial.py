@@ -17,29 +17,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.bundle.cache import key_of
-from ssdc.bundle.calls import call_of
-from ssdc.bundle.program import Program, buffer_bytes
+from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
 from ssdc.decoder.layout import Layout
-from ssdc.engines.child import ChildError, call_in_child
-from ssdc.engines.tensorrt import EngineBuilder
 from ssdc.errors import BuildError, listing
 from ssdc.graphs.builder import FLOAT, Graph
 from ssdc.graphs.limits import TreeLimits
 from ssdc.models.family import Dimensions
 from ssdc.models.rope import read_rope
-from ssdc.placements import bundle_placements
 from ssdc.platforms import PLATFORMS, Platform
 from ssdc.progress import Progress
 from ssdc_runtime import names
 from ssdc_runtime.backends import Backend
+from ssdc_runtime.backends.calls import call_of
 from ssdc_runtime.backends.cuda import Gpu
 from ssdc_runtime.backends.kernel_cache import KernelCacheFile
 from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, import_onnx_runtime
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt
-from ssdc_runtime.bundle import MANIFEST
+from ssdc_runtime.bundle import MANIFEST, buffer_bytes
+from ssdc_runtime.child import ChildError, call_in_child
+from ssdc_runtime.engines.tensorrt import EngineBuilder
+from ssdc_runtime.placements import bundle_placements
+from ssdc_runtime.store.cache import key_of
 
 Verdict = float | str  # a right form's seconds, or what is wrong with it
 NOTE = "Attention of the"  # how the note of a choice begins

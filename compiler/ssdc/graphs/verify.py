@@ -13,7 +13,7 @@ from ssdc.graphs.sampler import STANDARD, Sampler
 from ssdc_runtime import names
 
 _TINY = 1e-30  # keeps an emptied distribution from dividing by zero
-SCORES, STATUS = "verify.scores", "verify.status"  # what `write_scores` hands to either rule
+SCORES, STATUS = names.VERIFY_SCORES, names.VERIFY_STATUS  # from `write_scores` to either rule
 _LOGITS = names.LOGITS.format(names.TARGET)
 
 

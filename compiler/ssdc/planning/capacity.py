@@ -6,18 +6,15 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from ssdc.bundle.program import buffer_bytes
 from ssdc.bundle.specification import LEAST_CHUNK, Pair, specify
-from ssdc.bundle.staging import partial_folder
-from ssdc.bundle.summary import onnx_bytes
 from ssdc.errors import BuildError
-from ssdc.machine import file_system, free_disk, host_memory
-from ssdc.placements import bundle_placements
-from ssdc.planning.estimate import EXPORT_BYTES, HOST, Plan, builder_peak, estimate
+from ssdc.planning.estimate import EXPORT_BYTES, HOST, Plan, estimate
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
-from ssdc.sizes import readable_size
 from ssdc_runtime.backends.cuda import Gpu
+from ssdc_runtime.engines.room import disk_problem, room_problems
+from ssdc_runtime.machine import file_system, host_memory
+from ssdc_runtime.sizes import readable_size
 
 _SMALLER = ("int8", "int4")
 _SHORTEST_CONTEXT = 256
@@ -80,46 +77,8 @@ def host_problems(plan: Plan, output: Path, *, engines: bool) -> Iterator[str]:
     if file_system(cache) == file_system(output):
         disk += plan.download_bytes
     else:
-        yield from _disk_problem(cache, plan.download_bytes)
-    yield from _host_problems(peak, disk, output)
-
-
-def export_problems(
-    bundle: Path, manifest: Mapping[str, Any], gpus: Mapping[int, Gpu]
-) -> Iterator[str]:
-    """Why an exported bundle cannot get its engines here, or would not fit these GPUs."""
-    graphs, placements = manifest["graphs"], bundle_placements(manifest)
-    sized = [(placements[g["placement"]], onnx_bytes(manifest, name)) for name, g in graphs.items()]
-    engines = [size for place, size in sized if place.platform.engines]
-    disk = sum(size for _, size in sized) + sum(engines)
-    yield from _host_problems(builder_peak(max(engines)), disk, bundle)
-    sized += [(placements[b["placement"]], buffer_bytes(b)) for b in manifest["buffers"].values()]
-    for gpu in gpus.values():
-        needed = sum(size for p, size in sized if p.platform.gpu and p.device == gpu.ordinal)
-        if needed > gpu.memory:
-            yield (
-                f"the bundle needs {readable_size(needed)}, and {gpu.name} has "
-                f"{readable_size(gpu.memory)}; `ssdc build RECIPE --dry-run --memory {gpu.memory}` "
-                "says what would fit"
-            )
-
-
-def _host_problems(peak: int, disk: int, output: Path) -> Iterator[str]:
-    if (memory := host_memory()) and peak > memory:
-        yield (
-            f"the build needs about {readable_size(peak)} of memory, and this machine has "
-            f"{readable_size(memory)}; set a smaller `engine_size` in the recipe, or add swap"
-        )
-    # What an earlier build left may all be reused, so only the rest is sure to be needed.
-    output = output.resolve()
-    left = {p.name: p for folder in (output, partial_folder(output)) for p in folder.glob("*")}
-    # What a symbolic link leads to is copied, and so saves nothing.
-    yield from _disk_problem(output, disk - sum(path.lstat().st_size for path in left.values()))
-
-
-def _disk_problem(folder: Path, size: int) -> Iterator[str]:
-    if size > (free := free_disk(folder)):
-        yield f"{folder} needs {readable_size(size)} of disk, and has {readable_size(free)} free"
+        yield from disk_problem(cache, plan.download_bytes)
+    yield from room_problems(peak, disk, output)
 
 
 def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ssdc.bundle.assembly import assemble
-from ssdc.bundle.program import Program, buffer_bytes
+from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
 from ssdc.lowering.caches import CACHE
 from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
+from ssdc_runtime.bundle import buffer_bytes
+from ssdc_runtime.engines.room import builder_peak
 
 EXPORT_BYTES = 600 << 20  # the libraries, and a few blocks of rows
-# Above TensorRT-RTX 1.7's peaks: 1.47 GiB for a graph of 0.25 GiB, and 5.8 GiB for one of 2 GiB.
-_BUILDER_BYTES = 1 << 30
-_BUILDER_FACTOR = 2.7  # times the weights of the largest engine
 _SHAPE_BYTES = 3 << 20  # what each shape adds to an engine,
 _LAYER_SHAPE_BYTES = 400 << 10  # and adds again for each layer
 HOST = -1  # stands for the CPU among a bundle's GPUs
@@ -101,11 +100,6 @@ def estimate(spec: Specification) -> Plan:
 
 def device_name(device: int) -> str:
     return "cpu" if device == HOST else str(device)
-
-
-def builder_peak(graph_bytes: int) -> int:
-    """The memory that TensorRT takes to build an engine from a graph of this size."""
-    return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes)
 
 
 def _profile_bytes(graph: Mapping[str, Any]) -> int:

@@ -12,7 +12,7 @@ import yaml
 
 from ssdc.checkpoint.source import refuse_model_file
 from ssdc.errors import BuildError
-from ssdc.textfile import read_text
+from ssdc_runtime.textfile import read_text
 
 Place = tuple[str | int, ...]  # the keys and indices that lead to a value
 

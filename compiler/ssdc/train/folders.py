@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ssdc.bundle.files import flush
-from ssdc.bundle.ownership import foreign_files, litter
-from ssdc.bundle.staging import locked, restore, swap_in
 from ssdc.drafters import medusa
 from ssdc.errors import BuildError
 from ssdc.recipe import Recipe
-from ssdc.textfile import read_json
+from ssdc_runtime.store.files import flush
+from ssdc_runtime.store.ownership import foreign_files, litter
+from ssdc_runtime.store.staging import locked, restore, swap_in
+from ssdc_runtime.textfile import read_json
 
 CONFIG, WEIGHTS = "config.json", medusa.FILES[0]
 RECORD = "ssdc_training"  # the key in CONFIG that marks heads as ours to replace

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bench.prompts import read_prompts
-from ssdc.bundle.cache import key_of
 from ssdc.checkpoint.source import Source, open_source
 from ssdc.errors import BuildError
 from ssdc.progress import Progress
@@ -15,6 +14,7 @@ from ssdc.recipe import read_recipe
 from ssdc.train import folders
 from ssdc.train.result import Training
 from ssdc.train.settings import Settings, read_settings
+from ssdc_runtime.store.cache import key_of
 
 AnyPath = str | os.PathLike[str]
 _WORK_FORMAT = 1  # raise it when older answers or checkpoints must not be resumed

@@ -11,9 +11,9 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from ssdc.bundle.files import flush
 from ssdc.errors import BuildError
 from ssdc.train.folders import whole_file
+from ssdc_runtime.store.files import flush
 
 
 @dataclass(frozen=True)

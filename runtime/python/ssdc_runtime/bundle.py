@@ -1,6 +1,7 @@
 """Opening a bundle's manifest. The C++ core is the one judge of whether it is sound."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,19 @@ __all__ = [
     "FORMAT",
     "MANIFEST",
     "TOKENIZER",
+    "UNSCORED",
     "BundleError",
+    "buffer_bytes",
     "checksum",
+    "onnx_bytes",
     "platform_of",
+    "probe_file",
     "read_manifest",
 ]
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
+UNSCORED = -1e4  # the saved logit of a token outside a drafter's vocabulary, which is not compared
 
 # What Python reads and the core does not.
 _OTHER_KEYS = {
@@ -49,3 +55,17 @@ def read_manifest(bundle: Path, *, afresh: bool = False) -> dict[str, Any]:
             if not isinstance(entry, dict) or not isinstance(entry.get(key), expected):
                 raise BundleError(f'{bundle / MANIFEST}: {group}/{name} has no valid "{key}"')
     return manifest
+
+
+def buffer_bytes(buffer: Mapping[str, Any]) -> int:
+    """The size of one of a manifest's buffers."""
+    return int(math.prod(buffer["shape"])) * (4 if buffer["dtype"].endswith("32") else 2)
+
+
+def onnx_bytes(manifest: Mapping[str, Any], graph: str) -> int:
+    files = manifest["files"]
+    return int(files[manifest["graphs"][graph]["onnx"]] + files.get(f"{graph}.data", 0))
+
+
+def probe_file(role: str) -> str:
+    return f"{role}.probe.npz"

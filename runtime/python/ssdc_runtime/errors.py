@@ -1,13 +1,23 @@
 """The runtime's errors. A program tells them apart by class and by `kind`, never by message."""
 
+import importlib.util
 import math
 import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Literal
 
 from ssdc_runtime._core import BundleError, DeviceError, NumericError, QueueFullError
 
-__all__ = ["ArgumentError", "BundleError", "DeviceError", "NumericError", "QueueFullError"]
+__all__ = [
+    "ArgumentError",
+    "BuildError",
+    "BundleError",
+    "DeviceError",
+    "NumericError",
+    "QueueFullError",
+]
 
 
 class ArgumentError(ValueError):
@@ -55,3 +65,29 @@ def whole_number(name: str, value: object, least: int, most: int | None = None) 
             return number
     bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
     raise ArgumentError(f"{name} is {shown(value)}, and must be a whole number {bounds}", name)
+
+
+class BuildError(ValueError):
+    """A recipe, checkpoint or output folder cannot be used. The message names the cause."""
+
+
+@contextmanager
+def as_build_error(opening: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Put `opening` before the message of these errors. A BuildError says enough already."""
+    try:
+        yield
+    except BuildError:
+        raise
+    except kinds as error:
+        raise BuildError(f"{opening}{error}") from error
+
+
+def listing(heading: str, problems: Sequence[str], most: int = 8) -> str:
+    more = [f"and {len(problems) - most} more"] if len(problems) > most else []
+    return "\n  ".join([heading, *problems[:most], *more])
+
+
+def require_numpy(purpose: str) -> None:
+    """The runtime alone comes without numpy, which is larger than all the rest of it."""
+    if not importlib.util.find_spec("numpy"):
+        raise ModuleNotFoundError(f"{purpose} needs numpy: run `pip install numpy`", name="numpy")

@@ -12,9 +12,6 @@ from numbers import Integral, Number
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ssdc_runtime import _core
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.native import unwrapped
@@ -23,7 +20,7 @@ from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.constraints.demands import Demands, read_demands
 from ssdc_runtime.constraints.layouts import layout_of
-from ssdc_runtime.errors import ArgumentError, shown, whole_number
+from ssdc_runtime.errors import ArgumentError, require_numpy, shown, whole_number
 from ssdc_runtime.options import Options, apply_options, parses_special, stop_strings
 from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream
@@ -31,6 +28,8 @@ from ssdc_runtime.text.splitter import Layout, Splitter
 from ssdc_runtime.text.tokenizer import Prompt, Tokenizer
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from typing_extensions import Unpack
 
     from ssdc_runtime.constraints.vocabulary import Vocabulary
@@ -179,12 +178,15 @@ class Generator:
         parents: Sequence[int] | None = None,
         *,
         role: str = "target",
-    ) -> NDArray[np.float32]:
+    ) -> "NDArray[np.float32]":
         """For checking a bundle: [1 + len(tokens), vocabulary] logits, from one pass.
 
         Row 0 follows the prompt. Row i + 1 follows `tokens[i]`, which hangs under the row
         `parents[i]`; by default they make a chain. The tree must fit the bundle's.
         """
+        require_numpy("Generator.logits")
+        import numpy as np
+
         if role not in ("target", "draft"):
             raise ArgumentError(f"role is {shown(role)}, and must be target or draft", "role")
         tokens = _nodes("tokens", tokens, self._model.vocabulary - 1)

@@ -86,3 +86,6 @@ STATUS_NOT_FINITE = 2
 
 KEY_WORDS = 4  # 31-bit words in a key of Gumbel noise: one for the token id, one for each round
 MOST_LOGPROBS = 20
+
+# These pass between graphs, so C++ has no use for them.
+VERIFY_SCORES, VERIFY_STATUS = "verify.scores", "verify.status"

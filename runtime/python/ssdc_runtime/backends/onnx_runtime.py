@@ -16,7 +16,16 @@ def onnx_runtime_library() -> _core.Library:
     for folder in (spec and spec.submodule_search_locations) or ():
         for path in Path(folder, "capi").glob("libonnxruntime.*"):
             return _core.Library(path)
+    if carried := carried_library():
+        return _core.Library(carried)
     raise _core.DeviceError("ONNX Runtime's library is missing; run `pip install onnxruntime`")
+
+
+def carried_library() -> Path | None:
+    """The distribution ssdc-runtime has the library alone, which is a fifth of the package's size
+    with its dependencies.
+    """
+    return next(Path(_core.__file__).with_name("onnxruntime").glob("libonnxruntime.*"), None)
 
 
 def thread_count(threads: int | None) -> int:

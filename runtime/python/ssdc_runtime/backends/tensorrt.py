@@ -1,10 +1,9 @@
 """The adapter over TensorRT's Python package. runtime/src/backends/tensorrt.h says what it owes."""
 
+import mmap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ssdc_runtime import _core
 from ssdc_runtime._core import Call, DeviceError, DType, EngineTensor
@@ -34,7 +33,9 @@ class Adapter:
 
     def load(self, path: Path) -> int:
         self._runtime = self._runtime or self._trt.Runtime(self._log.logger)
-        engine = self._runtime.deserialize_cuda_engine(np.memmap(path, mode="r"))
+        with path.open("rb") as file:
+            plan = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        engine = self._runtime.deserialize_cuda_engine(plan)
         self._require(engine is not None)
         self._engines[path] = engine
         return int(engine.device_memory_size_v2)

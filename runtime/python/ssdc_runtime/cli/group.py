@@ -20,5 +20,5 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
-        except (ValueError, NumericError, OSError, MemoryError) as error:
+        except (ValueError, NumericError, OSError, MemoryError, ModuleNotFoundError) as error:
             raise click.ClickException(str(error) or type(error).__name__) from error

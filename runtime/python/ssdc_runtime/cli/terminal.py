@@ -1,6 +1,7 @@
 """What the commands share in how they print."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
@@ -15,8 +16,7 @@ class TerminalProgress(Progress):
         click.echo(message, err=True)
 
     def track(self, items: Sequence[Item], label: str) -> Iterable[Item]:
-        stream = click.get_text_stream("stderr")
-        with click.progressbar(items, label=label, show_pos=True, file=stream) as bar:
+        with click.progressbar(items, label=label, show_pos=True, file=sys.stderr) as bar:
             yield from bar
 
 

@@ -15,16 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.bundle.calls import call_of
-from ssdc.bundle.program import buffer_bytes
-from ssdc.check.cpu_process import CpuProcess, cpu_backend
-from ssdc.check.report import Comparison
-from ssdc.graphs.verify import SCORES, STATUS
-from ssdc.progress import Progress
 from ssdc_runtime import BundleError, DeviceError, names
 from ssdc_runtime._core import Binding, Call, DType
 from ssdc_runtime.backends import Backend
-from ssdc_runtime.bundle import platform_of
+from ssdc_runtime.backends.calls import call_of
+from ssdc_runtime.bundle import buffer_bytes, platform_of
+from ssdc_runtime.check.cpu_process import CpuProcess, cpu_backend
+from ssdc_runtime.check.report import Comparison
+from ssdc_runtime.progress import Progress
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -32,7 +30,7 @@ _LEAST_ROWS = 16  # of an output, at each shape
 _MARGIN = 0.25  # the share of those that may differ, since a near-tie can go either way
 _TOLERANCE = 0.05  # how much of a row of probabilities may lie elsewhere
 _LOGARITHMS = (
-    SCORES,
+    names.VERIFY_SCORES,
     names.VERIFY_LOGPROBS,
     *map(names.LOGITS.format, (names.TARGET, names.DRAFT)),
 )
@@ -139,7 +137,9 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
     ports, scope = {port.buffer: port for port in call.inputs}, call.graph.partition(".")[0]
     scored = names.LOGITS.format(names.TARGET if scope == names.VERIFY else names.DRAFT)
     unmasked = names.UNMASKED.format(scope)
-    rows, vocabulary = (ports.get(scored) or ports.get(unmasked) or ports[SCORES]).shape
+    rows, vocabulary = (
+        ports.get(scored) or ports.get(unmasked) or ports[names.VERIFY_SCORES]
+    ).shape
     branching = ports[names.VERIFY_CHILDREN].shape[1] if names.VERIFY_CHILDREN in ports else 1
     likely = chance.integers(vocabulary, size=(rows, branching + 3))
     logits = chance.standard_normal((rows, vocabulary), np.float32)
@@ -158,8 +158,8 @@ def _make_up(call: Call, chance: np.random.Generator) -> Arrays:
         unmasked: logits,
         names.BIAS.format(scope): chance.standard_normal(vocabulary),
         names.MASK.format(scope): chance.integers(-(2**31), 2**31, (rows, -(-vocabulary // 32))),
-        SCORES: logits,
-        STATUS: names.STATUS_OK,
+        names.VERIFY_SCORES: logits,
+        names.VERIFY_STATUS: names.STATUS_OK,
         names.SETTINGS.format(scope): [_SETTINGS[place] for place in range(names.SETTINGS_SIZE)],
         names.PROPOSE_DAMPING: [min(2, ranked), math.log(0.5)],
         names.KEYS.format(scope): chance.integers(2**31, size=(rows, names.KEY_WORDS)),

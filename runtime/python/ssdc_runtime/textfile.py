@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ssdc.errors import BuildError, as_build_error
-from ssdc.sizes import readable_size
+from ssdc_runtime.errors import BuildError, as_build_error
+from ssdc_runtime.sizes import readable_size
 
 
 def read_text(path: Path, most_bytes: int | None = None) -> str:

@@ -10,23 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 from numpy.typing import NDArray
 
-from ssdc.bundle.manifest import warn_if_edited
-from ssdc.check.cpu_process import cpu_backend
-from ssdc.check.report import Comparison, Report
-from ssdc.check.sampling import compare_sampling
-from ssdc.checkpoint.round_trip import refuse_lost_spaces
-from ssdc.decoder.probe import UNSCORED, probe_file
-from ssdc.errors import as_build_error
-from ssdc.machine import find_gpus, require_gpus
-from ssdc.placements import bundle_placements
-from ssdc.progress import Progress
-from ssdc.textfile import read_text
 from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Result, names
 from ssdc_runtime.backends.placements import open_backends
-from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
+from ssdc_runtime.bundle import UNSCORED, platform_of, probe_file, read_manifest
+from ssdc_runtime.check.cpu_process import cpu_backend
+from ssdc_runtime.check.report import Comparison, Report
+from ssdc_runtime.check.sampling import compare_sampling
+from ssdc_runtime.machine import find_gpus, require_gpus
+from ssdc_runtime.placements import bundle_placements
+from ssdc_runtime.progress import Progress
+from ssdc_runtime.store.manifest import warn_if_edited
+from ssdc_runtime.text.round_trip import check_tokenizer
 
 Logits = NDArray[np.float32]
 
@@ -60,12 +56,6 @@ def check(
     generator, device = open_generator(folder)
     progress.note(f"Checking on {device}")
     return Report(device, compare(folder, generator, device).comparisons + sampling)
-
-
-def check_tokenizer(bundle: Path) -> None:
-    with as_build_error(f"{bundle / TOKENIZER} is damaged; copy it again: ", Exception):
-        tokenizer = tokenizers.Tokenizer.from_str(read_text(bundle / TOKENIZER))
-    refuse_lost_spaces(tokenizer, str(bundle), "build the bundle again from its recipe")
 
 
 def open_generator(bundle: Path) -> tuple[Generator, str]:

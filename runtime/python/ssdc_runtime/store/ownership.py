@@ -6,10 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ssdc.errors import BuildError
-from ssdc.textfile import read_json
 from ssdc_runtime import names
 from ssdc_runtime.bundle import MANIFEST, TOKENIZER
+from ssdc_runtime.errors import BuildError
+from ssdc_runtime.textfile import read_json
 
 # What file managers, editors, downloads and version control leave in any folder that they see.
 _LITTER = re.compile(

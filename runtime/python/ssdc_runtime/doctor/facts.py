@@ -10,10 +10,11 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from ssdc.machine import host_memory
-from ssdc.sizes import readable_size
 from ssdc_runtime import DeviceError, _core
 from ssdc_runtime.backends.cuda import Driver
+from ssdc_runtime.backends.onnx_runtime import carried_library
+from ssdc_runtime.machine import host_memory
+from ssdc_runtime.sizes import readable_size
 
 _KERNEL_DRIVER = Path("/proc/driver/nvidia/version")
 _JETSON_RELEASE = Path("/etc/nv_tegra_release")
@@ -26,7 +27,7 @@ def describe_host() -> dict[str, str]:
         used = f"none, because {error}"
     memory = host_memory()
     return {
-        "ssdc": importlib.metadata.version("ssdc"),
+        "ssdc": installed_version(),
         "python": platform.python_version(),
         "system": platform.platform(),
         "memory": f"{readable_size(memory)} with swap" if memory else "not known",
@@ -66,7 +67,17 @@ def describe_library(module: str) -> dict[str, str]:
     try:
         library = importlib.import_module(module)
     except ImportError as error:
+        if error.name == module == "onnxruntime" and (carried := carried_library()):
+            return {module: f"{carried.name} (CPU only, carried by ssdc-runtime)"}
         return {module: "none" if error.name == module else f"cannot be imported: {error}"}
     if module != "onnxruntime":
         return {module: library.__version__}
     return {module: f"{library.__version__} ({', '.join(library.get_available_providers())})"}
+
+
+def installed_version() -> str:
+    """The runtime comes alone, or as a part of ssdc."""
+    for name in ("ssdc", "ssdc-runtime"):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name)
+    return "not known"

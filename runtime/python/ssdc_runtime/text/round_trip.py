@@ -1,8 +1,13 @@
 """Whether a tokenizer gives back the text that it was given."""
 
+from pathlib import Path
 from typing import Any
 
-from ssdc.errors import BuildError
+import tokenizers
+
+from ssdc_runtime.bundle import TOKENIZER
+from ssdc_runtime.errors import BuildError, as_build_error
+from ssdc_runtime.textfile import read_text
 
 _WORDS = "the cat sat"
 _SAMPLES = (_WORDS, "Def f(x):\n    return 12.5", "café 你好 🙂")
@@ -29,3 +34,9 @@ def _round_trip(tokenizer: Any, text: str) -> str:
     except Exception:  # a letter that it has no token for; tokenizers raises nothing narrower
         return ""
     return str(tokenizer.decode(ids)).removeprefix(" ")
+
+
+def check_tokenizer(bundle: Path) -> None:
+    with as_build_error(f"{bundle / TOKENIZER} is damaged; copy it again: ", Exception):
+        tokenizer = tokenizers.Tokenizer.from_str(read_text(bundle / TOKENIZER))
+    refuse_lost_spaces(tokenizer, str(bundle), "build the bundle again from its recipe")

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.cache import BuildCache, key_of
-from ssdc.bundle.manifest import is_edited
-from ssdc.engines.tensorrt import EngineBuilder
-from ssdc.errors import BuildError
-from ssdc.placements import Placements
-from ssdc.progress import Progress
-from ssdc.textfile import read_json
 from ssdc_runtime.backends.cuda import Gpu
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
+from ssdc_runtime.engines.tensorrt import EngineBuilder
+from ssdc_runtime.errors import BuildError
+from ssdc_runtime.placements import Placements
+from ssdc_runtime.progress import Progress
+from ssdc_runtime.store.cache import BuildCache, key_of
+from ssdc_runtime.store.manifest import is_edited
+from ssdc_runtime.textfile import read_json
 
 ENGINE_SUFFIX = ".plan"
 Builders = Mapping[str, EngineBuilder]  # by placement

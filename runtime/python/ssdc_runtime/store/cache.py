@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ssdc.bundle.files import duplicate, flush, remove
-from ssdc.textfile import read_json
 from ssdc_runtime.bundle import MANIFEST, BundleError, checksum
+from ssdc_runtime.store.files import duplicate, flush, remove
+from ssdc_runtime.textfile import read_json
 
 _LEDGER = "finished.json"
 

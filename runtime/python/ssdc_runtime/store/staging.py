@@ -7,11 +7,11 @@ from pathlib import Path
 
 import filelock
 
-from ssdc.bundle.cache import BuildCache
-from ssdc.bundle.files import duplicate, exchange, flush
-from ssdc.bundle.ownership import check_replaceable, doubtful_files, litter
-from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime.bundle import MANIFEST
+from ssdc_runtime.errors import BuildError, as_build_error
+from ssdc_runtime.store.cache import BuildCache
+from ssdc_runtime.store.files import duplicate, exchange, flush
+from ssdc_runtime.store.ownership import check_replaceable, doubtful_files, litter
 
 
 def partial_folder(output: Path) -> Path:

@@ -5,10 +5,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from ssdc.errors import BuildError
 from ssdc_runtime.backends.cuda import CudaDevice, Gpu
 from ssdc_runtime.backends.kernel_cache import KernelCacheFile
 from ssdc_runtime.backends.tensorrt_library import import_tensorrt, log_of
+from ssdc_runtime.errors import BuildError
 
 # CUDA graphs need memory that the runtime owns, and the graphs test for NaN. Not every version
 # has these flags.

@@ -1,0 +1,1 @@
+"""Turning a bundle's ONNX graphs into TensorRT engines."""

@@ -1,0 +1,1 @@
+"""Writing a bundle's folder, so that no failure loses what was there."""
