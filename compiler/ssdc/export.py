@@ -19,6 +19,7 @@ from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
 from ssdc.models.family import Weights
 from ssdc.progress import Progress
+from ssdc.text.tables import text_tables
 from ssdc_runtime import names
 from ssdc_runtime.bundle import TOKENIZER, probe_file
 from ssdc_runtime.store.cache import BuildCache, key_of
@@ -59,6 +60,11 @@ def export(
     if not cache.reuse(TOKENIZER, key := key_of(compiler, tokenizer)):
         (cache.folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
         cache.add(TOKENIZER, key)
+    key = key_of(key, libraries_key(), text.chat_template, text.special_tokens)
+    if not cache.reuse(names.TEXT_TABLES, key):
+        tables = text_tables(tokenizer, text.chat_template, text.special_tokens, progress)
+        (cache.folder / names.TEXT_TABLES).write_bytes(tables)
+        cache.add(names.TEXT_TABLES, key)
     for role, (model, layout) in spec.models.items():
         tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
         made_for = (spec.layout.platform.name, layout.platform.name, layout.outputs, model.variant)

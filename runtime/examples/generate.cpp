@@ -1,5 +1,5 @@
-// Streams an answer from a bundle, as token ids.
-#include <ssdc/ssdc.h>
+// Streams an answer from a bundle, as text or as token ids.
+#include <ssdc/text.h>
 
 #include <algorithm>
 #include <charconv>
@@ -9,9 +9,14 @@
 namespace {
 
 constexpr char kUsage[] =
-    R"(usage: ssdc-generate BUNDLE --ids 1,2,3 [OPTION]...
-Prints the ids of the answer on one line, as they are made.
+    R"(usage: ssdc-generate BUNDLE (--chat TEXT | --prompt TEXT | --ids 1,2,3) [OPTION]...
+Prints the answer as it is made.
 
+  --chat TEXT       a message to answer; several are the user's and the assistant's in turn
+  --prompt TEXT     raw text to continue
+  --ids 1,2,3       token ids to continue; the answer is then ids, on one line
+  --system TEXT     a system message for --chat
+  --stop TEXT       end a text before this; it may be repeated
   --max-tokens N    default: until an end token or the end of the context
   --temperature T   0 is greedy; default: the model's own
   --seed S          default: a random one
@@ -25,7 +30,10 @@ Prints the ids of the answer on one line, as they are made.
 
 struct Arguments {
   std::string bundle;
+  std::vector<ssdc::Message> chat;
+  std::optional<std::string> system, prompt;
   std::vector<ssdc::Token> ids;
+  std::vector<std::string> stops;
   std::optional<int> max_tokens;
   std::optional<double> temperature;
   std::optional<std::uint64_t> seed;
@@ -71,8 +79,16 @@ Arguments parse(const std::vector<std::string>& words) {
       if (next == words.end()) throw std::invalid_argument(word + " needs a value");
       return *next++;
     };
-    if (word == "--ids") {
+    if (word == "--chat") {
+      arguments.chat.push_back({arguments.chat.size() % 2 ? "assistant" : "user", value()});
+    } else if (word == "--system") {
+      arguments.system = value();
+    } else if (word == "--prompt") {
+      arguments.prompt = value();
+    } else if (word == "--ids") {
       arguments.ids = parse_ids(value());
+    } else if (word == "--stop") {
+      arguments.stops.push_back(value());
     } else if (word == "--max-tokens") {
       arguments.max_tokens = parse_number<int>(word, value());
     } else if (word == "--temperature") {
@@ -97,12 +113,58 @@ Arguments parse(const std::vector<std::string>& words) {
       throw std::invalid_argument("unknown argument " + word + "; see --help");
     }
   }
-  if (arguments.bundle.empty() || arguments.ids.empty())
-    throw std::invalid_argument("a bundle and --ids are needed; see --help");
+  const int prompts = !arguments.chat.empty() + !!arguments.prompt + !arguments.ids.empty();
+  if (arguments.bundle.empty() || prompts != 1)
+    throw std::invalid_argument(
+        "a bundle and just one of --chat, --prompt and --ids are needed; see --help");
+  if (arguments.system && arguments.chat.empty())
+    throw std::invalid_argument("--system needs --chat");
+  if (!arguments.stops.empty() && !arguments.ids.empty())
+    throw std::invalid_argument("--stop needs --chat or --prompt");
+  if (!arguments.chat.empty() && arguments.chat.back().role != "user")
+    throw std::invalid_argument(
+        "the last --chat must be the user's, so give an odd number of them");
+  if (arguments.system)
+    arguments.chat.insert(arguments.chat.begin(), {"system", *arguments.system});
   return arguments;
 }
 
+// A text may be anything, even "--help".
+bool wants_help(const std::vector<std::string>& words) {
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const std::string& word = words[at];
+    if (word == "--help") return true;
+    at += word == "--chat" || word == "--system" || word == "--prompt" || word == "--stop";
+  }
+  return false;
+}
+
+void print(const std::string& piece) {
+  if (!(std::cout << piece).flush()) throw std::runtime_error("cannot write to stdout");
+}
+
+ssdc::Stats print_text(ssdc::Stream stream) {
+  while (!stream.finished()) print(stream.step());
+  return stream.session().stats();
+}
+
+ssdc::Stats print_ids(ssdc::Session session) {
+  const char* separator = "";
+  while (!session.finished())
+    for (const ssdc::Token token : session.step())
+      print(std::exchange(separator, " ") + std::to_string(token));
+  return session.stats();
+}
+
 void generate(const Arguments& arguments) {
+  std::optional<ssdc::Tokenizer> tokenizer;
+  ssdc::Prompt prompt{arguments.ids};
+  if (arguments.ids.empty()) {  // before the weights load, so that a mistake costs no time
+    tokenizer.emplace(arguments.bundle);
+    prompt =
+        arguments.prompt ? tokenizer->prompt(*arguments.prompt) : tokenizer->chat(arguments.chat);
+  }
+
   const ssdc::Model model(arguments.bundle, arguments.hardware);
   for (const std::string& warning : model.warnings()) std::cerr << warning << '\n';
   ssdc::Options options = model.default_options();
@@ -112,19 +174,12 @@ void generate(const Arguments& arguments) {
   options.seed = arguments.seed;
   options.deterministic = arguments.deterministic;
 
-  ssdc::Session session(model, arguments.ids, options);
-  const char* separator = "";
-  while (!session.finished()) {
-    for (const ssdc::Token token : session.step()) {
-      std::cout << separator << token;
-      separator = " ";
-    }
-    if (!std::cout.flush()) throw std::runtime_error("cannot write to stdout");
-  }
-  std::cout << std::endl;
+  const ssdc::Stats stats = tokenizer
+                                ? print_text({model, *tokenizer, prompt, options, arguments.stops})
+                                : print_ids({model, prompt.tokens, options});
+  print("\n");
 
   if (!arguments.stats) return;
-  const ssdc::Stats& stats = session.stats();
   std::cerr << "{\"rounds\": " << stats.rounds << ", \"drafted\": " << stats.drafted
             << ", \"accepted\": " << stats.accepted << ", \"cache_hits\": " << stats.cache_hits
             << ", \"cache_misses\": " << stats.cache_misses
@@ -136,7 +191,7 @@ void generate(const Arguments& arguments) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (std::count(words.begin(), words.end(), "--help")) {
+  if (wants_help(words)) {
     std::cout << kUsage;
   } else {
     generate(parse(words));

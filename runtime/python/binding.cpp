@@ -253,6 +253,7 @@ NB_MODULE(_core, module) {
   bind_kernels(module);
   bind_values(module);
   bind_loop(module);
+  bind_text(module);
   const nb::call_guard<WithoutGil> without_gil;
   module.def("check_bundle", &check_bundle, without_gil);
   module.def("checksum", &checksum, without_gil);

@@ -1,4 +1,4 @@
-// What the two halves of ssdc_runtime._core share.
+// What the parts of ssdc_runtime._core share.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -41,5 +41,6 @@ class WithoutGil {
 };
 
 void bind_backends(nb::module_& module);
+void bind_text(nb::module_& module);
 
 }  // namespace ssdc

@@ -15,10 +15,12 @@ endfunction()
 
 ssdc_test_program(ssdc-tests
   main.cpp test_c_api.cpp test_executor.cpp test_kernels.cpp test_manifest.cpp
-  test_interfaces.cpp test_session.cpp test_threads.cpp)
+  test_interfaces.cpp test_session.cpp test_text.cpp test_threads.cpp)
 target_include_directories(ssdc-tests SYSTEM PRIVATE
   ${SSDC_ONNXRUNTIME_INCLUDE_DIR} ${SSDC_CUDA_INCLUDE_DIR})
 target_link_libraries(ssdc-tests PRIVATE doctest::doctest)
+
+ssdc_test_program(ssdc-text-fuzz text_fuzz.cpp)
 
 # The part that is worth a build with ThreadSanitizer.
 ssdc_test_program(ssdc-thread-tests main.cpp test_kernels.cpp test_threads.cpp)

@@ -2,10 +2,11 @@
 
 import os
 import platform
+import re
 
 import pytest
 
-from toys import checkpoints, native
+from toys import checkpoints, native, text
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,14 @@ def environment(build, target):
 def test_the_cpp_tests_pass_under_address_and_behaviour_sanitizers(environment):
     printed = native.run(native.sanitized_programs() / "ssdc-tests", env=environment)
     assert "Status: SUCCESS" in printed
+
+
+@pytest.mark.parametrize("kind", ["llama3", "qwen", "llama2", "unknowns"])
+def test_damaged_text_tables_and_any_bytes_are_clean_under_the_sanitizers(kind, tmp_path):
+    program = native.sanitized_programs() / "ssdc-text-fuzz"
+    (tmp_path / "tables").write_bytes(text.compiled(tmp_path, text.KINDS[kind]())[1])
+    printed = native.run(program, 100, 0, tmp_path / "tables")
+    assert min(map(int, re.findall(r"\d+", printed))) > 10  # the damage left something to run
 
 
 def test_the_threads_are_clean_under_thread_sanitizer(environment):

@@ -3,14 +3,13 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import onnxruntime
 import pytest
 
-from ssdc_runtime import Generator
-from toys import checkpoints, native, reference, released
+from ssdc.text import samples
+from toys import checkpoints, native, reference, released, vocabularies
 
 HERE = Path(__file__).parent
 PROMPT = reference.random_prompt(70)
@@ -51,8 +50,8 @@ def failure(prefix, *arguments, **settings):
     return result.stderr
 
 
-def documented(language):
-    page = (native.CHECKOUT / "docs/embedding.md").read_text()
+def documented(language, name="embedding"):
+    page = (native.CHECKOUT / f"docs/{name}.md").read_text()
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
@@ -94,13 +93,62 @@ def test_the_documented_project_runs(prefix, bundle, toy, tmp_path):
     assert ids(native.run(tmp_path / "build/app", bundle)) == expected
 
 
-def test_the_documented_script_turns_text_into_text(prefix, bundle):
-    path = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    printed = native.run(
-        sys.executable, "-c", documented("python"), bundle, "Hi", env=os.environ | {"PATH": path}
-    )
-    expected = Generator(bundle).generate("Hi", max_tokens=64).text
-    assert printed.splitlines() == f"{expected}\n".splitlines()
+def output(*command, **settings):
+    """As it is written, whatever its line ends."""
+    return subprocess.check_output(list(map(str, command)), **settings).decode()
+
+
+def as_flags(chat):
+    flags = {"system": "--system", "user": "--chat", "assistant": "--chat"}
+    return [word for each in chat for word in (flags[each["role"]], each["content"])]
+
+
+def test_the_example_answers_chats_as_python_does(prefix, bundle, toy):
+    texts = (text.replace("\0", "") for text in samples.texts(checkpoints.SPECIAL_TOKENS))
+    short = (text for text in texts if 6 < len(text.encode()) < 20)
+    for seed in range(20):
+        roles = ["system"] * (seed % 2) + ["user", "assistant", "user"]
+        chat = [{"role": role, "content": next(short)} for role in roles]
+        flags = f"--max-tokens 40 --temperature 0.8 --seed {seed} --threads 1".split()
+        printed = output(prefix / "bin/ssdc-generate", bundle, *as_flags(chat), *flags)
+        result = toy("partial", "tree").generate(chat, max_tokens=40, temperature=0.8, seed=seed)
+        assert printed == result.text + "\n"
+
+
+def test_the_example_continues_any_text_up_to_a_stop(prefix, bundle, toy):
+    command = prefix / "bin/ssdc-generate", bundle, "--prompt", "--help", "--max-tokens", 60
+    whole = toy("partial", "tree").generate("--help", max_tokens=60).text
+    assert output(*command) == whole + "\n"
+    stop = re.findall("[!-~].", whole.replace("\0", "\n"))[2]
+    assert output(*command, "--stop", "none", "--stop", stop) == whole.partition(stop)[0] + "\n"
+
+
+def test_the_documented_chat_loops_answer_as_python_does(prefix, bundle, toy, tmp_path):
+    (tmp_path / "main.cpp").write_text(documented("cpp", "text"))
+    (tmp_path / "main.c").write_text(documented("c", "text"))
+    in_c = "enable_language(C)\nadd_executable(c main.c)\ntarget_link_libraries(c ssdc::runtime)"
+    (tmp_path / "CMakeLists.txt").write_text(documented("cmake") + in_c)
+    native.cmake(tmp_path, tmp_path / "build", CMAKE_PREFIX_PATH=prefix)
+    # The examples set no limit, so the bundle's own default keeps their answers short.
+    short = checkpoints.edited_bundle(bundle, tmp_path / "bundle", sampling={"max_tokens": 12})
+    chat = []
+    for line in ("Hi 🙂</s>", "語\u3000 "):
+        chat.append({"role": "user", "content": line})
+        answer = toy("partial", "tree").generate(chat, max_tokens=12).text
+        chat.append({"role": "assistant", "content": answer})
+    lines = [each["content"] + "\n" for each in chat]
+    typed = (lines[0] + "too long " * 50 + "\n" + lines[2]).encode()
+    assert output(tmp_path / "build/app", short, input=typed) == lines[1] + lines[3]
+    assert output(tmp_path / "build/c", short, chat[0]["content"]) == lines[1]
+
+
+def test_text_that_the_tables_lack_is_refused_and_ids_are_not(prefix, bundle, tmp_path):
+    old = vocabularies.released_bundle(tmp_path)
+    assert "for text, build it again" in failure(prefix, old, "--prompt", "Hi")
+    assert ids(output(prefix / "bin/ssdc-generate", old, "--ids", "1", "--max-tokens", 2))
+    edited = checkpoints.edited_bundle(bundle, tmp_path / "edited", chat_template="new")
+    assert "changed after the build" in failure(prefix, edited, "--chat", "Hi")
+    assert "content of message 0 is not valid UTF-8" in failure(prefix, bundle, "--chat", b"\xff")
 
 
 def test_a_program_starts_without_any_gpu_library(prefix):
@@ -127,6 +175,10 @@ def test_the_library_is_under_4_mb(prefix):
     ("flags", "message"),
     [
         ("", "--ids are needed"),
+        ("--ids 1 --chat Hi", "just one of"),
+        ("--chat Hi --chat Hello", "must be the user's"),
+        ("--prompt Hi --system Help", "--system needs --chat"),
+        ("--ids 1 --stop a", "--stop needs"),
         ("--ids", "--ids needs a value"),
         ("--ids 1,,2", '--ids has ""'),
         ("--ids 1,259", "259, outside the vocabulary"),

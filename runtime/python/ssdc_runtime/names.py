@@ -89,3 +89,6 @@ MOST_LOGPROBS = 20
 
 # These pass between graphs, so C++ has no use for them.
 VERIFY_SCORES, VERIFY_STATUS = "verify.scores", "verify.status"
+
+TEXT_TABLES = "text.tables"  # a file, from which the C++ library reads and writes text
+TEXT_FORMAT = 1

@@ -62,6 +62,15 @@ Options read_defaults(const Field& sampling) {
   return options;
 }
 
+std::map<std::string, std::string> read_chat_sources(const Field& root) {
+  std::map<std::string, std::string> sources;
+  if (root.has("special_tokens"))
+    for (const auto& [name, token] : root["special_tokens"].members())
+      if (token.is_text()) sources[name] = token.text();
+  if (root.has("chat_template")) sources["chat_template"] = root["chat_template"].text();
+  return sources;
+}
+
 Placement::Engines read_engines(const Field& field) {
   if (!field.has("gpu")) return {field["tensorrt"].text(), {}};
   return {field["tensorrt"].text(), Gpu{field["gpu"].text(), field["capability"].integer(0, 9999)}};
@@ -124,6 +133,8 @@ class Reader {
     for (const Field& token : root_["end_tokens"].items())
       manifest_.end_tokens.push_back(token.integer(0, kMostRows));
     manifest_.defaults = read_defaults(root_["sampling"]);
+    manifest_.has_text_tables = root_["files"].has(names::TEXT_TABLES);
+    manifest_.chat_sources = read_chat_sources(root_);
 
     const Field models = root_["models"];
     manifest_.target = read_model(models[names::TARGET], kMostRows);

@@ -97,6 +97,8 @@ struct Manifest {
   std::map<std::string, BufferSpec> buffers;
   std::vector<StepSpec> steps;
   std::filesystem::path folder;
+  bool has_text_tables = false;
+  std::map<std::string, std::string> chat_sources;  // "chat_template", and its special tokens
 };
 
 // A draft's pass in passes of the target, judged by their sizes.

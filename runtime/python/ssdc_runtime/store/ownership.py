@@ -17,7 +17,7 @@ _LITTER = re.compile(
 )
 _MODEL = rf"({names.TARGET}|{names.DRAFT})"
 _BUILT = re.compile(
-    rf"{_MODEL}\.probe\.npz|({_MODEL}(\.\d+|\.projection)?"
+    rf"{re.escape(names.TEXT_TABLES)}|{_MODEL}\.probe\.npz|({_MODEL}(\.\d+|\.projection)?"
     rf"|({names.VERIFY}|{names.PROPOSE}|compact)\.[\w.-]+)\.(onnx|data|plan)"
 )
 
