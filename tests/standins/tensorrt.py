@@ -7,8 +7,8 @@ import json
 import math
 from pathlib import Path
 
-import onnx
 import numpy as np
+import onnx
 import onnxruntime
 import tensorrt_rtx as real
 
