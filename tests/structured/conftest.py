@@ -14,13 +14,13 @@ TAGS += ["<|python_tag|>", "<|tool_call|>", "<|/tool_call|>"]
 @pytest.fixture(scope="session")
 def model():
     """With ids for the tags, and some that only pad the vocabulary."""
-    return checkpoints.random_model(vocab_size=275, eos_token_id=END)
+    return checkpoints.random_model(vocab_size=275, max_position_embeddings=1024, eos_token_id=END)
 
 
 @pytest.fixture(scope="session")
 def bundle(model, build):
     shape = {"depth": 4, "nodes": 10}
-    return build(model, checkpoints.blurred(model, 0.05), speculation=shape, slots=2, context=512)
+    return build(model, checkpoints.blurred(model, 0.05), speculation=shape, slots=2, context=1024)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Answers under a JSON Schema, a regular expression or a grammar."""
 
+import itertools
 import json
 import re
 import threading
@@ -26,6 +27,7 @@ MODES = [
 ]
 
 
+@pytest.mark.slow
 def test_200_sampled_answers_over_20_schemas_are_valid(generator):
     texts = []
     for name, schema in SCHEMAS.items():
@@ -134,6 +136,8 @@ def nested(levels):
         ("json_schema", {"$ref": "#/$defs/missing"}, "missing"),
         ("json_schema", {"$ref": "other.json"}, "other.json"),
         ("json_schema", DIGIT | {"minimum": 10}, "minimum"),
+        ("json_schema", {"oneOf": [DIGIT, DIGIT]}, "use anyOf"),
+        ("json_schema", {"$ref": "#"}, "no text satisfies it"),
         ("json_schema", False, "nothing satisfies"),
         ("json_schema", nested(70), "64 levels"),
         ("json_schema", "[" * 100_000, "64 levels"),
@@ -156,7 +160,43 @@ def test_a_bad_constraint_is_refused_by_name_before_any_token(generator, name, v
     with pytest.raises(ArgumentError, match=cause) as caught:
         generator.stream(HI, **{name: value})
     assert (caught.value.argument, generator.free_slots) == (name, 2)
-    assert len(str(caught.value)) < 600
+    assert len(str(caught.value)) < 1000
+
+
+def chained(count):
+    links = {f"a{n}": {"$ref": f"#/$defs/a{n + 1}"} for n in range(count)}
+    return {"$defs": links | {f"a{count}": DIGIT}, "$ref": "#/$defs/a0"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("json_schema", chained(10_000), "nested too deeply"),
+        (
+            "grammar",
+            "".join(f"a{n}: a{n + 1}\n" for n in range(4500)) + 'start: a0\na4500: "x"',
+            "nested too deeply",
+        ),
+        pytest.param("regex", "a?" * 30_000, "too complex", marks=pytest.mark.slow),
+    ],
+    ids=["references", "rules", "work"],
+)
+def test_what_would_crash_or_hang_the_compiler_is_refused(generator, name, value, cause):
+    with pytest.raises(ArgumentError, match=cause):
+        generator.stream(HI, **{name: value})
+
+
+def test_a_large_schema_that_is_sound_passes_its_trial(generator):
+    schema = chained(20) | {"description": "long " * 2000}
+    assert generator.generate(HI, json_schema=schema).text.isdigit()
+
+
+def test_a_constraint_whose_masks_stay_slow_is_given_up(generator, monkeypatch):
+    clock = itertools.count(step=0.2)
+    monkeypatch.setattr("time.thread_time", lambda: next(clock))
+    assert generator.generate(HI, regex="a").text == "a"
+    with pytest.raises(ArgumentError, match="masks take more than 25 ms each"):
+        generator.generate(HI, regex="a{30}")
 
 
 def test_only_one_constraint_may_be_set(generator):

@@ -1,8 +1,8 @@
 """What a request demands of its answer, checked as far as that needs no vocabulary."""
 
 import json
-import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -130,9 +130,7 @@ class _Copier:
             return [self._copy(item, depth + 1) for item in value]
         if isinstance(value, str) and _SURROGATE.search(value):
             raise self._refusal(f"holds {shown(value)}, which is not valid Unicode")
-        is_number = (
-            isinstance(value, int | float) and abs(value) < 2**1023 and not math.isnan(value)
-        )
+        is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
         if value is None or isinstance(value, str) or is_number:
             return value
         raise self._refusal(f"holds {shown(value)}, which is not JSON")

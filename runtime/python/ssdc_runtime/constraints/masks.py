@@ -1,6 +1,7 @@
 """A request's mask function, which the core asks about each node of a tree."""
 
 import copy
+import time
 from collections.abc import Collection
 
 import llguidance
@@ -9,11 +10,18 @@ from numpy.typing import NDArray
 
 from ssdc_runtime.constraints.demands import Demands
 from ssdc_runtime.constraints.grammar import write_grammar
+from ssdc_runtime.constraints.trial import fault_of
 from ssdc_runtime.constraints.vocabulary import Vocabulary
 from ssdc_runtime.errors import ArgumentError
 from ssdc_runtime.text.splitter import BLANKS, Layout, Splitter
 
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+_HARMLESS = 4096  # characters, in which a schema or a regular expression can do little harm
+_SECONDS, _SECONDS_A_MASK = 1.0, 0.025  # of CPU time, for which other requests' rounds may wait
+_PLAINER = {  # for the beginnings of llguidance's messages
+    "NoExtensionBias": "no text satisfies it",
+    "oneOf constraints": "the choices of a oneOf may overlap; use anyOf",
+}
 
 Words = NDArray[np.uint32]  # bit t % 32 of word t // 32 is token t
 
@@ -33,15 +41,31 @@ class Masks:
         self._early_ends = self._ends & ~self._words(shunned)
         self._others = self._words(slice(None)) & ~self._ends
         self._grammar = write_grammar(demands, layout)
+        is_harmless = len(self._grammar) <= _HARMLESS and demands.option != "grammar"
+        if not is_harmless and (
+            fault := fault_of(self._grammar, vocabulary.special, vocabulary.size)
+        ):
+            raise self._refusal(fault)
         self._matcher, self._count = self._compile(), 0
         # Free text has one mask, but llguidance would try every token each time to find it. So
         # where there can be any, a splitter follows the output, with a copy for each token.
         self._splitters = [Splitter(layout)] if layout.is_free or layout.reasoning else []
         self._free_phases = ("reasoning", "text") if layout.is_free else ("reasoning",)
         self._known: dict[str, Words] = {}
+        self._spare_seconds = _SECONDS
         self._rehearse()
 
     def __call__(self, kept: int, tokens: list[int], allowed: memoryview) -> None:
+        if self._spare_seconds < 0:
+            raise self._refusal(f"its masks take more than {_SECONDS_A_MASK * 1000:.0f} ms each")
+        start = time.thread_time()
+        try:
+            allowed[:] = self._after(kept, tokens).data.cast("B")
+        finally:
+            spare = self._spare_seconds + _SECONDS_A_MASK - (time.thread_time() - start)
+            self._spare_seconds = min(spare, _SECONDS)
+
+    def _after(self, kept: int, tokens: list[int]) -> Words:
         if kept:
             self._matcher.rollback(self._count - kept)
         elif not self._matcher.reset():  # it never leaves an error
@@ -49,12 +73,10 @@ class Masks:
         self._matcher.consume_tokens(tokens)
         self._count = kept + len(tokens)
         if (phase := self._free_phase(kept, tokens)) is None:
-            mask = self._mask()
-        elif phase in self._known:
-            mask = self._known[phase]
-        else:
-            mask = self._known[phase] = self._mask()
-        allowed[:] = mask.data.cast("B")
+            return self._mask()
+        if phase not in self._known:
+            self._known[phase] = self._mask()
+        return self._known[phase]
 
     def _mask(self) -> Words:
         words = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(self._ends)]
@@ -96,10 +118,17 @@ class Masks:
     def _check(self, matcher: llguidance.LLMatcher) -> llguidance.LLMatcher:
         if not matcher.is_error():
             return matcher
-        cause = matcher.get_error().removesuffix("<non-verbose/>").strip()
+        cause = matcher.get_error()
         if cause.startswith("panic") and "KeyboardInterrupt" in cause:  # in our encoder
             raise KeyboardInterrupt
-        raise ArgumentError(f"{self._option} cannot be enforced: {cause:.500}", self._option)
+        raise self._refusal(cause)
+
+    def _refusal(self, cause: str) -> ArgumentError:
+        cause = next((new for old, new in _PLAINER.items() if cause.startswith(old)), cause)
+        # Some lines quote the source, and the cause may follow them.
+        lines = cause.removesuffix("<non-verbose/>").strip().splitlines()
+        cause = "\n".join(line[:160] for line in lines[:8])
+        return ArgumentError(f"{self._option} cannot be enforced: {cause}", self._option)
 
     def _words(self, tokens: Collection[int] | slice) -> Words:
         size = self._vocabulary.size

@@ -20,6 +20,7 @@ class Vocabulary:
             _SPECIAL + spelt if token in silent else spelt
             for token, spelt in enumerate(map(spelling.bytes_of, range(size)))
         ]
+        self.special = tuple(str(tokenizer.vocabulary.added[n].content) for n in sorted(silent))
         encoder = _Encoder(tokenizer, [*self.tokens, _SPECIAL + b"<[end]>"])
         self.compiled = llguidance.LLTokenizer(llguidance.TokenizerWrapper(encoder))
 

@@ -11,7 +11,7 @@ class CallFormat:
     An opening is a trigger, by which the model chooses to call, and then the rest up to the name.
     """
 
-    sign: str  # a chat template that has this text speaks the format
+    signs: tuple[str, ...]  # a chat template that has all of these speaks the format
     openings: Mapping[str, str]  # the first is the usual one
     middle: str = '", "arguments": '
     end: str = "}"
@@ -36,17 +36,17 @@ _LIST = '[{"name": "'
 _MISTRAL = ("[TOOL_CALLS]", "[ARGS]")
 _TOOL_CALL = ("<tool_call>", "</tool_call>")
 
-# The first row whose sign is in the template applies.
+# The first row whose signs are in the template applies.
 CALL_FORMATS = {
     "qwen": CallFormat(  # and SmolLM3
-        "<tool_call>",
+        ("<tool_call>", '"arguments": '),  # others write XML between the same tags
         {"<tool_call>": '\n{"name": "'},
         end="}\n</tool_call>",
         separator='\n<tool_call>\n{"name": "',
         tags=_TOOL_CALL,
     ),
     "llama3": CallFormat(
-        '"parameters": ',
+        ('"parameters": ', "ipython"),
         {'{"name": "': "", "<|python_tag|>": '{"name": "', '{"type": "function", "name": "': ""},
         middle='", "parameters": ',
         separator=None,
@@ -54,7 +54,7 @@ CALL_FORMATS = {
         leads=True,
     ),
     "mistral-args": CallFormat(  # from Mistral Small 3.2 on
-        "[ARGS]",
+        ("[ARGS]",),
         {"[TOOL_CALLS]": ""},
         middle="[ARGS]",
         end="",
@@ -63,13 +63,13 @@ CALL_FORMATS = {
         id_length=9,
     ),
     "mistral-7b": CallFormat(
-        "[TOOL_CALLS] [", {"[TOOL_CALLS]": f" {_LIST}"}, closing="]", tags=_MISTRAL, id_length=9
+        ("[TOOL_CALLS] [",), {"[TOOL_CALLS]": f" {_LIST}"}, closing="]", tags=_MISTRAL, id_length=9
     ),
     "mistral": CallFormat(
-        "[TOOL_CALLS]", {"[TOOL_CALLS]": _LIST}, closing="]", tags=_MISTRAL, id_length=9
+        ("[TOOL_CALLS]",), {"[TOOL_CALLS]": _LIST}, closing="]", tags=_MISTRAL, id_length=9
     ),
     "phi4": CallFormat(
-        "<|/tool|>",
+        ("<|/tool|>",),
         {"<|tool_call|>": _LIST, "functools[": _LIST[1:]},
         closing="]<|/tool_call|>",
         tags=("<|tool_call|>", "<|/tool_call|>"),
@@ -77,7 +77,7 @@ CALL_FORMATS = {
         result_role="tool_response",
     ),
     "default": CallFormat(  # as SmolLM2 was taught
-        "", {"<tool_call>": _LIST}, closing="]</tool_call>", tags=_TOOL_CALL
+        (), {"<tool_call>": _LIST}, closing="]</tool_call>", tags=_TOOL_CALL
     ),
 }
 REASONING_FORMATS = (
@@ -88,7 +88,7 @@ REASONING_FORMATS = (
 
 def call_format(template: str) -> CallFormat:
     source = template.replace('\\"', '"')
-    return next(each for each in CALL_FORMATS.values() if each.sign in source)
+    return next(f for f in CALL_FORMATS.values() if all(sign in source for sign in f.signs))
 
 
 def reasoning_format(template: str, added_tokens: Collection[str]) -> ReasoningFormat | None:

@@ -47,7 +47,7 @@ class Transcript:
     def render(self, chat: Chat, room: Room) -> str:
         messages, tools = list(chat.messages), list(chat.tools)
         # A template's own format is of no use unless it is one that we can read.
-        is_foreign = bool(tools) and not self._format.sign
+        is_foreign = bool(tools) and not self._format.signs
         try:
             if chat.has_tools and (is_foreign or not self._shows_calls):
                 messages = self._with_calls_as_text(messages)
