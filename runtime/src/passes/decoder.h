@@ -52,7 +52,9 @@ class Decoder : public Timeable {
     const auto& step = executor_.find(role_, needed);
 
     // Padding repeats the last token, so it is finite whenever the real tokens are.
-    tokens.resize(step.sizes.width, tokens.back());
+    // It also covers what the last pass copied in, or a GPU's one upload would have to go around.
+    tokens.resize(std::max(step.sizes.width, copied_), tokens.back());
+    copied_ = logged.empty() ? 0 : logged.back().first + 1;
     wanted.resize(step.sizes.rows, wanted.back());
     const std::string input = names::TOKENS.format(role_);
     executor_.write(input, tokens);
@@ -250,6 +252,7 @@ class Decoder : public Timeable {
   const int chunk_;
   const int depth_;
   int widest_span_ = 1;
+  int copied_ = 0;  // how many leading tokens the last pass may have taken from the log
   std::vector<Cache> caches_;
   std::vector<SlotBuffers> buffers_;
 };
