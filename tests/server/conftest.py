@@ -3,17 +3,29 @@
 import threading
 import time
 from contextlib import ExitStack
+from functools import cache
 
 import httpx2
 import openai
+import pydantic
 import pytest
+from openai.types.responses import ResponseStreamEvent
 from prometheus_client.parser import text_string_to_metric_families
 
-from ssdc_runtime import Generator
+from ssdc_runtime import Generator, _core
 from ssdc_runtime.server.listener import Server, listen, url_of
 from ssdc_runtime.server.settings import Settings
 from toys import checkpoints
 from toys.backends import WatchedBackend
+
+# Qwen's tags, in a template that is short enough for the toy's context.
+AGENT_TEMPLATE = (
+    "{% for t in tools or [] %}{{ t.function.name }};{% endfor %}{{ reasoning_effort }}"
+    "{% for m in messages %}[{{ m.role }}]{{ m.reasoning_content }}{{ m.content }}"
+    "{% for c in m.tool_calls %}<tool_call>{{ c.function.name }}"
+    "{{ c.function.arguments | tojson }}{% endfor %}{{ eos_token }}{% endfor %}[assistant]"
+    "{% if enable_thinking is false %}<think></think>{% endif %}"
+)
 
 
 class GatedBackend(WatchedBackend):
@@ -41,6 +53,11 @@ class GatedBackend(WatchedBackend):
             raise self.failure
 
 
+@cache
+def _event_type():
+    return pydantic.TypeAdapter(ResponseStreamEvent)
+
+
 class Running:
     def __init__(self, server, url):
         self.server = server
@@ -55,6 +72,17 @@ class Running:
 
     def complete(self, prompt="Hi", **fields):
         return self.client.completions.create(model="toy", prompt=prompt, **fields)
+
+    def respond(self, **fields):
+        return self.client.responses.create(model="toy", **fields)
+
+    def response_events(self, **fields):
+        """Held strictly to the client's types, which the client itself does not do."""
+        lines = self.http.post("/v1/responses", json=fields | {"stream": True}).text.splitlines()
+        events = [_event_type().validate_json(s[5:]) for s in lines if s.startswith("data:")]
+        assert [f"event: {event.type}" for event in events] == lines[::3]
+        assert [event.sequence_number for event in events] == list(range(len(events)))
+        return events
 
     def metrics(self):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
@@ -118,3 +146,42 @@ def start(generator, gate):
 @pytest.fixture
 def served(start):
     return start()
+
+
+@pytest.fixture(scope="session")
+def agent_bundle(bundle, tmp_path_factory):
+    """The toy, with an end token and a template that knows tools and reasoning."""
+    folder = tmp_path_factory.mktemp("agent")
+    return checkpoints.edited_bundle(bundle, folder, end_tokens=[257], chat_template=AGENT_TEMPLATE)
+
+
+@pytest.fixture(scope="session")
+def agent_generator(agent_bundle):
+    return Generator(agent_bundle, threads=1)
+
+
+@pytest.fixture
+def agent(start, agent_generator):
+    return start(agent_generator)
+
+
+@pytest.fixture
+def say(agent_generator, monkeypatch):
+    """Makes the agent answer with a given text. The list that it returns collects the prompts."""
+    tokenizer, open_session = agent_generator.tokenizer, _core.Session
+
+    def say(text):
+        script, prompts = [*tokenizer.encode(text)[1:], 257], []
+
+        def mask(kept, tokens, allowed):
+            allowed[:] = (1 << script[kept + len(tokens)]).to_bytes(len(allowed), "little")
+
+        def scripted(model, prompt, options):
+            prompts.append(tokenizer.decode(prompt))
+            options.set_mask(mask)
+            return open_session(model, prompt, options)
+
+        monkeypatch.setattr(_core, "Session", scripted)
+        return prompts
+
+    return say

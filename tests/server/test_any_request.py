@@ -2,19 +2,26 @@
 
 import json
 import random
+import re
 import sys
 import threading
 from contextlib import ExitStack
 
 import pytest
 
-from ssdc_runtime.server.schema import ChatBody, CompletionBody
+from ssdc_runtime.server.schema import ChatBody, CompletionBody, ResponsesBody, TokenizeBody
 from toys import floods
 
 SCALARS = [None, True, False, 0, 1, 2, -1, 20, 0.5, 1e308, 2**31, 2**64, 10**400, float("nan")]
 SCALARS += ["", "Hi", "user", "text", "ssd", "</s>", "\0", "\ud800", "🙂", "x" * 300]
 KEYS = ["role", "content", "type", "text", "name", "include_usage", "tool_calls", "", "é"]
-FIELDS = sorted({*ChatBody.model_fields, *CompletionBody.model_fields, *ChatBody.NEUTRAL, "user"})
+KEYS += ["function", "arguments", "json", "choice", "format", "5"]
+BODIES = {
+    floods.CHAT: ChatBody,
+    floods.COMPLETION: CompletionBody,
+    "/v1/responses": ResponsesBody,
+    "/tokenize": TokenizeBody,
+}
 
 
 def any_json(chance, depth=2):
@@ -27,12 +34,19 @@ def any_json(chance, depth=2):
 
 def any_body(chance, path):
     """A valid one, with a change or two at any depth."""
-    part = {"type": "text", "text": "Hi"}
+    is_response, kind = path == "/v1/responses", BODIES[path]
+    part = {"type": "input_text" if is_response else "text", "text": "Hi"}
     message = {"role": "user", "content": chance.choice(["Hi", [part]])}
-    body = {"messages": [message]} if path == floods.CHAT else {"prompt": "Hi"}
-    body["max_tokens"] = 2
+    function = {"name": "f", "parameters": {"type": "object"}}
+    tool = {"type": "function", **(function if is_response else {"function": function})}
+    valid = {"messages": [message], "input": [message], "max_tokens": 2, "max_output_tokens": 2}
+    valid |= {"prompt": "Hi"} if path == floods.COMPLETION else {}
+    valid |= {"tools": [tool]} if chance.random() < 0.3 else {}
+    body = {name: value for name, value in valid.items() if name in kind.model_fields}
+    places = [(body, sorted({*kind.model_fields, *kind.NEUTRAL, "user"}))] * 4
+    places += [(message, KEYS), (part, KEYS), (tool, [*tool]), (function, [*function])]
     for _ in range(chance.randint(1, 2)):
-        where, names = chance.choice([(body, FIELDS)] * 4 + [(message, KEYS), (part, KEYS)])
+        where, names = chance.choice(places)
         where[chance.choice(names)] = any_json(chance)
     content = json.dumps(body if chance.random() < 0.95 else any_json(chance)).encode()
     at = chance.randrange(len(content))
@@ -46,20 +60,20 @@ def assert_refusal(status, content):
     assert len(content) < 2000
 
 
-@pytest.mark.parametrize("path", [floods.CHAT, floods.COMPLETION])
-def test_any_json_gives_an_answer_or_a_refusal_in_openais_shape(served, path):
+@pytest.mark.parametrize("path", BODIES)
+def test_any_json_gives_an_answer_or_a_refusal_in_openais_shape(agent, path):
     chance, answered = random.Random(0), 0
-    for _ in range(300):
+    for _ in range(200):
         body = any_body(chance, path)
-        reply = served.http.post(path, content=body)
+        reply = agent.http.post(path, content=body)
         if reply.status_code == 200:
-            assert b'"error"' not in reply.content, body
+            assert not re.search(rb'"error": ?{', reply.content), body
             answered += 1
         else:
             assert reply.status_code == 400, body
             assert_refusal(reply.status_code, reply.content)
-    assert 20 < answered < 200
-    served.wait_for({"free_slots": 2, "requests_queued": 0})
+    assert 20 < answered < 150
+    agent.wait_for({"free_slots": 2, "requests_queued": 0})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")

@@ -2,8 +2,12 @@
 
 import openai
 import pytest
+import scipy.special
+
+from toys import reference
 
 HI = [{"role": "user", "content": "Hi"}]
+END = 257
 
 
 def test_each_choice_has_the_next_seed_streamed_and_not(served, solo):
@@ -27,7 +31,7 @@ def test_each_choice_has_the_next_seed_streamed_and_not(served, solo):
 
 
 def test_choices_without_a_seed_differ(served):
-    choices = served.complete(n=3, temperature=2).choices
+    choices = served.complete(n=3, temperature=2, extra_body={"ignore_eos": True}).choices
     assert len({choice.text for choice in choices}) == 3
 
 
@@ -57,6 +61,72 @@ def test_many_choices_take_one_place_in_the_queue_and_let_others_in(start, gate,
     gate.allow()
     served.wait_for({"requests_queued": 0, "free_slots": 2})
     assert served.metrics()["generated_tokens_total"] < 20
+
+
+@pytest.mark.parametrize("new", [0, 1, 4])
+def test_echo_scores_the_prompts_as_the_target_does(served, solo, target, new):
+    texts = ["The café", "A b"]
+    fields = {"echo": True, "logprobs": 2, "max_tokens": new}
+    prompts = list(map(solo.tokenizer.encode, texts))
+    for given in (texts, prompts):
+        reply = served.complete(given, **fields)
+        assert reply.usage.completion_tokens == 2 * new
+        for text, prompt, choice in zip(texts, prompts, reply.choices, strict=True):
+            result = solo.generate(prompt, max_tokens=new) if new else None
+            tokens = prompt + (result.tokens if result else [])
+            assert choice.text == text + (result.text if result else "")
+            rows = scipy.special.log_softmax(reference.logits(target, tokens), axis=-1)
+            scores = choice.logprobs
+            assert (scores.token_logprobs[0], scores.top_logprobs[0]) == (None, None)
+            expected = [row[token] for row, token in zip(rows, tokens[1:], strict=False)]
+            assert scores.token_logprobs[1:] == pytest.approx(expected, abs=1e-3)
+            best = [max(top.values()) for top in scores.top_logprobs[1:]]
+            assert best == pytest.approx(rows[:-1].max(axis=-1), abs=1e-3)
+    streamed = [chunk.choices[0] for chunk in served.complete("A b", stream=True, **fields)]
+    assert "".join(each.text for each in streamed) == choice.text
+    assert [token for each in streamed for token in each.logprobs.tokens] == scores.tokens
+
+
+def test_echoed_tokens_have_their_places_in_the_text(served):
+    (choice,) = served.complete("a</s>é!", echo=True, logprobs=0, max_tokens=0).choices
+    assert choice.logprobs.tokens == ["<s>", "a", "</s>", r"bytes:\xc3", r"bytes:\xa9", "!"]
+    assert choice.logprobs.text_offset == [0, 0, 1, 5, 5, 6]
+    (choice,) = served.complete("a", echo=True, max_tokens=0).choices
+    assert (choice.text, choice.logprobs, choice.finish_reason) == ("a", None, "length")
+
+
+def test_biases_and_the_ways_to_end_reach_the_generator(agent, solo):
+    def answer(bias, **extra):
+        reply = agent.complete(max_tokens=6, logit_bias=bias, extra_body=extra)
+        (choice,) = reply.choices
+        return choice.text, reply.usage.completion_tokens, choice.finish_reason
+
+    (_, a), (_, b) = map(solo.tokenizer.encode, "ab")
+    assert answer({a: 100}, top_k=-1) == ("aaaaaa", 6, "length")
+    assert answer({END: 100, a: 50}) == ("", 1, "stop")
+    assert answer({END: 100, a: 50}, min_tokens=3) == ("aaa", 4, "stop")
+    assert answer({END: 100}, ignore_eos=True) == ("", 6, "length")
+    assert answer({b: 100, a: 50}, min_tokens=2, stop_token_ids=[b]) == ("aa", 3, "stop")
+
+
+def test_a_stop_string_before_min_tokens_stays_with_its_scores(agent, solo):
+    fields = {"logit_bias": {solo.tokenizer.encode("a")[1]: 100}, "stop": "a", "logprobs": True}
+    (choice,) = agent.chat(**fields, extra_body={"min_tokens": 3}).choices
+    assert choice.message.content == "".join(e.token for e in choice.logprobs.content) != ""
+
+
+def test_the_tokenizer_is_described(agent):
+    assert agent.http.get("/tokenizer_info").json() == {"bos_token": "<s>", "eos_token": "</s>"}
+
+
+def test_the_final_message_may_be_continued(served, solo):
+    messages = [*HI, {"role": "assistant", "content": "Well"}]
+    extra = {"continue_final_message": True, "add_generation_prompt": False}
+    tokens = served.http.post("/tokenize", json={"messages": messages} | extra).json()["tokens"]
+    assert solo.tokenizer.decode(tokens).endswith("[assistant] Well")
+    reply = served.chat(messages=messages, max_tokens=8, extra_body=extra)
+    assert reply.usage.prompt_tokens == len(tokens)
+    assert reply.choices[0].message.content == solo.generate(tokens, max_tokens=8).text
 
 
 def test_text_and_chats_are_tokenised_and_come_back(served, solo):

@@ -37,7 +37,8 @@ def url(bundle, tmp_path, monkeypatch):
     ray.init("local", include_dashboard=False, **machine)
     try:
         serve.start(http_options={"host": "127.0.0.1", "port": port})
-        serve.run(application({"bundle": str(bundle), "replicas": "2"}))
+        arguments = {"replicas": "2", "reasoning": "split", "cors_origin": "*"}
+        serve.run(application({"bundle": str(bundle), **arguments}))
         yield f"http://127.0.0.1:{port}"
     finally:
         serve.shutdown()
@@ -77,6 +78,12 @@ def test_two_replicas_answer_and_service_goes_on_when_one_is_killed(url, solo):
         counts = answered_by_each()
         assert (len(counts), sum(counts), 0 in counts) == (2, 16, False)
         assert http.get("/v1/models").status_code == 401
+        page = {"Origin": "http://localhost:3000"}
+        reply = client.responses.with_raw_response.create(
+            model="", input="Hi", extra_body={"regex": "yes"}, extra_headers=page
+        )
+        assert reply.parse().output_text == "yes"
+        assert reply.headers["Access-Control-Allow-Origin"] == "*"
 
         killed, survivor = replicas()
         os.kill(killed, signal.SIGKILL)

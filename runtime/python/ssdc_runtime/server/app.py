@@ -80,6 +80,10 @@ def create_app(generator: Generator, settings: Settings) -> FastAPI:
     async def detokenize(request: Request) -> Response:
         return await answer(request, schema.DetokenizeBody, tokenising.detokenize)
 
+    @guarded.get("/tokenizer_info")
+    def describe_tokenizer() -> dict[str, str | None]:
+        return tokenising.describe()
+
     @guarded.get("/v1/models")
     async def list_models() -> dict[str, Any]:
         return {"object": "list", "data": [model]}

@@ -40,6 +40,10 @@ class Piece:
     prompt_logprobs: Sequence[Logprobs] | None
     result: Result | None = None  # in a choice's last piece, which has no text
 
+    @property
+    def finish_reason(self) -> str | None:
+        return self.result.finish_reason if self.result else None
+
 
 class Job:
     """A request. Its first stream shows that it is valid, and the others are made when needed."""

@@ -14,11 +14,6 @@ from ssdc_runtime.server.schema.bodies import without_chat
 from ssdc_runtime.server.settings import Settings
 from ssdc_runtime.text.tokenizer import Prompt
 
-_UNSUPPORTED = (  # the generator does not apply them
-    *("json_schema", "regex", "grammar", "tools", "tool_choice", "template_kwargs"),
-    *("continue_final_message", "prompt_logprobs", "ignore_eos", "stop_token_ids"),
-)
-
 
 class Service:
     """Tokenising a prompt and compiling a grammar take a while, so any thread may call it."""
@@ -45,10 +40,6 @@ class Service:
         return ResponsesReply(job, body, self._model, self._generator.tokenizer)
 
     def _job(self, body: Body, prompts: Sequence[Prompt], n: int, options: Options) -> Job:
-        for name in _UNSUPPORTED:
-            if options.get(name) is not None:
-                raise ArgumentError(f"{name} is not supported", name)
-
         def open_stream(choice: int) -> Stream:
             own = options.copy()
             if (seed := options.get("seed")) is not None:

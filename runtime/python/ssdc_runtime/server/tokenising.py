@@ -1,4 +1,4 @@
-"""/tokenize and /detokenize."""
+"""/tokenize, /detokenize and /tokenizer_info."""
 
 from fastapi.responses import JSONResponse, Response
 
@@ -14,7 +14,7 @@ class Tokenising:
 
     def __init__(self, generator: Generator, defaults: Options) -> None:
         self._tokenizer, self._context = generator.tokenizer, generator.context
-        self._defaults = defaults
+        self._generator, self._defaults = generator, defaults
         self._most = max(self._context, _MOST_TOKENS)
 
     def tokenize(self, body: TokenizeBody) -> Response:
@@ -43,6 +43,16 @@ class Tokenising:
             message = f"tokens has the id {min(unknown)}, which the tokenizer does not have"
             raise ArgumentError(message, "tokens")
         return JSONResponse({"prompt": library.decode(tokens, skip_special_tokens=False)})
+
+    def describe(self) -> dict[str, str | None]:
+        """The token that is put before raw text, and one that ends an answer."""
+        with self._generator.stream([0]) as stream:
+            ends = stream.end_tokens
+        starts = self._tokenizer.vocabulary.encode("", add_special_tokens=True)
+        return {
+            role: next(map(self._tokenizer.library.id_to_token, tokens), None)
+            for role, tokens in (("bos_token", starts), ("eos_token", ends))
+        }
 
     def _encode(self, body: TokenizeBody) -> list[int]:
         room = self._most + 1  # `fit` keeps one token free

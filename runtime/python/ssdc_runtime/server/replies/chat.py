@@ -24,7 +24,7 @@ class ChatReply(ChoicesReply):
     ) -> None:
         super().__init__(job, body, model)
         self._tokenizer, self._spelling = tokenizer, Spelling(tokenizer)
-        self._has_logprobs, self._stops = body.logprobs, stop_strings(options)
+        self._has_logprobs, self._options = body.logprobs, options
 
     async def _changes(self) -> AsyncIterator[Change]:
         for choice in range(self.job.choices):
@@ -46,9 +46,9 @@ class ChatReply(ChoicesReply):
 
     def _placer(self) -> Callable[[Piece], logprobs.Placed]:
         """The deltas leave out the marks around reasoning and calls, so this decodes for itself."""
-        prompt = self.job.first_prompt
+        prompt, least = self.job.first_prompt, self._options.get("min_tokens") or 0
         aligner = logprobs.Aligner(self._spelling, self._tokenizer.answer(prompt))
-        answer = self._tokenizer.answer(prompt, self._stops)
+        answer = self._tokenizer.answer(prompt, stop_strings(self._options), min_tokens=least)
 
         def place(piece: Piece) -> logprobs.Placed:
             scores = [each for each in piece.logprobs if each.token not in self.job.end_tokens]
@@ -56,8 +56,7 @@ class ChatReply(ChoicesReply):
                 answer.add(score.token)
             if piece.result:
                 answer.finish()
-            ending = piece.result.finish_reason if piece.result else None
-            return aligner.advance(answer.take(), scores, ending)
+            return aligner.advance(answer.take(), scores, piece.finish_reason)
 
         return place
 
@@ -65,7 +64,7 @@ class ChatReply(ChoicesReply):
         def joined(kind: str, index: int = 0) -> str:
             return "".join(texts[kind, index])
 
-        texts = defaultdict(list)
+        texts: dict[tuple[str, int], list[str]] = defaultdict(list)
         for delta in deltas:
             texts[delta.kind, delta.index].append(delta.text)
         calls = [_call(d, joined("arguments", d.index)) for d in deltas if d.kind == "call"]

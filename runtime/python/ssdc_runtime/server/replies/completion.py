@@ -44,7 +44,7 @@ class CompletionReply(ChoicesReply):
                 if result:
                     self._usage.add_output(result, self._tokenizer)
                 placed = self._place(piece, aligners[choice])
-                yield Change(choice, [piece.delta], placed, result and result.finish_reason)
+                yield Change(choice, [piece.delta], placed, piece.finish_reason)
             elif result:
                 yield Change(choice, finish_reason="length")
 
@@ -60,7 +60,7 @@ class CompletionReply(ChoicesReply):
 
     def _place(self, piece: Piece, aligner: logprobs.Aligner) -> logprobs.Placed:
         """With `echo` no token is left out: harnesses count back from the end, to the prompt's."""
-        ending, scores = piece.result and piece.result.finish_reason, piece.logprobs
+        ending, scores = piece.finish_reason, piece.logprobs
         if self._body.echo:
             return aligner.advance(piece.delta.text, scores, ending and "length")
         scores = [score for score in scores if score.token not in self.job.end_tokens]

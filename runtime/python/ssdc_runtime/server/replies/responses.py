@@ -18,7 +18,7 @@ _KINDS = {  # of a delta: the beginning of its item's id, and the name of its ev
 }
 
 
-def _event(name: str, **fields: object) -> Document:
+def _event(name: str, /, **fields: object) -> Document:
     return {"type": f"response.{name}", **fields}
 
 
@@ -34,7 +34,8 @@ class _Item:
         self._scores: Document = {"logprobs": []} if self.kind == "text" else {}
 
     def open(self) -> Iterator[Document]:
-        item = self.document() | ({} if self.kind == "arguments" else {"content": []})
+        empty: Document = {} if self.kind == "arguments" else {"content": []}
+        item = self.document() | empty
         yield _event("output_item.added", output_index=self._index, item=item)
         if self.kind != "arguments":
             yield _event("content_part.added", **self._place, part=self._part())

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from ssdc_runtime.errors import shown
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.schema.constraints import Constrained
+from ssdc_runtime.server.schema.gbnf import as_lark
 from ssdc_runtime.server.schema.messages import Messages
 from ssdc_runtime.server.schema.parsing import FAIL_FAST, Neutral, Object, Request, refusal
 from ssdc_runtime.text.tokenizer import Prompt
@@ -115,7 +116,7 @@ class Body(Constrained):
         if self._constraint:
             _, option, value = self._constraint
             defaults = defaults | {"json_schema": None, "regex": None, "grammar": None}
-            given[option] = value
+            given[option] = as_lark(str(value)) if option == "grammar" else value
         return with_given(defaults | {"logprobs": None, "prompt_logprobs": None}, **given)
 
 

@@ -22,7 +22,7 @@ class NamedSchema(Object):
     IGNORED = ("description", "strict")  # every schema is kept strictly
 
     name: str = "answer"
-    given: Any = Field({}, alias="schema")
+    given: Any = Field(default={}, alias="schema")
 
 
 def format_constraint(field: str, kind: str, schema: NamedSchema | None) -> Iterator[Constraint]:

@@ -10,7 +10,8 @@ from ssdc_runtime.server.schema.parsing import FAIL_FAST, Neutral, Object
 
 def text_or_parts(part: type[Object]) -> Any:
     """Annotates text that may also come as a list of objects, each with a `text`."""
-    parts = pydantic.TypeAdapter(Annotated[list[part], FAIL_FAST])  # type: ignore[valid-type,var-annotated]
+    kind: Any = Annotated[list[part], FAIL_FAST]  # type: ignore[valid-type]
+    parts: pydantic.TypeAdapter[list[Any]] = pydantic.TypeAdapter(kind)
 
     def join(content: object) -> str:
         if isinstance(content, str):
