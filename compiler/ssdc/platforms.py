@@ -13,6 +13,7 @@ from ssdc.graphs.sampler import STANDARD, Sampler
 from ssdc.kernels.products import block_product
 from ssdc.kernels.sampling import KernelSampler
 from ssdc.lowering.cpu import CpuLowering
+from ssdc.lowering.experts import ALL, CHOSEN
 from ssdc.lowering.format import Format
 from ssdc.lowering.jetpack6 import Jetpack6Lowering
 from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
@@ -35,6 +36,7 @@ class Platform(placements.Platform):
     sampler: Sampler = STANDARD
     window: int | None = None  # the shortest, if attention does not follow the filled rows itself
     attention: tuple[str, ...] = ()  # the forms that a recipe may choose; the first is the safe one
+    experts: tuple[str, ...] = ()  # likewise, for the experts that a narrow pass reads
     engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
 
     @property
@@ -54,13 +56,19 @@ class Platform(placements.Platform):
         return precision
 
     def attention_form(self, requested: str) -> str | None:
+        return self._form("attention", requested, self.attention)
+
+    def experts_form(self, requested: str) -> str | None:
+        return self._form("experts", requested, self.experts)
+
+    def _form(self, key: str, requested: str, forms: tuple[str, ...]) -> str | None:
         """None on a CPU, which has a kernel of ours."""
-        if self.attention and requested not in ("auto", *self.attention):
+        if forms and requested not in ("auto", *forms):
             raise BuildError(
-                f"attention is {requested}, which the platform {self.name} does not support; "
-                f"choose {' or '.join(self.attention)}"
+                f"{key} is {requested}, which the platform {self.name} does not support; "
+                f"choose {' or '.join(forms)}"
             )
-        return requested if requested in self.attention else next(iter(self.attention), None)
+        return requested if requested in forms else next(iter(forms), None)
 
 
 def _tensorrt_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
@@ -84,7 +92,10 @@ _CPU = {
 _STANDARD = _tensorrt_formats(StandardLowering)
 _JETPACK6 = _tensorrt_formats(Jetpack6Lowering)
 _RTX = _STANDARD | {
-    "int8": Format(StandardLowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8),
+    # Version 1.7 would keep an int8 bank twice, in one layout for each form of a mixture.
+    "int8": Format(
+        StandardLowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8, picking=_STANDARD["int8"]
+    ),
     "int4": Format(StandardLowering, DataType.FLOAT16, INT4, INT8, kept.RTX_INT4),
 }
 _CUDA = _STANDARD | {
@@ -97,14 +108,21 @@ _GPU: dict[str, Any] = {
     "tree": GPU_TREE,
     "window": 1024,
     "attention": (PRIMITIVES, FUSED),
+    "experts": (CHOSEN, ALL),
 }
 _GRAPHS: dict[str, dict[str, Any]] = {
     "cpu": {"formats": _CPU, "chunk": 64, "tree": CPU_TREE, "sampler": KernelSampler()},
-    "cuda": _GPU | {"formats": _CUDA},
+    "cuda": _GPU | {"formats": _CUDA, "experts": (ALL,)},  # it would copy the chosen ones
     "rtx": _GPU | {"formats": _RTX, "engine_size": 2 << 30},
     "tensorrt": _GPU | {"formats": _STANDARD, "engine_size": 2 << 30},
     # An Orin's builder shares a small memory with everything else.
-    "jetpack6": _GPU | {"formats": _JETPACK6, "engine_size": 512 << 20, "attention": (PRIMITIVES,)},
+    "jetpack6": _GPU
+    | {
+        "formats": _JETPACK6,
+        "engine_size": 512 << 20,
+        "attention": (PRIMITIVES,),
+        "experts": (ALL, CHOSEN),
+    },
 }
 PLATFORMS = {
     name: Platform(**asdict(platform), **_GRAPHS[name])

@@ -68,6 +68,17 @@ MODELS = {
         },
     },
     "granite": MULTIPLIERS | {"mlp_bias": True, "tie_word_embeddings": True},
+    "granitemoe": MULTIPLIERS | {"num_local_experts": 8, "num_experts_per_tok": 3},
+    # Rounding may break a tie between two experts the other way. These toys meet no such tie.
+    "mixtral": {"num_local_experts": 6, "sliding_window": 3},
+    "qwen3_moe": {
+        "num_experts": 24,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 64,
+        "mlp_only_layers": [0],
+        "use_sliding_window": True,
+        "sliding_window": 9,
+    },
     "olmo2": {"attention_bias": True},
     "olmo3": {
         "sliding_window": 3,

@@ -15,13 +15,19 @@ MODELS = {
     "fp32": {"num_attention_heads": 6, "attention_bias": True},
     "int8": {"num_attention_heads": 6, "num_key_value_heads": 6},
     "int4": {"family": "mistral", "sliding_window": 21},
+    "int8 mixture": {"family": "mixtral", "num_attention_heads": 6, "num_experts_per_tok": 3},
+    "fp32 mixture": {"family": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48},
+    "int4 mixture": {"family": "granitemoe", "num_attention_heads": 6},
 }
+SLOW = ("fp32 mixture", "int4 mixture")
+CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=CASES)
 def bundle(request, build):
     model = checkpoints.random_model(**SIZES, **MODELS[request.param])
-    return build(model, checkpoints.blurred(model, 0.01), precision=request.param, slots=3)
+    precision = request.param.split()[0]
+    return build(model, checkpoints.blurred(model, 0.01), precision=precision, slots=3)
 
 
 @pytest.fixture(scope="module")

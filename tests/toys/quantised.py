@@ -118,6 +118,12 @@ def quantise(folder, model, form, spare=()):
             exact, written = write(tensors.pop(f"{name}.weight").numpy())
             layer.weight.copy_(torch.tensor(exact))
             tensors = {f"{name}.{key}": x.contiguous() for key, x in written.items()} | tensors
+    for name in [name for name in tensors if ".experts." in name]:  # as Qwen3 MoE names them
+        banks, expert, kind, _ = name.rsplit(".", 3)
+        exact, written = write(tensors.pop(name).numpy())
+        bank = model.get_parameter(f"{banks}.{kind if kind == 'down_proj' else 'gate_up_proj'}")
+        bank[int(expert)].split(len(exact))[kind == "up_proj"].copy_(torch.tensor(exact))
+        tensors |= {f"{banks}.{expert}.{kind}.{key}": x.contiguous() for key, x in written.items()}
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
     checkpoints.edit_json(folder / "config.json", quantization_config=config)
     return model

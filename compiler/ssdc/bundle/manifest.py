@@ -9,6 +9,7 @@ from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.text import TextSettings
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import DEFAULT_KIND, Network
+from ssdc.lowering.experts import experts_read
 
 
 def describe_bundle(
@@ -52,11 +53,21 @@ def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any
         "features": model.features,
         "levels": model.levels,
         "parameters": model.parameters,
+        "experts": layout.experts,
+        "reads": _reads(model, layout),
         "vocabulary": layout.outputs,
         "capacity": layout.capacity,
         "caches": model.cache_names(layout),
     }
     return {key: value for key, value in entries.items() if value is not None}
+
+
+def _reads(model: Network, layout: Layout) -> list[int] | None:
+    """The parameters that a mixture should read in passes of 1, 2 and more tokens."""
+    if not (mixture := model.mixture):
+        return None
+    widths = range(1, layout.tree.rows(layout.role) + 1)
+    return [model.parameters_with(experts_read(mixture, layout.experts, n)) for n in widths]
 
 
 def _placement(spec: Specification, name: str) -> dict[str, Any]:

@@ -86,6 +86,7 @@ def specify(
             engine_size=recipe.engine_size or own.engine_size,
             outputs=known[0] if model is target else common,
             context=context,
+            experts=own.experts_form(recipe.experts) if model.mixture else None,
             chunk=min(chunk or _widest_chunk(platform, target, context), context),
             slots=recipe.slots,
             tree=tree,

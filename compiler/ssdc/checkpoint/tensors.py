@@ -31,6 +31,16 @@ DTYPES: dict[str, np.dtype[Any]] = {
 # its language model under `language_model.` or `text_model.`, on either side of that.
 _WRAPPERS = re.compile(r"(?:(?:(language|text)_)?model\.)*")
 _BODY = ("layers.", "norm.", "embed_tokens.", "rotary_emb.")
+_OF_EXPERTS = (  # Mixtral's and Granite's names, and those of banks, to Qwen's
+    (r"\.block_sparse_moe\.router(\.layer)?\.", ".mlp.gate."),
+    (r"\.block_sparse_moe\.input_linear\.", ".mlp.experts.gate_up_proj."),
+    (r"\.block_sparse_moe\.output_linear\.", ".mlp.experts.down_proj."),
+    (r"\.block_sparse_moe\.", ".mlp."),
+    (r"(\.experts\.\d+)\.w1\.", r"\1.gate_proj."),
+    (r"(\.experts\.\d+)\.w2\.", r"\1.down_proj."),
+    (r"(\.experts\.\d+)\.w3\.", r"\1.up_proj."),
+    (r"\.experts\.(gate_up|down)_proj$", r"\g<0>.weight"),
+)
 INDEX = "model.safetensors.index.json"
 
 
@@ -70,6 +80,8 @@ def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
 
 def usual_name(tensor: str) -> str:
     """What a Llama with its output head calls it."""
+    for theirs, usual in _OF_EXPERTS:
+        tensor = re.sub(theirs, usual, tensor)
     wrappers = _WRAPPERS.match(tensor)
     assert wrappers
     if (rest := tensor[wrappers.end() :]).startswith("lm_head."):

@@ -4,12 +4,13 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ssdc.checkpoint.experts import Joined, bank_members, is_bank, join, split_bank
 from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
 from ssdc.checkpoint.scheme import Scheme, read_scheme
 from ssdc.checkpoint.source import Source
@@ -35,11 +36,12 @@ class Weight:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # one that holds its values exactly
-    values: Stored | Layout | None = None  # None has a shape and no rows, as in a plan
+    values: Stored | Layout | Joined | None = None  # None has a shape and no rows, as in a plan
     grid: Grid | None = None  # if the checkpoint has it quantised
     spared: bool = False  # a layer's matrix that a quantised checkpoint left as it was
     shift: float = 0.0  # it reads as (value + shift) * factor
     factor: float = 1.0
+    experts: int = 0  # of a bank, whose rows are those of each expert in turn
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
         if self.values is None:
@@ -61,6 +63,14 @@ class Weight:
                 levels = levels.take(np.frombuffer(order, np.int32), axis=1)
             groups = np.sort(self.values.groups)[::block]
             yield Levels(levels, scales[:, groups], None if zeros is None else zeros[:, groups])
+
+    def side_by_side(self) -> "Weight":
+        """A bank with one matrix for each expert, as [outputs, experts * inputs]."""
+        shape = self.shape[0] // self.experts, self.shape[1] * self.experts
+        values = self.values
+        if isinstance(values, Joined):
+            values = join(values.parts, values.part_shape, axis=1)[0]
+        return replace(self, shape=shape, values=values, experts=0)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(self.shape[1:]))  # int4 packs pairs
@@ -95,7 +105,12 @@ def absent_weights(source: Source, shapes: Shapes) -> dict[str, Weight]:
             return None
         return Grid(scheme.precision, math.gcd(scheme.tiles[0][1], shape[1]), scheme.symmetric)
 
-    return {name: Weight(name, size, dtype, grid=grid(name, size)) for name, size in shapes.items()}
+    def weight(name: str, shape: tuple[int, ...]) -> Weight:
+        experts = shape[0] if is_bank(name) else 0
+        shape = (experts * shape[1], shape[2]) if experts else shape
+        return Weight(name, shape, dtype, grid=grid(name, shape), experts=experts)
+
+    return {name: weight(name, shape) for name, shape in shapes.items()}
 
 
 def stored_bytes(weight: Weight) -> int:
@@ -115,7 +130,8 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
             "merge it into the weights, if they do not hold it already",
             stacklevel=1,
         )
-    tensors = list_tensors(source, {*map(module_of, [*expected, *optional])})
+    members = [member for bank in expected.items() for member in bank_members(*bank)]
+    tensors = list_tensors(source, {*map(module_of, [*expected, *optional, *members])})
     if "fc.weight" in tensors and "model.layers.0.input_layernorm.weight" not in tensors:
         raise BuildError(f"{source.name} is an EAGLE head, which can only be a target's draft")
     is_tied = HEAD in optional and HEAD not in expected
@@ -127,12 +143,12 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
     weights, problems = {}, []
     for name, shape in {**present, **expected}.items():
         try:
-            weights[name] = _open(name, shape, tensors, scheme)
+            weights[name] = (_open_bank if is_bank(name) else _open)(name, shape, tensors, scheme)
         except ValueError as error:
             problems.append(str(error))
     if problems:
         raise BuildError(listing(f"the weights of {source.name} do not fit its config:", problems))
-    if unused := _unused(tensors, weights):
+    if unused := _unused(tensors, weights, members):
         warnings.warn(
             f"{source.name} holds tensors that its config has no use for, so they are ignored: "
             f"{', '.join(unused[:3])}{f' and {len(unused) - 3} more' if unused[3:] else ''}",
@@ -156,8 +172,25 @@ def _open(
     return Weight(name, shape, DTYPES[stored.stored_as], stored, spared=spared)
 
 
-def _unused(tensors: Mapping[str, Stored], weights: Mapping[str, Weight]) -> list[str]:
+def _open_bank(
+    name: str, shape: tuple[int, ...], tensors: Mapping[str, Stored], scheme: Scheme | None
+) -> Weight:
+    parts: list[Any]
+    if name in tensors:
+        parts, size = split_bank(tensors[name].expect(FLOATS, shape)), shape[1:]
+    else:
+        members = [_open(*member, tensors, scheme) for member in bank_members(name, shape).items()]
+        parts, size = [member.values for member in members], members[0].shape
+    values, grid = join(parts, size, axis=0)
+    stacked, spared = (shape[0] * shape[1], shape[2]), bool(scheme) and not grid
+    return Weight(name, stacked, DTYPES["F32"], values, grid, spared, experts=shape[0])
+
+
+def _unused(
+    tensors: Mapping[str, Stored], weights: Mapping[str, Weight], members: Sequence[str]
+) -> list[str]:
     quantised = {module_of(name) for name, weight in weights.items() if weight.grid}
+    quantised |= {*map(module_of, members)}  # or not, and then they have nothing but a weight
 
     def is_harmless(name: str) -> bool:
         if name.endswith(".bias"):  # AutoGPTQ gives every matrix one, of zeros

@@ -82,14 +82,17 @@ def _show_plan(plan: dict[str, Any], as_json: bool) -> None:
         raise BuildError(plan["problem"])
 
 
+def _describe_model(model: dict[str, Any]) -> str:
+    is_mixture = model["active_parameters"] < model["parameters"]
+    active = " ({active_parameters:,} for each token)" if is_mixture else ""
+    return ("{name}, {parameters:,} parameters" + active + ", {precision}").format(**model)
+
+
 def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
     limits = {name: f" of {readable_size(limit)}" for name, limit in plan["limits"].items()}
     return [
         ("Platform", plan["platform"]),
-        *(
-            (role.title(), "{name}, {parameters:,} parameters, {precision}".format(**model))
-            for role, model in plan["models"].items()
-        ),
+        *((role.title(), _describe_model(model)) for role, model in plan["models"].items()),
         ("Context", f"{plan['context']} tokens"),
         *((part.title(), readable_size(size)) for part, size in plan["memory"].items()),
         *(

@@ -27,6 +27,7 @@ class LanguageModel(Network):
     def __init__(self, source: Source, context: int | None = None) -> None:
         self.source, self.family = source, read_model(source, context)
         self.dimensions, self.variant = self.family.dimensions, self.family.variant
+        self.mixture = self.family.mixture
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         return self.family.tensor_shapes()

@@ -9,6 +9,7 @@ from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.graphs.limits import TreeLimits
 from ssdc.graphs.tree_pass import Packing, Pass
 from ssdc.lowering.caches import Caches
+from ssdc.lowering.experts import CHOSEN
 from ssdc.lowering.format import Format
 from ssdc.models.family import Dimensions, Operations
 from ssdc.platforms import PRIMITIVES, Platform
@@ -31,11 +32,13 @@ class Layout:
     slots: int
     tree: TreeLimits
     taps: Mapping[int, str]  # of the target: what its drafter asks for
+    experts: str | None = None  # those that a mixture's narrow pass reads, on a GPU
     attention: str | None = None  # its form, on a GPU
 
     @property
     def format(self) -> Format:
-        return self.platform.formats[self.precision]
+        form = self.platform.formats[self.precision]
+        return form.picking if form.picking and self.experts == CHOSEN else form
 
     @property
     def capacity(self) -> int:
@@ -72,6 +75,7 @@ class Layout:
             members = graph.input(names.MEMBERS.format(self.role), INT32, [self.slots, "span"])
             places = graph.input(names.PLACES.format(self.role), INT32, ["width"])
             slots[0].later_slots, slots[0].packing = slots[1:], Packing(members, places)
+        slots[0].picks_experts = self.experts == CHOSEN
         return slots[0]
 
     def read_tokens(self, graph: Graph) -> Tensor:

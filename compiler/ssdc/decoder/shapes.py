@@ -1,6 +1,7 @@
 """The static shapes that a bundle's steps run at. The runtime pads up to the nearest one."""
 
 from ssdc.decoder.layout import Layout
+from ssdc.lowering.experts import CHOSEN
 from ssdc_runtime import names
 
 Sizes = dict[str, int]
@@ -9,6 +10,7 @@ Sizes = dict[str, int]
 _NARROWEST_ENGINE = 2
 _ADAPTIVE_WIDTHS = (8, 16)  # between the narrowest and the widest, for the policy to weigh
 _ENGINE_SPAN = 8  # likewise, where the number of busy slots multiplies the shapes
+_MIXTURE_WIDTH = 4  # one more, where each token of a narrow pass reads its own experts
 _BUSY_SLOTS = (1, 4, 16)
 _CPU_SPANS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
 _SLACK = 128  # rows past the context that count towards a further window
@@ -24,6 +26,8 @@ def tree_rows(layout: Layout) -> list[int]:
         between = [max(tree.frontier, tree.chain + 1)]
     else:
         between = [width for width in _ADAPTIVE_WIDTHS if tree.adaptive and width < most]
+    if layout.experts == CHOSEN and tree.adaptive:
+        between.append(min(_MIXTURE_WIDTH, most))
     return sorted({max(_NARROWEST_ENGINE, rows) for rows in (1, *between, most)})
 
 

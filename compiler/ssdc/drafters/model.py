@@ -21,7 +21,7 @@ class DraftModel(LanguageModel, Drafter):
         super().__init__(source, context)
 
     def advice(self, target: Family) -> str | None:
-        share = self.parameters / target.parameters
+        share = self.active_parameters / target.active_parameters
         if share > _LARGEST:
             return (
                 f"the draft has {share:.0%} of the target's parameters, so it is probably too "

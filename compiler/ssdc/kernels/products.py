@@ -15,7 +15,7 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, INT32, INT64, Graph, Shape, Tensor, concatenate, where
-from ssdc.graphs.functions import call
+from ssdc.kernels.experts import product
 from ssdc.kernels.panels import PANEL, by_input, count_panels, in_panels, store_matrix
 from ssdc.quantisation.products import Matrix
 
@@ -29,7 +29,7 @@ _LEAST_PEAK = 1e-30
 def float_product(x: Tensor, weights: Sequence[Weight]) -> Tensor:
     shape = sum(weight.shape[0] for weight in weights), weights[0].shape[1]
     stored = store_matrix(x.graph, weights[0].name, FLOAT, shape, row_blocks(weights))
-    return call("FloatProduct", _define_float, x, stored, outputs=shape[0])[0]
+    return product("FloatProduct", _define_float, x, stored, outputs=shape[0])
 
 
 def int8_product(x: Tensor, matrix: Matrix, turn: int) -> Tensor:
@@ -48,7 +48,7 @@ def int8_product(x: Tensor, matrix: Matrix, turn: int) -> Tensor:
         _store_scales(graph, matrix, FLOAT, padded, turn),
         graph.weight(f"{name}.sum", INT32, padded, in_panels(sums)),
     ]
-    return call("Int8Product", _define_int8, x, *operands, outputs=outputs, turn=turn)[0]
+    return product("Int8Product", _define_int8, x, *operands, outputs=outputs, turn=turn)
 
 
 def int4_product(x: Tensor, matrix: Matrix, gains: NDArray[np.float32], turn: int) -> Tensor:
@@ -60,7 +60,7 @@ def int4_product(x: Tensor, matrix: Matrix, gains: NDArray[np.float32], turn: in
         _store_scales(graph, matrix, INT4_SCALES, shape, turn),
         graph.weight(f"{name}.gain", FLOAT, [inputs], [gains]),
     ]
-    return call("Int4Product", _define_int4, x, *operands, outputs=outputs, turn=turn)[0]
+    return product("Int4Product", _define_int4, x, *operands, outputs=outputs, turn=turn)
 
 
 def block_product(x: Tensor, matrix: Matrix) -> Tensor:
@@ -75,7 +75,7 @@ def block_product(x: Tensor, matrix: Matrix) -> Tensor:
         else graph.weight(f"{name}.zero", DataType.INT8, shape, in_panels(matrix.zeros)),
     ]
     operator = f"Int{matrix.storage.bitwidth}BlockProduct"
-    return call(operator, _define_blocks, x, *operands, outputs=outputs)[0]
+    return product(operator, _define_blocks, x, *operands, outputs=outputs)
 
 
 def _store_scales(graph: Graph, matrix: Matrix, dtype: DataType, shape: Shape, turn: int) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ssdc.checkpoint.scheme import Scheme
 from ssdc.checkpoint.weights import Weight
+from ssdc.lowering.experts import as_multiplied
 from ssdc.lowering.format import Format
 from ssdc.quantisation.quantisers import Quantiser
 
@@ -28,6 +29,8 @@ def describe_conversion(
     scheme: Scheme, form: Format, precision: str, weights: Mapping[str, Weight], head: Weight
 ) -> Conversion:
     matrices = [w for w in weights.values() if w.grid and ".layers." in w.name]
+    if form.quantiser:  # on a GPU
+        matrices = [*map(as_multiplied, matrices)]
     others = [weight for weight in matrices if not form.keeps(weight)]
     rounded = others if form.prequantised else []  # a format without it is floating point
     error = _error(form, rounded, form.quantiser)
@@ -44,6 +47,7 @@ def describe_conversion(
         grid = rounded[0].grid
         assert grid
         groups = "" if grid.run == rounded[0].shape[1] else f" in groups of {grid.run}"
+        groups = " in groups that differ by expert" if grid.run == 1 else groups
         parts.append(
             f"{precision} on this platform cannot hold {grid.precision}{groups}, so {len(rounded)} "
             f"matrices are rounded again, which changes them by {error:.1%}. A floating-point "

@@ -6,14 +6,17 @@ from functools import cached_property
 import onnx_ir as ir
 
 from ssdc.checkpoint.weights import Weight
+from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
 from ssdc.graphs.tree_pass import Packing
 from ssdc.kernels import rows
 from ssdc.kernels.attention import move_rows, tree_attention
+from ssdc.kernels.experts import Routed, blend, route
+from ssdc.kernels.panels import PANEL
 from ssdc.kernels.products import float_product
 from ssdc.lowering.caches import Caches
 from ssdc.lowering.standard import StandardLowering
-from ssdc.models.family import Activation
+from ssdc.models.family import Activation, Experts, Mixture, Routes
 from ssdc.models.rope import Rope
 from ssdc_runtime import names
 
@@ -39,6 +42,22 @@ class CpuLowering(StandardLowering):
             table.name, ir.DataType.from_numpy(table.dtype), table.shape, blocks
         )
         return stored.take(tokens).cast(FLOAT)
+
+    def route(self, logits: Tensor, mixture: Mixture) -> Routes:
+        return route(logits, mixture)
+
+    def experts(self, x: Tensor, routes: Routes, experts: Experts) -> Tensor:
+        def by_chosen(x: Tensor, bank: Weight) -> Tensor:
+            if (outputs := bank.shape[0] // bank.experts) % PANEL:
+                raise BuildError(
+                    f"{bank.name} has {outputs} outputs for each expert, and the platform cpu "
+                    f"needs a multiple of {PANEL}"
+                )
+            routed = Routed(x.graph, x.value, x.dtype, routes.choices, bank.experts)
+            return self.linear(routed, [bank])
+
+        inner = self.gate(by_chosen(x, experts.gate_up), experts.mixture.size, experts.activation)
+        return blend(by_chosen(inner, experts.down), routes.shares)
 
     def multiply_unrounded(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         return float_product(x, weights)

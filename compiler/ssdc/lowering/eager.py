@@ -15,8 +15,9 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Graph, Shape, Tensor
+from ssdc.lowering.experts import by_all
 from ssdc.lowering.format import Format
-from ssdc.models.family import Dimensions, Operations
+from ssdc.models.family import Dimensions, Experts, Operations, Routes
 from ssdc.models.rope import Rope
 from ssdc.quantisation.quantisers import Quantiser
 
@@ -68,6 +69,9 @@ class EagerOperations(Operations):
         if self.quantiser and not weight.spared and not self.format.keeps(weight):
             return self.quantiser.restored(weight, self.format.dtype)
         return weight.blocks()
+
+    def experts(self, x: Tensor, routes: Routes, experts: Experts) -> Tensor:
+        return by_all(self, x, routes, experts)
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         values = values_of(x)

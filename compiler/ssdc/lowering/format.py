@@ -19,6 +19,7 @@ class Format:
     quantiser: Quantiser | None = None  # of the layers, unless the lowering has its own way
     head: Quantiser | None = None  # of the output head, whose errors nothing averages out
     prequantised: Prequantised | None = None  # for a quantised checkpoint, unless in floats
+    picking: "Format | None" = None  # in its place, for a mixture that reads only chosen experts
 
     def keeps(self, weight: Weight) -> bool:
         return bool(self.prequantised and self.prequantised.block(weight))

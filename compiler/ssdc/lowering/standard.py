@@ -14,7 +14,8 @@ from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
 from ssdc.graphs.tree_pass import Packing, Pass
 from ssdc.lowering import primitives
 from ssdc.lowering.caches import Caches, RowCaches
-from ssdc.models.family import Operations
+from ssdc.lowering.experts import by_all, by_width
+from ssdc.models.family import Experts, Operations, Routes
 from ssdc.models.rope import Rope
 from ssdc.quantisation.prequantised import Prequantised
 from ssdc.quantisation.quantisers import Quantiser
@@ -37,6 +38,7 @@ class StandardLowering(Operations):
     this_pass: Pass = field(init=False)
     later_slots: Sequence["StandardLowering"] = ()
     packing: Packing | None = None
+    picks_experts: bool = False  # whether a narrow pass reads only those that its tokens choose
 
     def __post_init__(self) -> None:
         self.dtype = self.caches.dtype
@@ -69,6 +71,18 @@ class StandardLowering(Operations):
     def multiply_unrounded(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         # Gemm takes the checkpoint's own layout, so rows stream to disk with no transposition.
         return x.apply("Gemm", self.stored(weights), transB=1)
+
+    def experts(self, x: Tensor, routes: Routes, experts: Experts) -> Tensor:
+        if self.picks_experts:
+            return by_width(self, self._multiply_and_lend, x, routes, experts)
+        return by_all(self, x, routes, experts)
+
+    def _multiply_and_lend(self, x: Tensor, weight: Weight) -> tuple[Tensor, Callable[[], Tensor]]:
+        is_kept = self.prequantised and self.prequantised.block(weight)
+        if not (rounding := self.prequantised if is_kept else self.quantiser) or weight.spared:
+            return self.multiply_unrounded(x, [weight]), lambda: self.stored([weight])
+        matrix = rounding.matrix([weight], x.dtype)
+        return rounding.product(x, matrix), matrix.expand
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         return x.apply("RMSNormalization", self.stored([gain]), axis=-1, epsilon=float(epsilon))

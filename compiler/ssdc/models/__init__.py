@@ -4,13 +4,15 @@ from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 from ssdc.models.gemma3 import Gemma3
-from ssdc.models.granite import Granite
+from ssdc.models.granite import Granite, GraniteMoe
 from ssdc.models.llama import Llama
 from ssdc.models.ministral3 import Ministral3
 from ssdc.models.mistral import Mistral
+from ssdc.models.mixtral import Mixtral
 from ssdc.models.olmo import Olmo2, Olmo3
 from ssdc.models.phi3 import Phi3
 from ssdc.models.qwen import Qwen2, Qwen3
+from ssdc.models.qwen3_moe import Qwen3Moe
 from ssdc.models.smollm3 import SmolLM3
 
 DEFAULT_CONTEXT = 2048
@@ -28,6 +30,9 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
     "granite": Granite,
     "olmo2": Olmo2,
     "olmo3": Olmo3,
+    "mixtral": Mixtral,
+    "qwen3_moe": Qwen3Moe,
+    "granitemoe": GraniteMoe,
 }
 # These also read images or sound, and hand text to the model of their `text_config` as it is.
 # Not every such model does: PaliGemma's prompt, for one, attends in both directions.

@@ -4,11 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
+from ssdc.checkpoint.experts import is_bank
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.models.rope import Rope
+
+_MOST_EXPERTS = 1024
 
 Weights = Mapping[str, Weight]
 Activation = Literal["silu", "gelu"]
@@ -39,6 +42,35 @@ class Dimensions:
             raise ValueError(f"head_dim is {self.head_dim}, and rotation needs pairs")
 
 
+@dataclass(frozen=True)
+class Mixture:
+    """Feed-forward blocks of one size, of which each token chooses a few."""
+
+    experts: int
+    chosen: int
+    size: int  # of an expert's inner activations
+    normalised: bool = True  # whether the shares of the chosen are scaled to add up to 1
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.chosen <= self.experts <= _MOST_EXPERTS or self.size < 1:
+            raise ValueError(
+                f"a token cannot choose {self.chosen} of {self.experts} experts of size "
+                f"{self.size}; ssdc takes up to {_MOST_EXPERTS} experts"
+            )
+
+
+class Routes(NamedTuple):
+    shares: Tensor  # [tokens, chosen], in fp32
+    choices: Tensor  # [tokens, chosen], in int32
+
+
+class Experts(NamedTuple):
+    mixture: Mixture
+    gate_up: Weight  # [experts * 2 * size, hidden]
+    down: Weight  # [experts * hidden, size]
+    activation: Activation
+
+
 class Operations(Protocol):
     """What a lowering offers to a family. Activations are [tokens, features]."""
 
@@ -59,6 +91,18 @@ class Operations(Protocol):
 
         A token sees `sliding` positions, counting its own, or with None all that came before.
         """
+
+    def route(self, logits: Tensor, mixture: Mixture) -> Routes:
+        """Each token's likeliest experts, and their shares by a softmax."""
+        logits = logits.cast(FLOAT)
+        best, choices = logits.top(mixture.chosen)
+        most = best.column(0)
+        odds = (best - most).apply("Exp")
+        among = odds if mixture.normalised else (logits - most).apply("Exp")
+        return Routes(odds / among.reduce("Sum"), choices)
+
+    def experts(self, x: Tensor, routes: Routes, experts: Experts) -> Tensor:
+        """The sum of the results of each token's chosen experts, times their shares."""
 
     def positions(self, x: Tensor) -> Tensor:
         """[tokens], int32: where each row of x stands in its text."""
@@ -85,6 +129,7 @@ class Model(ABC):
     """A language model, or heads on one."""
 
     dimensions: Dimensions
+    mixture: Mixture | None = None
     variant = ""  # what the context chose, if it changes the logits
 
     @abstractmethod
@@ -94,6 +139,16 @@ class Model(ABC):
     @property
     def parameters(self) -> int:
         return sum(map(math.prod, self.tensor_shapes().values()))
+
+    def parameters_with(self, experts: float) -> int:
+        """Those that a pass reads, if it reads that many of each layer's experts."""
+        banks = [shape for name, shape in self.tensor_shapes().items() if is_bank(name)]
+        return self.parameters - round(sum((n - experts) * math.prod(rest) for n, *rest in banks))
+
+    @property
+    def active_parameters(self) -> int:
+        """Those that one token uses."""
+        return self.parameters_with(self.mixture.chosen) if self.mixture else self.parameters
 
 
 class Family(Model):

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from ssdc.graphs.builder import Tensor
-from ssdc.models.family import Layer, Operations, Weights
+from ssdc.models.family import Layer, Mixture, Operations, Weights
 from ssdc.models.llama import Llama
+from ssdc.models.mixture import MixtureLlama
 
 
 class Granite(Llama):
@@ -27,3 +28,10 @@ class Granite(Llama):
 
     def head(self, ops: Operations, weights: Weights, hidden: Tensor, outputs: int) -> Tensor:
         return super().head(ops, weights, hidden, outputs) * self._logit_scale
+
+
+class GraniteMoe(Granite, MixtureLlama):
+    def __init__(self, config: Any, context: int) -> None:
+        super().__init__(config, context)
+        sizes = config.num_local_experts, config.num_experts_per_tok, config.intermediate_size
+        self.mixture = Mixture(*sizes)

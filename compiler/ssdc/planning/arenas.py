@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ssdc.bundle.specification import Specification
+from ssdc.checkpoint.experts import is_bank
 from ssdc.checkpoint.weights import EMBEDDING, HEAD
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
@@ -42,9 +43,9 @@ def _matrices(model: Network) -> dict[str, tuple[int, ...]]:
     """Those of one layer, since the next uses the same blocks, and those outside the layers."""
     shapes = model.tensor_shapes()
     return {
-        name: shape
+        name: (math.prod(shape[:-1]), shape[-1])
         for name, shape in shapes.items()
-        if len(shape) == 2 and not _LATER_LAYER.search(name)
+        if (len(shape) == 2 or is_bank(name)) and not _LATER_LAYER.search(name)
         if name != EMBEDDING or HEAD not in shapes
     }
 

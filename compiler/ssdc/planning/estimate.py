@@ -14,6 +14,7 @@ from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
 from ssdc.lowering.caches import CACHE
+from ssdc.models.family import Mixture
 from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
 from ssdc_runtime.bundle import buffer_bytes
@@ -60,6 +61,7 @@ class Plan:
                     "precision": layout.precision,
                     "kind": model.kind,
                     "parameters": model.parameters,
+                    "active_parameters": model.active_parameters,
                     "groups": sum(stage.step == role for stage in model.stages(layout, Progress())),
                 }
                 for role, (model, layout) in self.spec.models.items()
@@ -121,8 +123,11 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     buffers = {n: buffer_bytes(b) for n, b in program.buffers.items() if b["placement"] in here}
     cached = [name for model, layout in spec.models.values() for name in model.cache_names(layout)]
     caches = sum(buffers.get(name, 0) for name in cached)
-    layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
-    activations = max(map(_activation_bytes, layouts))  # the graphs take turns with one block
+    activations = max(  # the graphs take turns with one block
+        max(_activation_bytes(layout), _expert_bytes(model.mixture, layout))
+        for model, layout in spec.models.values()
+        if here & {*layout.placements}
+    )
     for name in graphs:
         platform = spec.placements[program.graphs[name]["placement"]].platform
         if platform.gpu and not platform.engines:
@@ -136,3 +141,13 @@ def _activation_bytes(layout: Layout) -> int:
     rows = layout.tree.nodes + 1
     scores = layout.dimensions.heads * max(layout.chunk, rows) * layout.capacity
     return 4 * max(2 * scores * layout.platform.gpu, LIVE_LOGITS * rows * layout.outputs)
+
+
+def _expert_bytes(mixture: Mixture | None, layout: Layout) -> int:
+    """In the widest pass. On a GPU, each of its tokens goes through every expert."""
+    if not mixture:
+        return 0
+    tokens = max(layout.chunk, layout.slots * layout.tree.rows(layout.role))
+    if layout.platform.gpu:  # gates, values, and their product, which int8 needs twice
+        return 2 * tokens * mixture.experts * 5 * mixture.size
+    return 4 * tokens * mixture.chosen * (3 * mixture.size + layout.dimensions.hidden)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ssdc.checkpoint.layouts import Levels
 from ssdc.graphs.builder import Tensor, concatenate
-from ssdc.quantisation.products import Matrix, int4_product, less_zeros
+from ssdc.quantisation.products import Matrix, less_zeros, store_int4
 
 BLOCKS = (128, 64)  # the sizes that TensorRT documents
 TOP_LEVEL = 16 * 7 + 7
@@ -35,7 +35,9 @@ def by_lowered_halves(x: Tensor, matrix: Matrix) -> Tensor:
             yield Levels(levels, scales, cast(Any, wide - _EXCESS))  # which int8 may not hold
 
     lowered = replace(matrix, parts=parts(), symmetric=False)
-    return less_zeros(_product(x, lowered, _EXCESS), x, lowered)
+    product = less_zeros(_product(x, lowered, _EXCESS), x, lowered)
+    matrix.expand = lowered.expand
+    return product
 
 
 def _product(x: Tensor, matrix: Matrix, lowering: int) -> Tensor:
@@ -57,7 +59,13 @@ def _product(x: Tensor, matrix: Matrix, lowering: int) -> Tensor:
     if padding:
         x = x.apply("Pad", x.graph.constant([0, 0, 0, padding]))
     shape, twice = (outputs + odd, 2 * (inputs + padding)), concatenate([x, x])
-    product = int4_product(twice, matrix.name, shape, block, _paired(levels()), _paired(scales()))
+    halves = store_int4(x, matrix.name, shape, block, _paired(levels()), _paired(scales()))
+
+    def expand() -> Tensor:
+        both = halves().transpose(1, 0).slice(0, outputs, axis=0)
+        return both.slice(0, inputs) + both.slice(inputs + padding, 2 * inputs + padding)
+
+    matrix.expand, product = expand, twice.apply("MatMul", halves())
     return product.slice(0, outputs) if odd else product
 
 

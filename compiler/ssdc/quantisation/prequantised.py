@@ -35,6 +35,13 @@ class Prequantised:
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         """x times weights that have one grid, stacked."""
+        # The inputs are put in the order of their groups, as the levels are.
+        if (grid := weights[0].grid) and grid.order:
+            order = np.frombuffer(grid.order, np.int32)
+            x = x.take(x.graph.weight(f"{weights[0].name}.order", INT32, order.shape, [order]), 1)
+        return self.product(x, self.matrix(weights, x.dtype))
+
+    def matrix(self, weights: Sequence[Weight], dtype: DataType) -> Matrix:
         grid, block = weights[0].grid, self.block(weights[0])
         assert grid
         assert block
@@ -42,15 +49,12 @@ class Prequantised:
         def parts() -> Iterator[Levels]:
             for weight in weights:
                 for part in weight.levels(block):
-                    if x.dtype == DataType.FLOAT16 and part.scales.max() > FP16_MAX:
+                    if dtype == DataType.FLOAT16 and part.scales.max() > FP16_MAX:
                         raise BuildError(f"{weight.name} overflows fp16; use bf16")
-                    scales = np.maximum(part.scales, LEAST_SCALE).astype(x.dtype.numpy())
+                    scales = np.maximum(part.scales, LEAST_SCALE).astype(dtype.numpy())
                     yield part._replace(scales=scales)
 
-        if grid.order:  # the inputs are put in the order of their groups, as the levels are
-            order = np.frombuffer(grid.order, np.int32)
-            x = x.take(x.graph.weight(f"{weights[0].name}.order", INT32, order.shape, [order]), 1)
-        return self.product(x, Matrix(weights, self.storage, block, parts(), grid.symmetric))
+        return Matrix(weights, self.storage, block, parts(), grid.symmetric)
 
 
 TENSORRT_INT4 = Prequantised(DataType.INT4, by_blocks, BLOCKS)

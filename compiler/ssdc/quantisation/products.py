@@ -4,7 +4,7 @@ Each takes the matrix a few rows at a time. Its scales are gathered while the le
 which is why the levels always come first.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -35,6 +35,8 @@ class Matrix:
     symmetric: bool = True
     scales: list[NDArray[Any]] = field(default_factory=list)
     zeros: list[NDArray[Any]] = field(default_factory=list)
+    # A product by `DequantizeLinear` leaves this, which gives the stored matrix's values again.
+    expand: Callable[[], Tensor] = field(init=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -60,8 +62,8 @@ def by_rows(x: Tensor, matrix: Matrix) -> Tensor:
         graph.weight(name, matrix.storage, matrix.shape, matrix.level_bytes()),
         graph.weight(f"{name}.scale", x.dtype, matrix.shape[:1], matrix.scales),
     ]
-    (expanded,) = graph.node("DequantizeLinear", operands, [x.dtype], axis=0)
-    return less_zeros(x.apply("Gemm", expanded, transB=1), x, matrix)
+    matrix.expand = lambda: graph.node("DequantizeLinear", operands, [x.dtype], axis=0)[0]
+    return less_zeros(x.apply("Gemm", matrix.expand(), transB=1), x, matrix)
 
 
 def by_blocks(x: Tensor, matrix: Matrix) -> Tensor:
@@ -69,20 +71,22 @@ def by_blocks(x: Tensor, matrix: Matrix) -> Tensor:
     if odd := [weight.name for weight in matrix.weights if weight.shape[0] % 2]:
         raise BuildError(f"{odd[0]} has an odd number of outputs, which int4 cannot pack")
     levels, scales = matrix.level_bytes(), matrix.scales
-    product = int4_product(x, matrix.name, matrix.shape, matrix.block, levels, scales)
-    return less_zeros(product, x, matrix)
+    expand = store_int4(x, matrix.name, matrix.shape, matrix.block, levels, scales)
+    matrix.expand = lambda: expand().transpose(1, 0)
+    return less_zeros(x.apply("MatMul", expand()), x, matrix)
 
 
-def int4_product(
+def store_int4(
     x: Tensor,
     name: str,
     shape: tuple[int, int],
     block: int,
     levels: Iterable[NDArray[np.uint8]],
     scales: Iterable[NDArray[Any]],
-) -> Tensor:
-    """The weight-only product that TensorRT documents. `levels` come an even number of rows at a
-    time, and are stored as [inputs, outputs], which halves TensorRT-RTX's build time.
+) -> Callable[[], Tensor]:
+    """For the weight-only product that TensorRT documents. `levels` come an even number of rows at
+    a time, and are stored as [inputs, outputs], which halves TensorRT-RTX's build time. Returns a
+    function that gives their values.
     """
     graph, (outputs, inputs) = x.graph, shape
     packed = (data[::2] & 0x0F | data[1::2] * np.uint8(16) for data in levels)
@@ -95,8 +99,7 @@ def int4_product(
             _transposed(scales, inputs // block),
         ),
     ]
-    (expanded,) = graph.node("DequantizeLinear", operands, [x.dtype], axis=0, block_size=block)
-    return x.apply("MatMul", expanded)
+    return lambda: graph.node("DequantizeLinear", operands, [x.dtype], axis=0, block_size=block)[0]
 
 
 def _transposed(parts: Iterable[NDArray[Any]], columns: int) -> Iterator[NDArray[np.uint8]]:
@@ -152,5 +155,9 @@ def less_zeros(product: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         for scales, zeros in zip(matrix.scales, matrix.zeros, strict=True)
     )
     stored = x.graph.weight(f"{matrix.name}.zero", x.dtype, (outputs, inputs // block), shifts)
+    unshifted = matrix.expand
+    matrix.expand = lambda: (
+        unshifted().reshape(outputs, -1, block) - stored.unsqueeze(2) * (1 / block)
+    ).reshape(outputs, inputs)
     means = x.reshape(-1, block).reduce("Mean").reshape(-1, inputs // block)  # a sum may overflow
     return product - means.apply("Gemm", stored, transB=1)

@@ -64,14 +64,17 @@ class Quantiser:
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         """x times the tensors, stacked into one [outputs, inputs] matrix."""
+        return self.product(x, self.matrix(weights, x.dtype))
+
+    def matrix(self, weights: Sequence[Weight], dtype: DataType) -> Matrix:
         block = self.block(weights[0])
 
         def parts() -> Iterator[Levels]:
             for rows in row_blocks(weights):
-                levels, scales = self.round(rows, block, x.dtype)
+                levels, scales = self.round(rows, block, dtype)
                 yield Levels(levels.reshape(rows.shape), scales[..., 0])
 
-        return self.product(x, Matrix(weights, self.storage, block, parts()))
+        return Matrix(weights, self.storage, block, parts())
 
 
 INT8 = Quantiser(DataType.INT8, 127, by_rows)

@@ -78,6 +78,8 @@ class Recipe(Section):
     """A fixed tree. Without it, the runtime adapts the tree in every round."""
     attention: values.Attention = "auto"
     """A GPU's form of attention. auto tries each if the GPU is here, or takes the safe one."""
+    experts: values.Experts = "auto"
+    """Which of a mixture's experts a narrow pass reads on a GPU: those chosen, or all."""
     memory: values.Size | None = None
     """What each device has for the bundle, such as 80GB. By default the device is asked."""
     engine_size: values.Size | None = None

@@ -99,6 +99,8 @@ _ANY_SIZE = Annotated[int, Field(ge=_LEAST_BARE_SIZE)] | Annotated[str, Field(pa
 Precision = Annotated[PrecisionName, _spelt(PrecisionName, _PRECISIONS)]
 AnyPlatform = Annotated[PlatformName, _spelt(PlatformName, _PLATFORMS)]
 OnePlatform = Annotated[NamedPlatform, _spelt(NamedPlatform, _PLATFORMS)]
+ExpertsName = Literal["auto", "chosen", "all"]
+Experts = Annotated[ExpertsName, _spelt(ExpertsName, {})]
 AttentionName = Literal["auto", "fused", "primitives"]
 Attention = Annotated[AttentionName, _spelt(AttentionName, {"primitive": "primitives"})]
 Kind = Annotated[KindName, _spelt(KindName, {})]

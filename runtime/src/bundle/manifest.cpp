@@ -187,6 +187,9 @@ class Reader {
       model.caches.push_back(cache.text());
     }
     if (field.has("parameters")) model.parameters = std::max(1.0, field["parameters"].number());
+    if (field.has("reads"))
+      for (const Field& count : field["reads"].items())
+        model.reads.push_back(std::max(1.0, count.number()));
     if (field.has("precision")) model.precision = field["precision"].text();
     return model;
   }
@@ -261,7 +264,8 @@ std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape) {
 
 double assumed_draft_pass(const Manifest& manifest) {
   // A small model spends more of its pass on overhead than a large one does.
-  return std::min(1.0, 1.5 * manifest.draft->parameters / manifest.target.parameters);
+  return std::min(1.0,
+                  1.5 * manifest.draft->parameters_read(1) / manifest.target.parameters_read(1));
 }
 
 Manifest read_manifest(const fs::path& bundle, bool afresh) {

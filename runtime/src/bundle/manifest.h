@@ -1,6 +1,7 @@
 // A bundle's manifest.json, checked so that nothing later has to doubt it.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "names.h"
@@ -55,6 +56,12 @@ struct ModelSpec {
   std::string kind = "model";  // of a draft: its row in drafters/table.h
   int features = 0;            // values of the target's that it reads for each token
   int levels = 0;              // of the deepest tree that a draft can offer
+  // Of a mixture of experts: the parameters that passes of 1, 2 and more tokens should read.
+  std::vector<double> reads{};
+
+  double parameters_read(std::size_t tokens) const {
+    return reads.empty() ? parameters : reads[std::min(tokens, reads.size()) - 1];
+  }
 };
 
 inline std::string describe_capability(int capability) {

@@ -24,4 +24,15 @@ constexpr int padded_inputs(int inputs) { return (inputs + 15) / 16 * 16; }
 // [tokens, inputs] to [tokens, outputs].
 void multiply(const Path& path, const Matrix& matrix, const float* x, int tokens, float* results);
 
+// The expert of each row of a product with a bank: matrices of whole panels, one after another.
+struct Choices {
+  const std::int32_t* experts;
+  int rows;
+  int rows_of_a_token;  // that share one row of activations
+};
+
+// To [choices.rows, outputs], where `matrix` is the bank's first. Each chosen expert is read once.
+void multiply(const Path& path, const Matrix& matrix, const float* x, const Choices& choices,
+              float* results);
+
 }  // namespace ssdc::kernels

@@ -181,6 +181,10 @@ class Decoder : public Timeable {
       if (const std::size_t count = (nodes + slot) / slots())
         passes.push_back({slot, 0, {count, {0, 0, 0, {0}}}, std::vector<int>(count)});
     }
+    // The tokens differ, as a tree's do. Equal ones would choose the same experts.
+    for (Pass& pass : passes)
+      for (Pass::Entry& entry : pass.entries)
+        entry.token = timed_token_ = (timed_token_ + kTimedStride) % spec_.vocabulary;
     run(passes);
     executor_.read<float>((slots() > 1 ? names::PACKED : names::LOGITS).format(role_), 1);
   }
@@ -251,6 +255,8 @@ class Decoder : public Timeable {
   const ModelSpec spec_;
   const int chunk_;
   const int depth_;
+  static constexpr int kTimedStride = 7919;  // a prime
+  Token timed_token_ = 0;
   int widest_span_ = 1;
   int copied_ = 0;  // how many leading tokens the last pass may have taken from the log
   std::vector<Cache> caches_;

@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "bundle/manifest.h"
 #include "passes/timing.h"
 
 namespace ssdc {
@@ -59,10 +60,13 @@ class Costs {
     return costs;
   }
 
-  // A stand-in that no timing enters: `first`, and `each` for every further token of a shape.
-  static Costs assume(const Timeable& model, int most, double first, double each) {
+  // A stand-in that no timing enters: `first`, and `each` for every further token of a shape. A
+  // mixture's pass also grows with the experts that it reads.
+  static Costs assume(const Timeable& model, const ModelSpec& spec, int most, double first,
+                      double each) {
     Costs costs(model, most);
-    for (auto& [width, cost] : costs.shape_) cost = first + each * (width - 1);
+    for (auto& [width, cost] : costs.shape_)
+      cost = first * (spec.parameters_read(width) / spec.parameters_read(1)) + each * (width - 1);
     return costs;
   }
 

@@ -60,12 +60,13 @@ struct PolicyState {
                          : std::max(manifest.tree.frontier, manifest.tree.guesses)),
         target(timed ? Costs::measure(target_model, manifest.slots * (manifest.tree.nodes + 1),
                                       kTargetSeconds)
-                     : Costs::assume(target_model, manifest.tree.nodes + 1, 1,
+                     : Costs::assume(target_model, manifest.target, manifest.tree.nodes + 1, 1,
                                      assumed_node(manifest))) {
     if (!draft_model) return;
     const double pass = assumed_draft_pass(manifest);
     draft = timed ? Costs::measure(*draft_model, manifest.slots * widest_draft, kDraftSeconds)
-                  : Costs::assume(*draft_model, widest_draft, pass, pass * assumed_node(manifest));
+                  : Costs::assume(*draft_model, *manifest.draft, widest_draft, pass,
+                                  pass * assumed_node(manifest));
   }
 
   RuleHistory& history_for(const Request& request) {

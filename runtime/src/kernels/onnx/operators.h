@@ -8,6 +8,8 @@ namespace ssdc::kernels {
 using MakeKernel = Kernel(const Node&);
 
 MakeKernel float_product, int8_product, int4_product, int8_block_product, int4_block_product;
+MakeKernel routed_float_product, routed_int8_product, routed_int4_product,
+    routed_int8_block_product, routed_int4_block_product, route, blend;
 MakeKernel tree_attention, move_rows;
 MakeKernel rms_norm, silu_gate, gelu_gate, scores, perturb, top;
 

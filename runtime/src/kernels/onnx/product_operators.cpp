@@ -31,20 +31,37 @@ struct Memory {
   std::atomic<std::size_t> next_bytes{0};
 };
 
-void prepare_to_read(const std::shared_ptr<Memory>& own, const Array& weights) {
+// Nobody can tell beforehand which part of a bank will be read.
+void prepare_to_read(const std::shared_ptr<Memory>& own, const Array& weights, bool is_bank) {
   const std::size_t bytes = weights.size() * (weights.type == ort::fp32 ? sizeof(float) : 1);
   if (!own->has_run.exchange(true)) ask_for_huge_pages(weights.data, bytes);
   thread_local std::shared_ptr<Memory> previous;
-  if (previous) previous->next_weights = weights.data, previous->next_bytes = bytes;
+  if (previous) previous->next_weights = weights.data, previous->next_bytes = is_bank ? 0 : bytes;
   previous = own;
   expect_to_read(own->next_weights, own->next_bytes);
 }
 
+// They are the last input, and x has a row for each token or for each choice.
+Choices read_choices(const Run& run, const Array& x, int experts) {
+  const Array array = run.input(run.inputs() - 1, ort::int32, {kAny, kAny});
+  const std::int32_t* first = array.values<std::int32_t>();
+  require(array.size() <= kLargest, "there are too many choices");
+  const int rows = static_cast<int>(array.size());
+  require(x[0] == rows || x[0] == array[0], "the choices do not fit the tokens");
+  require(std::all_of(first, first + rows, [&](int n) { return n >= 0 && n < experts; }),
+          "a choice is not one of the experts");
+  return {first, rows, x[0] == rows ? 1 : array[1]};
+}
+
 // `read_scales` fills in what the storage has besides its weights.
-template <class ReadScales>
+template <bool kRouted, class ReadScales>
 Kernel product(const Node& node, Storage storage, ort::Type type, int step_inputs,
                ReadScales read_scales) {
-  const int outputs = node.integer("outputs", 1), panels = (outputs + kPanel - 1) / kPanel;
+  const int outputs = node.integer("outputs", 1);
+  const int experts = kRouted ? node.integer("experts", 1) : 1;
+  require(!kRouted || outputs % kPanel == 0, "an expert's outputs do not divide into panels");
+  require(outputs <= kLargest / experts, "the experts have too many outputs");
+  const int panels = (experts * outputs + kPanel - 1) / kPanel;
   const int turn =
       storage == Storage::int8 || storage == Storage::int4 ? node.integer("turn", 1) : 1;
   require((turn & (turn - 1)) == 0, "turn is not a power of two");
@@ -58,9 +75,12 @@ Kernel product(const Node& node, Storage storage, ort::Type type, int step_input
     Matrix matrix{storage, outputs, x[1], weights.values<std::byte>()};
     matrix.turn = turn;
     read_scales(run, panels, matrix);
-    float* results = run.output(0, {x[0], outputs});
-    prepare_to_read(memory, weights);
-    if (x[0] > 0) multiply(path, matrix, x.values(), x[0], results);
+    prepare_to_read(memory, weights, kRouted);
+    const Choices choices = kRouted ? read_choices(run, x, experts) : Choices{nullptr, x[0], 1};
+    float* results = run.output(0, {choices.rows, outputs});
+    if (choices.rows == 0) return;
+    if (kRouted) return multiply(path, matrix, x.values(), choices, results);
+    multiply(path, matrix, x.values(), x[0], results);
   };
 }
 
@@ -90,23 +110,43 @@ void read_block_scales(const Run& run, int panels, Matrix& matrix) {
 }  // namespace
 
 Kernel float_product(const Node& node) {
-  return product(node, Storage::fp32, ort::fp32, 1, [](const Run&, int, Matrix&) {});
+  return product<false>(node, Storage::fp32, ort::fp32, 1, [](const Run&, int, Matrix&) {});
 }
 
 Kernel int8_product(const Node& node) {
-  return product(node, Storage::int8, ort::int8, 4, read_row_scales);
+  return product<false>(node, Storage::int8, ort::int8, 4, read_row_scales);
 }
 
 Kernel int4_product(const Node& node) {
-  return product(node, Storage::int4, ort::uint8, 8, read_int4_scales);
+  return product<false>(node, Storage::int4, ort::uint8, 8, read_int4_scales);
 }
 
 Kernel int8_block_product(const Node& node) {
-  return product(node, Storage::int8_blocks, ort::int8, 4, read_block_scales);
+  return product<false>(node, Storage::int8_blocks, ort::int8, 4, read_block_scales);
 }
 
 Kernel int4_block_product(const Node& node) {
-  return product(node, Storage::int4_blocks, ort::uint8, 8, read_block_scales);
+  return product<false>(node, Storage::int4_blocks, ort::uint8, 8, read_block_scales);
+}
+
+Kernel routed_float_product(const Node& node) {
+  return product<true>(node, Storage::fp32, ort::fp32, 1, [](const Run&, int, Matrix&) {});
+}
+
+Kernel routed_int8_product(const Node& node) {
+  return product<true>(node, Storage::int8, ort::int8, 4, read_row_scales);
+}
+
+Kernel routed_int4_product(const Node& node) {
+  return product<true>(node, Storage::int4, ort::uint8, 8, read_int4_scales);
+}
+
+Kernel routed_int8_block_product(const Node& node) {
+  return product<true>(node, Storage::int8_blocks, ort::int8, 4, read_block_scales);
+}
+
+Kernel routed_int4_block_product(const Node& node) {
+  return product<true>(node, Storage::int4_blocks, ort::uint8, 8, read_block_scales);
 }
 
 }  // namespace ssdc::kernels
