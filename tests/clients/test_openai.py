@@ -9,6 +9,7 @@ from pydantic import BaseModel
 EXTRACT = [{"role": "user", "content": "Extract the person: Maria is 31 and lives in Zürich."}]
 ASK = {"role": "user", "content": "What is the temperature in Lima?"}
 CALL_ONCE = {"tool_choice": "required", "parallel_tool_calls": False}
+NO_CALL = {"tool_choice": "none"}  # a small model seldom decides well whether to call
 RESULT = "It is 37 degrees in Lima."
 
 
@@ -22,6 +23,10 @@ class Temperature(BaseModel):
     """Gives the temperature in a city."""
 
     city: Literal["Oslo", "Lima", "Cairo"]
+
+
+class Reading(BaseModel):
+    degrees: int
 
 
 TOOLS = [openai.pydantic_function_tool(Temperature, name="temperature")]
@@ -52,9 +57,8 @@ def test_a_chat_streams_a_call_and_then_uses_its_result(client):
     assert first.finish_reason == "tool_calls"
     assert call.function.parsed_arguments == Temperature(city="Lima")
     result = {"role": "tool", "tool_call_id": call.id, "content": RESULT}
-    last = choice([ASK, first.message, result])
-    assert last.finish_reason == "stop"
-    assert "37" in last.message.content
+    last = choice([ASK, first.message, result], **NO_CALL, response_format=Reading)
+    assert (last.message.parsed, last.finish_reason) == (Reading(degrees=37), "stop")
 
 
 def test_a_response_streams_a_call_and_then_uses_its_result(client):
@@ -65,4 +69,5 @@ def test_a_response_streams_a_call_and_then_uses_its_result(client):
     (call,) = response([ASK], **CALL_ONCE).output
     assert call.parsed_arguments == Temperature(city="Lima")
     result = {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
-    assert "37" in response([ASK, call, result]).output_text
+    last = response([ASK, call, result], **NO_CALL, text_format=Reading)
+    assert last.output_parsed == Reading(degrees=37)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, NativeOutput, ToolOutput
+from pydantic_ai import Agent, NativeOutput, Tool, ToolOutput
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -40,11 +40,11 @@ def test_an_agent_calls_its_tool_and_answers_from_the_result(model):
         return f"It is 37 degrees in {city}."
 
     def settings(_):  # a small model seldom decides well whether to call
-        return {"tool_choice": "none" if asked else "required", "parallel_tool_calls": False}
+        allowed = ["temperature", "time"]
+        return {"tool_choice": "none" if asked else allowed, "parallel_tool_calls": False}
 
+    tools = [temperature, Tool(lambda: "Noon", name="time"), Tool(lambda: "Dry", name="weather")]
     output = NativeOutput(Reading)
-    agent = Agent(
-        model, tools=[temperature], output_type=output, model_settings=settings, retries=0
-    )
+    agent = Agent(model, tools=tools, output_type=output, model_settings=settings, retries=0)
     assert agent.run_sync("What is the temperature in Lima?").output == Reading(degrees=37)
     assert asked == ["Lima"]

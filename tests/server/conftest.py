@@ -20,6 +20,7 @@ from toys.backends import WatchedBackend
 
 # Qwen's tags, in a template that is short enough for the toy's context.
 AGENT_TEMPLATE = (
+    '{# "arguments": is what shows that its calls are in JSON #}'
     "{% for t in tools or [] %}{{ t.function.name }};{% endfor %}{{ reasoning_effort }}"
     "{% for m in messages %}[{{ m.role }}]{{ m.reasoning_content }}{{ m.content }}"
     "{% for c in m.tool_calls %}<tool_call>{{ c.function.name }}"

@@ -54,6 +54,7 @@ def test_it_serves_on_loopback_with_a_key_and_drains_on_sigterm(bundle, solo):
         assert "Traceback" not in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_openais_client_parses_models_and_runs_a_tool(agent_bundle, agent_generator):
     chat, tool = [{"role": "user", "content": "Hi"}], openai.pydantic_function_tool(Place)
     asked = {"model": "any", "messages": chat, "reasoning_effort": "none"}

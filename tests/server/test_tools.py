@@ -74,6 +74,19 @@ def test_the_choice_of_a_tool_is_enforced(agent, solo):
     assert len(agent.chat(**fields, tool_choice="required").choices[0].message.tool_calls) > 1
 
 
+def test_only_the_allowed_tools_are_shown_and_called(agent, say):
+    flat = {"mode": "required", "tools": [{"type": "function", "name": "g"}]}
+    nested = flat | {"tools": [{"type": "function", "function": {"name": "g"}}]}
+    kind, fields = {"type": "allowed_tools"}, {"temperature": 1, "parallel_tool_calls": False}
+    choice = kind | {"allowed_tools": nested}
+    reply = agent.chat(tools=TOOLS, tool_choice=choice, n=6, reasoning_effort="none", **fields)
+    assert [name for each in reply.choices for name, _ in calls_of(each.message)] == ["g"] * 6
+    prompts = say(G)
+    *_, last = agent.response_events(input="Hi", tools=FLAT_TOOLS, tool_choice=kind | flat)
+    assert last.response.tool_choice.model_dump() == kind | flat
+    assert (prompts, last.response.output[0].name) == (["g;[user]Hi[assistant]"], "g")
+
+
 def test_with_the_choice_none_a_call_is_text(agent, say):
     say(F)
     for choice in both(agent, tools=TOOLS, tool_choice="none"):
@@ -140,7 +153,15 @@ def test_a_bad_tool_or_choice_is_named(agent):
     def tool(**function):
         return {"tools": [{"type": "function", "function": function}]}
 
+    def allowing(allowed):
+        return {"tools": TOOLS, "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}
+
     for param, fields in (
+        ("tool_choice", allowing([])),
+        ("tool_choice", allowing({"mode": "none", "tools": TOOLS})),
+        ("tool_choice", allowing({"mode": "required", "tools": []})),
+        ("tool_choice", allowing({"mode": "auto", "tools": [{"name": "h"}]})),
+        ("tool_choice", allowing({"mode": "auto", "tools": [[]]})),
         ("tools", {"tools": [{"type": "web_search"}]}),
         ("tools", {"tools": TOOLS * 2}),
         ("tools", tool(name='"')),

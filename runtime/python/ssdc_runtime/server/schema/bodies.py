@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from ssdc_runtime.errors import shown
 from ssdc_runtime.options import Options
+from ssdc_runtime.server.schema.allowed import narrowed
 from ssdc_runtime.server.schema.constraints import Constrained
 from ssdc_runtime.server.schema.gbnf import as_lark
 from ssdc_runtime.server.schema.messages import Messages
@@ -199,7 +200,7 @@ class ChatBody(Talk):
 
     def options(self, defaults: Options) -> Options:
         return with_given(
-            super().options(defaults),
+            narrowed(super().options(defaults)),
             max_tokens=self.max_completion_tokens,
             logprobs=self.top_logprobs if self.logprobs else None,
         )

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from ssdc_runtime.errors import shown
 from ssdc_runtime.options import Options
+from ssdc_runtime.server.schema.allowed import is_allowance, narrowed
 from ssdc_runtime.server.schema.bodies import Body, Count, Effort, Talk, with_given
 from ssdc_runtime.server.schema.constraints import Constraint, NamedSchema, format_constraint
 from ssdc_runtime.server.schema.messages import call_for_template, role_for_template, text_or_parts
@@ -107,6 +108,12 @@ class _Choice(Object):
         return {"type": "function", "function": function}
 
 
+class _Allowance(Object):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"]
+    tools: Annotated[list[_Choice], FAIL_FAST]
+
+
 class _Tool(_Choice):
     NEUTRAL: ClassVar[Neutral] = {"defer_loading": (False,)}
 
@@ -164,7 +171,9 @@ class ResponsesBody(Talk):
 
     @field_validator("tool_choice")
     @classmethod
-    def _is_word_or_function(cls, choice: object) -> object:
+    def _is_word_or_functions(cls, choice: object) -> object:
+        if is_allowance(choice):
+            return _Allowance.model_validate(choice).model_dump()
         return choice if isinstance(choice, str) else _Choice.model_validate(choice)
 
     def fields(self) -> dict[str, str]:
@@ -178,12 +187,13 @@ class ResponsesBody(Talk):
 
     def options(self, defaults: Options) -> Options:
         choice = self.tool_choice
-        return with_given(
+        options = with_given(
             super().options(defaults | {"split_reasoning": True}),
             max_tokens=self.max_output_tokens,
             tools=self.tools and [tool.for_chat() for tool in self.tools],
             tool_choice=choice.for_chat() if isinstance(choice, _Choice) else None,
         )
+        return narrowed(options)
 
     def repeated(self) -> dict[str, Any]:
         """The fields that a response repeats."""
