@@ -1,4 +1,4 @@
-# Installs the headers, the library, the example and the package config.
+# Installs the headers, the library, the example and the files for CMake and pkg-config.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -6,9 +6,19 @@ include(GNUInstallDirs)
 if(NOT BUILD_SHARED_LIBS)
   foreach(library IN ITEMS stdc++ c++ m)
     if(library IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
+      list(APPEND cxx_libraries ${library})
       target_link_libraries(ssdc_runtime INTERFACE $<INSTALL_INTERFACE:$<$<LINK_LANGUAGE:C>:${library}>>)
     endif()
   endforeach()
+endif()
+
+if(SSDC_CARRY_ONNXRUNTIME)
+  if(NOT BUILD_SHARED_LIBS)
+    message(FATAL_ERROR "SSDC_CARRY_ONNXRUNTIME needs BUILD_SHARED_LIBS, since an archive has no "
+      "place of its own to look in")
+  endif()
+  ssdc_carry_onnxruntime(${CMAKE_INSTALL_LIBDIR}/ssdc)  # apart from any that the system has
+  set_property(TARGET ssdc_runtime APPEND PROPERTY INSTALL_RPATH "$ORIGIN/ssdc")
 endif()
 
 set_target_properties(ssdc_runtime PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
@@ -31,3 +41,4 @@ install(FILES
   ${PROJECT_BINARY_DIR}/ssdcConfigVersion.cmake
   ${CMAKE_CURRENT_LIST_DIR}/ssdcImportSdk.cmake
   DESTINATION ${package})
+include(${CMAKE_CURRENT_LIST_DIR}/pkg_config.cmake)

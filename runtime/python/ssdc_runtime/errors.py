@@ -1,6 +1,5 @@
 """The runtime's errors. A program tells them apart by class and by `kind`, never by message."""
 
-import importlib.util
 import math
 import reprlib
 from collections.abc import Iterator, Sequence
@@ -85,9 +84,3 @@ def as_build_error(opening: str, *kinds: type[Exception]) -> Iterator[None]:
 def listing(heading: str, problems: Sequence[str], most: int = 8) -> str:
     more = [f"and {len(problems) - most} more"] if len(problems) > most else []
     return "\n  ".join([heading, *problems[:most], *more])
-
-
-def require_numpy(purpose: str) -> None:
-    """The runtime alone comes without numpy, which is larger than all the rest of it."""
-    if not importlib.util.find_spec("numpy"):
-        raise ModuleNotFoundError(f"{purpose} needs numpy: run `pip install numpy`", name="numpy")

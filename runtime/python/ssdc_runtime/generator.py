@@ -20,7 +20,8 @@ from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.constraints.demands import Demands, read_demands
 from ssdc_runtime.constraints.layouts import layout_of
-from ssdc_runtime.errors import ArgumentError, require_numpy, shown, whole_number
+from ssdc_runtime.errors import ArgumentError, shown, whole_number
+from ssdc_runtime.installation import require_numpy
 from ssdc_runtime.options import Options, apply_options, parses_special, stop_strings
 from ssdc_runtime.result import Result
 from ssdc_runtime.stream import Stream

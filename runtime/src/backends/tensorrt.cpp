@@ -144,7 +144,8 @@ std::string rebuild_advice(const std::filesystem::path& bundle, const std::strin
   for (const char letter : bundle.string())
     word += letter == '\'' ? "'\\''" : std::string(1, letter);
   const bool is_plain = word.find_first_of(" \t\n'\"\\$`!&|;<>()[]{}*?#~") == std::string::npos;
-  return "run `ssdc build " + flags + (is_plain ? word : "'" + word + "'") + "` on this machine";
+  return "run `ssdc build " + flags + (is_plain ? word : "'" + word + "'") +
+         "` on this machine, or the same with `ssdc-runtime`";
 }
 
 }  // namespace ssdc

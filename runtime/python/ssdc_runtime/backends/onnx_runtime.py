@@ -22,9 +22,7 @@ def onnx_runtime_library() -> _core.Library:
 
 
 def carried_library() -> Path | None:
-    """The distribution ssdc-runtime has the library alone, which is a fifth of the package's size
-    with its dependencies.
-    """
+    """The distribution ssdc-runtime has the library without the rest of its package."""
     return next(Path(_core.__file__).with_name("onnxruntime").glob("libonnxruntime.*"), None)
 
 

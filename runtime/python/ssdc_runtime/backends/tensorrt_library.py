@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ssdc_runtime.backends.cuda import DeviceError
+from ssdc_runtime.installation import extra_advice
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,8 @@ class Library:
 
 _JETPACK = "on a Jetson, make the virtual environment with --system-site-packages"
 LIBRARIES = {
-    "rtx": Library("tensorrt_rtx", (1, 7), 'run `pip install ".[rtx]"` in the ssdc checkout'),
-    "tensorrt": Library(
-        "tensorrt", (10, 15), f'run `pip install ".[tensorrt]"` in the ssdc checkout; {_JETPACK}'
-    ),
+    "rtx": Library("tensorrt_rtx", (1, 7), extra_advice("rtx")),
+    "tensorrt": Library("tensorrt", (10, 15), f"{extra_advice('tensorrt')}; {_JETPACK}"),
     "jetpack6": Library("tensorrt", (10, 3), f"it comes with JetPack; {_JETPACK}"),
 }
 

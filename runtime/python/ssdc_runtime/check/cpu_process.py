@@ -109,7 +109,7 @@ class CpuProcess:
                 child.kill()
                 raise DeviceError(
                     f"ONNX Runtime's process on the CPU ended with status {child.wait()}; "
-                    "`ssdc doctor` says more"
+                    "`ssdc-runtime doctor` says more"
                 ) from error
         if isinstance(reply, Exception):
             raise reply

@@ -8,7 +8,7 @@ from ssdc_runtime.cli.doctor import doctor
 from ssdc_runtime.cli.group import Commands
 from ssdc_runtime.cli.run import run
 from ssdc_runtime.cli.serve import serve
-from ssdc_runtime.doctor.facts import installed_version
+from ssdc_runtime.installation import installed_version
 
 
 @click.group(cls=Commands, commands=[build, run, chat, serve, doctor])

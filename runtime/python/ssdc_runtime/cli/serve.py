@@ -11,6 +11,7 @@ from ssdc_runtime import Generator
 from ssdc_runtime.cli.bundles import METAVAR, bundle_for, name_of
 from ssdc_runtime.cli.options import device_options, sampling_options
 from ssdc_runtime.cli.structure import template_option
+from ssdc_runtime.installation import extra_advice
 from ssdc_runtime.options import Options
 from ssdc_runtime.server.settings import KEY_VARIABLE, Settings
 
@@ -60,7 +61,7 @@ def serve(
         from ssdc_runtime.server.listener import Server, listen, url_of
     except ModuleNotFoundError as error:
         raise click.ClickException(
-            f'the server needs {error.name}: run `pip install ".[serve]"` in the ssdc checkout'
+            f"the server needs {error.name}: {extra_advice('serve')}"
         ) from error
     limits = {name: flags.pop(name) for name in ("max_queue", "max_body_bytes", "drain_seconds")}
     settings = Settings(

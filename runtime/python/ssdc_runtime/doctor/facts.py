@@ -13,6 +13,7 @@ from pathlib import Path
 from ssdc_runtime import DeviceError, _core
 from ssdc_runtime.backends.cuda import Driver
 from ssdc_runtime.backends.onnx_runtime import carried_library
+from ssdc_runtime.installation import installed_version
 from ssdc_runtime.machine import host_memory
 from ssdc_runtime.sizes import readable_size
 
@@ -73,11 +74,3 @@ def describe_library(module: str) -> dict[str, str]:
     if module != "onnxruntime":
         return {module: library.__version__}
     return {module: f"{library.__version__} ({', '.join(library.get_available_providers())})"}
-
-
-def installed_version() -> str:
-    """The runtime comes alone, or as a part of ssdc."""
-    for name in ("ssdc", "ssdc-runtime"):
-        with suppress(importlib.metadata.PackageNotFoundError):
-            return importlib.metadata.version(name)
-    return "not known"

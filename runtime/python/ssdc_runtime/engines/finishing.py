@@ -14,7 +14,8 @@ from ssdc_runtime.engines.builders import (
     open_builders,
 )
 from ssdc_runtime.engines.room import export_problems
-from ssdc_runtime.errors import BuildError, as_build_error, listing, require_numpy
+from ssdc_runtime.errors import BuildError, as_build_error, listing
+from ssdc_runtime.installation import require_numpy
 from ssdc_runtime.machine import check_gpus, find_gpus, require_gpus
 from ssdc_runtime.placements import PLATFORMS, bundle_placements
 from ssdc_runtime.progress import Progress
