@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -73,6 +74,15 @@ def test_a_c_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
     for temperature, seed in REQUESTS:
         printed = native.run(tmp_path / "application", bundle, 60, temperature, seed, *PROMPT)
         assert ids(printed) == from_python(toy, temperature, seed)
+
+
+@pytest.mark.parametrize(("compiler", "source"), [("cc", "main.c"), ("c++", "main.cpp")])
+def test_pkg_config_is_enough_to_build_a_program(prefix, bundle, toy, tmp_path, compiler, source):
+    shutil.copy(HERE / "c_application/main.c", tmp_path)
+    (tmp_path / "main.cpp").write_text(native.documented("embedding", "cpp"))
+    native.run(compiler, source, *native.pkg_config(prefix), "-o", "app", cwd=tmp_path)
+    expected = toy("partial", "tree").generate([1, 2, 3], max_tokens=64).tokens
+    assert ids(native.run(tmp_path / "app", bundle, 64, 0, 0, 1, 2, 3)) == expected
 
 
 def test_the_programs_of_a_release_compile_unchanged(prefix, bundle, toy, tmp_path):

@@ -5,6 +5,8 @@ They need ONNX Runtime's C++ SDK at SSDC_ONNXRUNTIME_ROOT. Without that, their t
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import tempfile
 import weakref
@@ -40,6 +42,18 @@ def cmake(source, folder, target="all", **definitions):
     printed = run("cmake", "-S", source, "-B", folder, *flags)
     run("cmake", "--build", folder, "--target", target, "--parallel", min(os.cpu_count(), 8))
     return printed
+
+
+def pkg_config(prefix):
+    """The flags that compile and link a program with the installation at `prefix`."""
+    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    return shlex.split(run("pkg-config", "--cflags", "--libs", "ssdc", env=environment))
+
+
+def documented(page, language):
+    """The first example in that language."""
+    text = (CHECKOUT / "docs" / f"{page}.md").read_text()
+    return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 
 def build_library(name, source=CHECKOUT / "runtime", **definitions):

@@ -1,5 +1,6 @@
 """In a child process: one matrix product on a platform's backend, by an engine if it has them."""
 
+import json
 import random
 from array import array
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from ssdc_runtime.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend, import_onnx_runtime
 from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.backends.tensorrt_library import LIBRARIES, import_tensorrt
-from ssdc_runtime.bundle import buffer_bytes
+from ssdc_runtime.bundle import MANIFEST, buffer_bytes
 from ssdc_runtime.doctor.product import INPUTS, OUTPUT, multiplied, product_graph
 from ssdc_runtime.doctor.report import Trial
 from ssdc_runtime.engines.builders import open_builders
@@ -73,4 +74,5 @@ def _load(platform: str, folder: Path) -> tuple[Backend, int]:
     for name in ports:
         backend.allocate(name, buffer_bytes(buffer))
     manifest = {"graphs": {OUTPUT: graph}, "buffers": dict.fromkeys(ports, buffer)}
+    (folder / MANIFEST).write_text(json.dumps(manifest))
     return backend, backend.prepare([call_of(folder, manifest, OUTPUT, {})])
