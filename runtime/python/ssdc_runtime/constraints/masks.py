@@ -2,11 +2,9 @@
 
 import copy
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import llguidance
-import numpy as np
-from numpy.typing import NDArray
 
 from ssdc_runtime.constraints.demands import Demands
 from ssdc_runtime.constraints.grammar import write_grammar
@@ -23,7 +21,7 @@ _PLAINER = {  # for the beginnings of llguidance's messages
     "oneOf constraints": "the choices of a oneOf may overlap; use anyOf",
 }
 
-Words = NDArray[np.uint32]  # bit t % 32 of word t // 32 is token t
+Bits = dict[int, int]  # a few of a mask's, by their byte: bit t % 8 of byte t // 8 is token t
 
 
 class Masks:
@@ -37,9 +35,9 @@ class Masks:
     ) -> None:
         """`ends` may follow a whole answer, though the `shunned` ones only if nothing else may."""
         self._vocabulary, self._option = vocabulary, demands.option or ""
-        self._ends = self._words(ends)
-        self._early_ends = self._ends & ~self._words(shunned)
-        self._others = self._words(slice(None)) & ~self._ends
+        self._nothing = bytes(-(-vocabulary.size // 32) * 4)  # a mask has whole words
+        self._ends, self._early_ends = _bits(ends), _bits({*ends} - {*shunned})
+        self._beyond = _bits(range(vocabulary.size, 8 * len(self._nothing)))
         self._grammar = write_grammar(demands, layout)
         is_harmless = len(self._grammar) <= _HARMLESS and demands.option != "grammar"
         if not is_harmless and (
@@ -51,7 +49,7 @@ class Masks:
         # where there can be any, a splitter follows the output, with a copy for each token.
         self._splitters = [Splitter(layout)] if layout.is_free or layout.reasoning else []
         self._free_phases = ("reasoning", "text") if layout.is_free else ("reasoning",)
-        self._known: dict[str, Words] = {}
+        self._known: dict[str, bytearray] = {}
         self._spare_seconds = _SECONDS
         self._rehearse()
 
@@ -60,12 +58,12 @@ class Masks:
             raise self._refusal(f"its masks take more than {_SECONDS_A_MASK * 1000:.0f} ms each")
         start = time.thread_time()
         try:
-            allowed[:] = self._after(kept, tokens).data.cast("B")
+            allowed[:] = self._after(kept, tokens)
         finally:
             spare = self._spare_seconds + _SECONDS_A_MASK - (time.thread_time() - start)
             self._spare_seconds = min(spare, _SECONDS)
 
-    def _after(self, kept: int, tokens: list[int]) -> Words:
+    def _after(self, kept: int, tokens: list[int]) -> bytearray:
         if kept:
             self._matcher.rollback(self._count - kept)
         elif not self._matcher.reset():  # it never leaves an error
@@ -78,14 +76,25 @@ class Masks:
             self._known[phase] = self._mask()
         return self._known[phase]
 
-    def _mask(self) -> Words:
-        words = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(self._ends)]
+    def _mask(self) -> bytearray:
+        mask, ends = self._compute()
         is_whole = self._matcher.is_accepting()
+        if mask != self._nothing:
+            ends = self._early_ends if is_whole else {}
+        elif is_whole:  # or else a stop token that the text needs must end it
+            ends = self._ends
+        for byte, bits in ends.items():
+            mask[byte] |= bits
+        return mask
+
+    def _compute(self) -> tuple[bytearray, Bits]:
+        """What the grammar allows: the tokens that end no answer, and those that do."""
+        mask = bytearray(memoryview(self._matcher.compute_bitmask())[: len(self._nothing)])
         self._check(self._matcher)
-        mask = words & self._others
-        if not mask.any():  # then a stop token that the text needs must end it
-            return self._ends if is_whole else words & self._ends
-        return mask | self._early_ends if is_whole else mask
+        ends = {byte: mask[byte] & bits for byte, bits in self._ends.items()}
+        for byte, bits in (*self._ends.items(), *self._beyond.items()):
+            mask[byte] &= ~bits
+        return mask, ends
 
     def _free_phase(self, kept: int, tokens: list[int]) -> str | None:
         """The part of the answer, if the output ends in free text, between characters and tags."""
@@ -103,9 +112,8 @@ class Masks:
 
     def _rehearse(self) -> None:
         """Meet now what can be met, while no other request waits for this one."""
-        bits = np.unpackbits((self._mask() & self._others).view(np.uint8), bitorder="little")
-        if bits.any():
-            self._matcher.consume_token(int(bits.argmax()))
+        if allowed := int.from_bytes(self._compute()[0], "little"):
+            self._matcher.consume_token((allowed & -allowed).bit_length() - 1)  # the first
             self._matcher.reset()
             self._check(self._matcher)
 
@@ -130,8 +138,9 @@ class Masks:
         cause = "\n".join(line[:160] for line in lines[:8])
         return ArgumentError(f"{self._option} cannot be enforced: {cause}", self._option)
 
-    def _words(self, tokens: Collection[int] | slice) -> Words:
-        size = self._vocabulary.size
-        bits = np.zeros(-(-size // 32) * 32, np.bool_)
-        bits[:size][tokens if isinstance(tokens, slice) else list(tokens)] = True
-        return np.packbits(bits, bitorder="little").view(np.uint32)
+
+def _bits(tokens: Iterable[int]) -> Bits:
+    bits: Bits = {}
+    for token in tokens:
+        bits[token // 8] = bits.get(token // 8, 0) | 1 << token % 8
+    return bits
