@@ -27,7 +27,7 @@ doctest::String message(ssdc_error* error) {
 
 TEST_CASE("a stream outlives its model and tokenizer, and its pieces are its tokens' text") {
   const ssdc::Tokenizer tokenizer(toy_bundle());
-  ssdc::Stream stream(ssdc::Model(toy_bundle()), ssdc::Tokenizer(toy_bundle()),
+  ssdc::Stream stream(ssdc::Model{toy_bundle()}, ssdc::Tokenizer{toy_bundle()},
                       tokenizer.chat({{"user", "Hi"}}), at_most(40));
   const std::string text = read_all(stream);
   CHECK(stream.tokens().size() == 40);
