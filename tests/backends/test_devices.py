@@ -24,6 +24,7 @@ from ssdc_runtime.backends.tensorrt import TensorRtBackend
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.check import cpu_process
 from ssdc_runtime.check.comparisons import open_generator
+from ssdc_runtime.cli import main as runtime_command
 from ssdc_runtime.engines.tensorrt import EngineBuilder
 from toys import checkpoints, parity
 
@@ -217,6 +218,18 @@ def test_only_missing_or_foreign_engines_are_built_again(bundle, monkeypatch, bu
     install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
     Generator(ssdc.build(bundle, check=False))
     assert len(built) == 1 + len(read_manifest(bundle)["graphs"])
+
+
+@pytest.mark.slow
+def test_the_runtime_alone_finishes_and_checks_a_bundle(bundle, monkeypatch, built):
+    install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "numpy", None)
+        refusal = CliRunner().invoke(runtime_command, ["build", str(bundle)])
+    assert ("pip install numpy" in refusal.stderr, built) == (True, [])
+    result = CliRunner().invoke(runtime_command, ["build", str(bundle)], catch_exceptions=False)
+    assert (result.stdout, "The check passed on H100" in result.stderr) == (f"{bundle}\n", True)
+    assert len(built) == len(read_manifest(bundle)["graphs"])
 
 
 def test_an_interrupted_engine_build_resumes(bundle, monkeypatch, built):

@@ -51,11 +51,6 @@ def failure(prefix, *arguments, **settings):
     return result.stderr
 
 
-def documented(language, name="embedding"):
-    page = (native.CHECKOUT / f"docs/{name}.md").read_text()
-    return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
-
-
 def test_a_cpp_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
     native.cmake(HERE / "application", tmp_path, CMAKE_PREFIX_PATH=prefix)
     for temperature, seed in REQUESTS:
@@ -79,7 +74,7 @@ def test_a_c_project_gives_pythons_tokens(prefix, bundle, toy, tmp_path):
 @pytest.mark.parametrize(("compiler", "source"), [("cc", "main.c"), ("c++", "main.cpp")])
 def test_pkg_config_is_enough_to_build_a_program(prefix, bundle, toy, tmp_path, compiler, source):
     shutil.copy(HERE / "c_application/main.c", tmp_path)
-    (tmp_path / "main.cpp").write_text(native.documented("embedding", "cpp"))
+    (tmp_path / "main.cpp").write_text(native.documented("cpp"))
     native.run(compiler, source, *native.pkg_config(prefix), "-o", "app", cwd=tmp_path)
     expected = toy("partial", "tree").generate([1, 2, 3], max_tokens=64).tokens
     assert ids(native.run(tmp_path / "app", bundle, 64, 0, 0, 1, 2, 3)) == expected
@@ -96,8 +91,8 @@ def test_the_programs_of_a_release_compile_unchanged(prefix, bundle, toy, tmp_pa
 
 
 def test_the_documented_project_runs(prefix, bundle, toy, tmp_path):
-    (tmp_path / "CMakeLists.txt").write_text(documented("cmake"))
-    (tmp_path / "main.cpp").write_text(documented("cpp"))
+    (tmp_path / "CMakeLists.txt").write_text(native.documented("cmake"))
+    (tmp_path / "main.cpp").write_text(native.documented("cpp"))
     native.cmake(tmp_path, tmp_path / "build", CMAKE_PREFIX_PATH=prefix)
     expected = toy("partial", "tree").generate([1, 2, 3], max_tokens=64).tokens
     assert ids(native.run(tmp_path / "build/app", bundle)) == expected
@@ -134,10 +129,10 @@ def test_the_example_continues_any_text_up_to_a_stop(prefix, bundle, toy):
 
 
 def test_the_documented_chat_loops_answer_as_python_does(prefix, bundle, toy, tmp_path):
-    (tmp_path / "main.cpp").write_text(documented("cpp", "text"))
-    (tmp_path / "main.c").write_text(documented("c", "text"))
+    (tmp_path / "main.cpp").write_text(native.documented("cpp", "text"))
+    (tmp_path / "main.c").write_text(native.documented("c", "text"))
     in_c = "enable_language(C)\nadd_executable(c main.c)\ntarget_link_libraries(c ssdc::runtime)"
-    (tmp_path / "CMakeLists.txt").write_text(documented("cmake") + in_c)
+    (tmp_path / "CMakeLists.txt").write_text(native.documented("cmake") + in_c)
     native.cmake(tmp_path, tmp_path / "build", CMAKE_PREFIX_PATH=prefix)
     # The examples set no limit, so the bundle's own default keeps their answers short.
     short = checkpoints.edited_bundle(bundle, tmp_path / "bundle", sampling={"max_tokens": 12})

@@ -88,7 +88,7 @@ def test_the_example_needs_nothing_but_the_package(machine, prefix, bundle, expe
 def test_a_project_builds_against_the_package(machine, prefix, bundle, expected, tmp_path, tool):
     shutil.copy(native.CHECKOUT / "runtime/examples/generate.cpp", tmp_path / "main.cpp")
     if tool == "cmake":
-        (tmp_path / "CMakeLists.txt").write_text(native.documented("embedding", "cmake"))
+        (tmp_path / "CMakeLists.txt").write_text(native.documented("cmake"))
         native.cmake(
             tmp_path, tmp_path, CMAKE_PREFIX_PATH=prefix, CMAKE_CXX_COMPILER=machine.compiler
         )

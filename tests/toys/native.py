@@ -50,7 +50,7 @@ def pkg_config(prefix):
     return shlex.split(run("pkg-config", "--cflags", "--libs", "ssdc", env=environment))
 
 
-def documented(page, language):
+def documented(language, page="embedding"):
     """The first example in that language."""
     text = (CHECKOUT / "docs" / f"{page}.md").read_text()
     return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
