@@ -131,6 +131,7 @@ def nested(levels):
     [
         ("json_schema", {"type": "array", "uniqueItems": True}, "uniqueItems"),
         ("json_schema", {"not": {"type": "null"}}, '"not"'),
+        ("json_schema", {"if": DIGIT, "then": {"const": 1}}, '"if"'),
         ("json_schema", {"type": "text"}, "text"),
         ("json_schema", {"type": "string", "format": "colour"}, "colour"),
         ("json_schema", {"$ref": "#/$defs/missing"}, "missing"),
@@ -189,6 +190,11 @@ def test_what_would_crash_or_hang_the_compiler_is_refused(generator, name, value
 def test_a_large_schema_that_is_sound_passes_its_trial(generator):
     schema = chained(20) | {"description": "long " * 2000}
     assert generator.generate(HI, json_schema=schema).text.isdigit()
+
+
+def test_a_program_that_cannot_start_python_goes_without_the_trial(generator, monkeypatch):
+    monkeypatch.setattr("sys.executable", "")
+    assert generator.generate(HI, grammar='start: "untried"').text == "untried"
 
 
 def test_a_constraint_whose_masks_stay_slow_is_given_up(generator, monkeypatch):

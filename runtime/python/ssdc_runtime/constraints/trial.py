@@ -6,6 +6,7 @@ child runs this file as a script, so it imports nothing of ours.
 
 import json
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +22,7 @@ _STEPS = 64  # bytes of a random answer
 @lru_cache(maxsize=32)
 def fault_of(grammar: str, special: tuple[str, ...], size: int) -> str | None:
     """Why it must not be used, if so. It may name `special` tokens, and ids below `size`."""
-    if not sys.executable or getattr(sys, "frozen", False):
+    if not shutil.which(sys.executable or "") or getattr(sys, "frozen", False):  # it is embedded
         return None
     size = size if "<[" in grammar else 0  # which saves the child some time
     job = json.dumps([list(map(str, sys.path)), grammar, special, size]).encode()
@@ -32,7 +33,7 @@ def fault_of(grammar: str, special: tuple[str, ...], size: int) -> str | None:
         return f"it is too large or too complex to compile in {SECONDS} s"
     if ended.returncode < 0:
         return "it is too large, or its references or rules are nested too deeply"
-    return ended.stdout.decode(errors="replace") or None
+    return None if ended.returncode else ended.stdout.decode(errors="replace") or None
 
 
 class _Bytes:
