@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import linecache
 import random
 import subprocess
 import sys
@@ -48,7 +49,9 @@ def interrupted(action, after):
 
     def trace(frame, event, argument):
         # Python itself holds signals back while `with` takes or releases a lock.
-        is_locking = frame.f_code.co_name == "__next__"
+        is_locking = "with self._lock" in linecache.getline(
+            frame.f_code.co_filename, frame.f_lineno
+        )
         if event == "line" and not is_locking and next(lines) == after:
             raise KeyboardInterrupt
         return trace if frame.f_code.co_filename.startswith(package) else None
