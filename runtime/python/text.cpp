@@ -37,8 +37,9 @@ void bind_text(nb::module_& module) {
       .def(
           "pieces",
           [](const Tables& tables, const std::vector<Token>& before,
-             const std::vector<Token>& tokens, const std::vector<std::string>& stops) {
-            text::Answer answer(tables.decoder(), before, stops);
+             const std::vector<Token>& tokens, const std::vector<std::string>& stops,
+             int min_tokens) {
+            text::Answer answer(tables.decoder(), before, stops, min_tokens);
             std::vector<std::string> pieces;
             for (auto token = tokens.begin(); token != tokens.end() && !answer.stopped(); ++token) {
               answer.add(*token);
@@ -48,7 +49,7 @@ void bind_text(nb::module_& module) {
             pieces.push_back(answer.take());
             return pieces;
           },
-          "before"_a, "tokens"_a, "stops"_a,
+          "before"_a, "tokens"_a, "stops"_a, "min_tokens"_a,
           "The text that each token makes certain, up to a stop string, and then the rest.");
 }
 

@@ -62,6 +62,19 @@ TEST_CASE("a stop string, a stop token or cancelling ends a stream") {
   CHECK(cancelled.step().empty());
 }
 
+TEST_CASE("a stop string within the least number of tokens stops nothing") {
+  const ssdc::Model model(toy_bundle());
+  const ssdc::Tokenizer tokenizer(toy_bundle());
+  const ssdc::Prompt prompt = tokenizer.chat({{"user", "Hi"}});
+  ssdc::Options options = at_most(40);
+  options.min_tokens = 40;
+  ssdc::Stream whole(model, tokenizer, prompt, options);
+  const std::string text = read_all(whole);
+  const std::string letter(1, text.at(text.find_first_of("abcdefghijklmnopqrstuvwxyz0123456789")));
+  ssdc::Stream with_stop(model, tokenizer, prompt, options, {letter});
+  CHECK(read_all(with_stop) == text);
+}
+
 TEST_CASE("text in C refuses NULL, and its handles may be freed in any order") {
   ssdc_model* model;
   ssdc_tokenizer* tokenizer;

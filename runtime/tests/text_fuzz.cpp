@@ -75,7 +75,7 @@ void use(const text::Tables& tables) {
     rendered += !tables.encode(chat, below(8) == 0).empty();
   });
   attempt([&] {
-    text::Answer answer(tables.decoder(), any_tokens(), {any_text(), "\uFFFDa"});
+    text::Answer answer(tables.decoder(), any_tokens(), {any_text(), "\uFFFDa"}, below(3));
     for (const Token token : any_tokens()) {
       if (!answer.stopped()) answer.add(token);
       require_utf8(answer.take());

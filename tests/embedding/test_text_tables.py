@@ -80,13 +80,14 @@ def test_any_tokens_stream_in_pythons_pieces(tmp_path, kind):
         whole = python.decode(tokens) + next(texts)
         starts = chance.choices(range(len(whole)), k=chance.randrange(3))
         stops = [whole[start : start + chance.randint(1, 4)] for start in starts]
-        answer, expected = python.answer(before, stops), []
+        least = chance.choice([0, 0, 1, 5])
+        answer, expected = python.answer(before, stops, min_tokens=least), []
         for token in tokens:
             if not answer.stopped:
                 answer.add(token)
                 expected.append(answer.take())
         answer.finish()
-        assert cpp.pieces(before, tokens, stops) == [*expected, answer.take()]
+        assert cpp.pieces(before, tokens, stops, least) == [*expected, answer.take()]
 
 
 @pytest.mark.parametrize(
@@ -141,13 +142,14 @@ def test_a_pattern_that_has_no_program_is_refused(source):
 def any_expression(chance, depth):
     leaves = ["0", "1", "2", "-3", "true", "none", "''", "' a,B '", "'語,é'", "','", "absent"]
     leaves += ["[1, 'a']", "['a', 'b']", "{'a': 1}", "messages", "messages[0]", "'role'"]
+    leaves += ["'07'", "'07' | int"]
     forms = [f"# {sign} #" for sign in ("+", "-", "*", "//", "%", "~", "==", "!=", "<", ">=")]
     forms += ["# in #", "# not in #", "# and #", "# or #", "not #", "# if # else #", "# if #"]
     forms += ["#[#]", "#[#:#]", "#[::#]", "#[#:#:-1]", "#.role", "#.a", "range(#, #) | list"]
     forms += [f"# is {test}" for test in ("defined", "none", "string", "mapping", "iterable")]
     forms += [f"# is {test}" for test in ("sequence", "number", "boolean", "true", "eq(#)")]
     forms += [f"# | {name}" for name in ("trim", "length", "string", "list", "first", "last")]
-    forms += [f"# | {name}" for name in ("join(#)", "default(#)", "default(#, #)", "tojson")]
+    forms += [f"# | {name}" for name in ("join(#)", "default(#)", "default(#, #)", "tojson", "int")]
     forms += [f"# | {name}" for name in ("upper", "capitalize", "replace(#, #)", "trim(#)")]
     forms += [f"#.{name}" for name in ("strip()", "rstrip(#)", "split(#)", "split(#, #)", "get(#)")]
     forms += ["#.endswith(#)", "#.replace(#, #, #)", "# | selectattr(#, 'eq', #) | list | length"]

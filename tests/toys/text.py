@@ -37,6 +37,14 @@ TEMPLATE = """\
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
 _CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lo}\p{M}]*[\p{Ll}\p{Lo}\p{M}]+(?i:'s|'ll)?|\p{L}+"
 _OTHERS = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_MARKED = rf"{_WORDS}|\p{{N}}{_OTHERS}".replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(
+    r"[^\s", r"[^\s\p{M}"
+)
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}" + _OTHERS.replace(
+    r"\n]*", r"\n/]*"
+)
 _BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
 _SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
@@ -71,6 +79,8 @@ KINDS = {
     ),
     "llama3": lambda: byte_level(split(rf"{_WORDS}|\p{{N}}{{1,3}}{_OTHERS}"), ignore_merges=True),
     "qwen": lambda: byte_level(split(rf"{_WORDS}|\p{{N}}{_OTHERS}"), normalizer={"type": "NFC"}),
+    "qwen3_5": lambda: byte_level(split(_MARKED), normalizer={"type": "NFC"}),
+    "tekken": lambda: byte_level(split(_TEKKEN), ignore_merges=True),
     "phi4": lambda: byte_level(split(_CASED + _OTHERS, "Removed", invert=True)),
     "prefixed": lambda: byte_level(last=_BYTES | {"use_regex": True, "add_prefix_space": True}),
     "llama2": lambda: byte_fallback({"type": "Prepend", "prepend": "▁"}, _SPACES),

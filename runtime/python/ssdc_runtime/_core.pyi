@@ -313,9 +313,11 @@ class TextTables:
     ) -> list[int]: ...
     def decode(self, tokens: Sequence[int]) -> str: ...
     def pieces(
-        self, before: Sequence[int], tokens: Sequence[int], stops: Sequence[str]
+        self, before: Sequence[int], tokens: Sequence[int], stops: Sequence[str], min_tokens: int
     ) -> list[str]:
-        """The text that each token makes certain, up to a stop string, and then the rest."""
+        """
+        The text that each token makes certain, up to a stop string, and then the rest.
+        """
 
 def check_bundle(arg0: str | os.PathLike[str], arg1: bool, /) -> None: ...
 def checksum(arg: str | os.PathLike[str], /) -> str: ...

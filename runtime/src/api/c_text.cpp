@@ -81,7 +81,8 @@ ssdc_error* ssdc_stream_open(const ssdc_model* model, const ssdc_prompt* prompt,
       texts.emplace_back(&need((&NEED(stops))[at], "a stop string"));
     std::unique_ptr<ssdc_stream> opened(new ssdc_stream{
         {loaded, tokenizer, given, options ? options->value : loaded.default_options(), texts}});
-    refusal = ssdc_session_open(model, given.tokens.data(), given.tokens.size(), options,
+    const ssdc_options widened{std::move(opened->reading.options)};
+    refusal = ssdc_session_open(model, given.tokens.data(), given.tokens.size(), &widened,
                                 &opened->session);
     if (!refusal) result = opened.release();
   });

@@ -47,14 +47,16 @@ std::string Tokenizer::decode(const std::vector<Token>& tokens) const {
 }
 
 struct Stream::State {
+  State(const Model& model, const Prompt& prompt, text::Reading given)
+      : reading(std::move(given)), session(model, prompt.tokens, std::move(reading.options)) {}
+
   text::Reading reading;
   Session session;
 };
 
 Stream::Stream(const Model& model, const Tokenizer& tokenizer, const Prompt& prompt,
                const Options& options, const std::vector<std::string>& stops)
-    : state_(
-          new State{{model, tokenizer, prompt, options, stops}, {model, prompt.tokens, options}}) {}
+    : state_(new State(model, prompt, {model, tokenizer, prompt, options, stops})) {}
 Stream::Stream(Stream&&) noexcept = default;
 Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;

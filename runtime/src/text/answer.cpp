@@ -72,14 +72,15 @@ std::size_t Window::start_of_new(const std::u32string& text) const {
 }
 
 Answer::Answer(const Decoder& decoder, const std::vector<Token>& before,
-               std::vector<std::string> stops)
-    : decoder_(decoder), window_(decoder, before), stops_(std::move(stops)) {
+               std::vector<std::string> stops, int least)
+    : decoder_(decoder), window_(decoder, before), stops_(std::move(stops)), least_(least) {
   check_stops(stops_);
   std::sort(stops_.begin(), stops_.end());
   for (const std::string& stop : stops_) last_bytes_.set(static_cast<unsigned char>(stop.back()));
 }
 
 void Answer::add(Token token) {
+  ++count_;
   hold(window_.add(token));
   // A stop string that ends in a run of bytes ends the answer, and so makes the run certain.
   if (decoder_.is_byte(token) &&
@@ -112,7 +113,7 @@ void Answer::hold(const std::string& piece) {
 // Where the first stop string that ends in `piece` begins, counting the held text.
 std::size_t Answer::first_stop(const std::string& piece) const {
   std::size_t first = piece.npos;
-  if (piece.empty() || stops_.empty()) return first;
+  if (piece.empty() || stops_.empty() || count_ <= least_) return first;
   const std::string text = held_ + piece;
   for (const std::string& stop : stops_)
     if (piece.find(stop.back()) != piece.npos)

@@ -27,9 +27,10 @@ class Window {
 
 class Answer {
  public:
-  // `before` is the text that the answer continues, which decides its leading space. Throws
-  // ArgumentError for bad `stops`.
-  Answer(const Decoder& decoder, const std::vector<Token>& before, std::vector<std::string> stops);
+  // `before` is the text that the answer continues, which decides its leading space. A stop string
+  // that ends within the first `least` tokens stops nothing. Throws ArgumentError for bad `stops`.
+  Answer(const Decoder& decoder, const std::vector<Token>& before, std::vector<std::string> stops,
+         int least = 0);
 
   void add(Token token);
   void finish();       // no more tokens will come, so nothing is held back any longer
@@ -46,6 +47,7 @@ class Answer {
   std::vector<std::string> stops_;  // sorted
   std::bitset<256> last_bytes_;     // of the stops
   std::string held_;                // certain, but not yet taken
+  int least_, count_ = 0;           // tokens
   bool stopped_ = false, finished_ = false;
 };
 

@@ -170,6 +170,15 @@ Value defaulted(const Use& use) {
   return use.arguments.size() > 1 ? use[1] : Value(std::string());
 }
 
+// Of a number, or of plain digits, such as those of a date.
+Value as_integer(const Use& use) {
+  if (use[0].kind != Value::string) return number(use[0].whole());
+  const std::string& text = use[0].text();
+  if (text.empty() || text.size() > 9 || text.find_first_not_of("0123456789") != text.npos)
+    use.refuse();
+  return number(std::stoi(text));
+}
+
 Value got(const Use& use) {
   const Value* found = find_key(use[0], use[1]);
   return found ? *found : use.has(2) ? use[2] : Value(Value::none);
@@ -255,6 +264,7 @@ constexpr Builtin kBuiltins[] = {
     {"the filter length", 1, 1, length},
     {"the filter count", 1, 1, length},
     {"the filter string", 1, 1, GIVES(use[0].printed())},
+    {"the filter int", 1, 1, as_integer},
     {"the filter list", 1, 1, GIVES(Value(Value::list, iterate(use[0], use.budget)))},
     {"the filter first", 1, 1, GIVES(end_item(use, false))},
     {"the filter last", 1, 1, GIVES(end_item(use, true))},

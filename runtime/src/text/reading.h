@@ -9,11 +9,14 @@ namespace ssdc::text {
 class Reading {
  public:
   Reading(const Model& model, const Tokenizer& tokenizer, const Prompt& prompt,
-          const Options& options, const std::vector<std::string>& stops)
-      : tables_(tokenizer.tables_),
-        answer_(tables_->decoder(), prompt.is_chat ? std::vector<Token>() : prompt.tokens, stops),
-        ends_(tables_->special_tokens(stops)) {
-    ends_.insert(ends_.end(), options.stop_token_ids.begin(), options.stop_token_ids.end());
+          const Options& given, const std::vector<std::string>& stops)
+      : options(given),
+        tables_(tokenizer.tables_),
+        answer_(tables_->decoder(), prompt.is_chat ? std::vector<Token>() : prompt.tokens, stops,
+                given.min_tokens) {
+    for (const Token token : tables_->special_tokens(stops))
+      if (token < model.vocabulary()) options.stop_token_ids.push_back(token);
+    ends_ = options.stop_token_ids;
     if (!options.ignore_eos)
       ends_.insert(ends_.end(), model.end_tokens().begin(), model.end_tokens().end());
   }
@@ -39,6 +42,7 @@ class Reading {
     return piece;
   }
 
+  Options options;  // for the session, which also ends at the special tokens that `stops` name
   std::vector<Token> tokens;  // so far
   std::string text;
 
