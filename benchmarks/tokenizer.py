@@ -1,5 +1,7 @@
 """The C++ library's tokenizer beside `tokenizers`: differences in ids, and speed on one core.
 
+It also compares the ids of chats with those of the Python runtime.
+
 usage: python benchmarks/tokenizer.py [MODEL]...    which are names on the Hub, or folders
 """
 
@@ -12,17 +14,23 @@ from itertools import islice
 from pathlib import Path
 
 from ssdc.checkpoint.source import open_source
+from ssdc.checkpoint.text import read_chat_template
 from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.progress import Progress
 from ssdc.text import samples
-from ssdc.text.comparison import added_names
+from ssdc.text.comparison import added_names, attempt
 from ssdc.text.tables import text_tables
 from ssdc_runtime._core import TextTables
 from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.text.tokenizer import Tokenizer
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"]
-TEXTS, BATCH = 100_000, 1000
+MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",
+    "ibm-granite/granite-4.0-350m",
+    "allenai/OLMo-2-0425-1B-Instruct",
+]
+TEXTS, BATCH, CHATS = 100_000, 1000, 500
 Encode = Callable[[list[str]], list[list[int]]]
 
 
@@ -39,12 +47,34 @@ def compare(ours: Encode, theirs: Encode, batches: list[list[str]]) -> str:
     return f"{differences} differ, {seconds[theirs] / seconds[ours]:.1f} times its speed"
 
 
+def compare_chats(tables: TextTables, tokenizer: Tokenizer) -> str:
+    """A refusal is a string. Some templates refuse some orders of roles, in both languages."""
+    differences = refusals = 0
+    for chat in islice(samples.chats(added_names(tokenizer), seed=1), CHATS):
+        theirs = attempt(tokenizer.encode, chat)
+        ours = attempt(tables.encode_chat, [(each["role"], each["content"]) for each in chat])
+        if isinstance(ours, str) and isinstance(theirs, str):
+            refusals += 1
+        else:
+            differences += ours != theirs
+    return f"{differences} differ, and both refuse {refusals}"
+
+
 def measure(model: str) -> None:
-    document = read_tokenizer(open_source(model, Path.cwd())).document
+    source = open_source(model, Path.cwd())
+    loaded, template = read_tokenizer(source), read_chat_template(source)
+    document, variables = loaded.document, loaded.special_tokens
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, TOKENIZER).write_text(document, encoding="utf-8")
-        tokenizer = Tokenizer(Path(folder), {})
-    tables = TextTables(text_tables(document, None, {}, Progress()), 2**30)
+        tokenizer = Tokenizer(
+            Path(folder), {"chat_template": template, "special_tokens": variables}
+        )
+    began = time.process_time()
+    data = text_tables(document, template, variables, Progress())
+    made = time.process_time()
+    tables = TextTables(data, 2**30)
+    print(f"{model}\n  {len(data) / 1e6:.1f} MB of tables, made in {made - began:.1f} s", end="")
+    print(f" and loaded in {1000 * (time.process_time() - made):.0f} ms")
 
     def ours(texts: list[str]) -> list[list[int]]:
         return [tables.encode(text) for text in texts]
@@ -55,8 +85,9 @@ def measure(model: str) -> None:
     texts = samples.texts(added_names(tokenizer), seed=1)
     batches = [list(islice(texts, BATCH)) for _ in range(TEXTS // BATCH)]
     pages = [page.read_text() for page in Path(__file__).parents[1].glob("docs/*.md")]
-    print(f"{model}\n  {TEXTS} generated texts: {compare(ours, theirs, batches)}")
-    print(f"  the manual's pages: {compare(ours, theirs, [pages] * 3)}", flush=True)
+    print(f"  {TEXTS} generated texts: {compare(ours, theirs, batches)}")
+    print(f"  the manual's pages: {compare(ours, theirs, [pages] * 3)}")
+    print(f"  {CHATS} generated chats: {compare_chats(tables, tokenizer)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -160,6 +160,7 @@ def any_expression(chance, depth):
     return f"({first}{''.join(parts)})"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_a_random_expression_has_pythons_value_or_is_refused(tmp_path):
     chance = random.Random(0)

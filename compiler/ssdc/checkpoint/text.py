@@ -26,7 +26,7 @@ def read_text_settings(
     vocabulary: int = MOST_TOKENS,
 ) -> TextSettings:
     """`end_token` is the tokenizer's, and `vocabulary` counts the ids that the model can give."""
-    generation, template = Generation(source), _chat_template(source)
+    generation, template = Generation(source), read_chat_template(source)
     if template is not None:
         _check_template(template, source)
     return TextSettings(
@@ -50,7 +50,7 @@ def _check_template(template: str, source: Source) -> None:
         )
 
 
-def _chat_template(source: Source) -> str | None:
+def read_chat_template(source: Source) -> str | None:
     others: list[str] = []
     for path in filter(None, map(source.find, TEMPLATE_FILES)):
         if path.suffix == ".jinja":

@@ -20,7 +20,7 @@ def text_difference(tables: TextTables, tokenizer: Tokenizer, vocabulary: int) -
     words = [*filter(None, map(tokenizer.decode, runs[:: len(runs) // _RUNS_ENCODED + 1]))]
     for text in [*islice(samples.texts(added_names(tokenizer)), _TEXTS), *words]:
         runs.append(tokenizer.encode(text))
-        if _attempt(tables.encode, text) != runs[-1]:
+        if attempt(tables.encode, text) != runs[-1]:
             return f"the C++ library gives other ids than Python for the text {text!a:.80}"
     for tokens in runs:
         if tables.decode(tokens) != tokenizer.decode(tokens):
@@ -36,12 +36,12 @@ def chat_difference(tables: TextTables, tokenizer: Tokenizer, sought: Iterable[s
     simplest = [{"role": "user", "content": "Hi"}]
     names = added_names(tokenizer) + sorted(text for text in sought if len(text) < 30)
     for chat in [simplest, *islice(samples.chats(names), _CHATS)]:
-        before = _attempt(tokenizer.encode, chat)
-        ours = _attempt(tables.encode_chat, [(each["role"], each["content"]) for each in chat])
+        before = attempt(tokenizer.encode, chat)
+        ours = attempt(tables.encode_chat, [(each["role"], each["content"]) for each in chat])
         if isinstance(ours, str):
             if chat is simplest and not isinstance(before, str):
                 return ours
-        elif ours != before and ours != _attempt(tokenizer.encode, chat):  # it may tell the time
+        elif ours != before and ours != attempt(tokenizer.encode, chat):  # it may tell the time
             return f"the C++ library gives other ids than Python for the chat {chat!a:.200}"
     return ""
 
@@ -50,7 +50,7 @@ def added_names(tokenizer: Tokenizer) -> list[str]:
     return [token.content for _, token in sorted(tokenizer.vocabulary.added.items())]
 
 
-def _attempt(encode: Callable[[Any], list[int]], prompt: object) -> list[int] | str:
+def attempt(encode: Callable[[Any], list[int]], prompt: object) -> list[int] | str:
     try:
         return encode(prompt)
     except ArgumentError as error:
