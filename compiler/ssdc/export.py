@@ -14,6 +14,7 @@ from ssdc.bundle.specification import Specification
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_tokens
+from ssdc.drafters.drafter import Drafter
 from ssdc.graphs.builder import INT64
 from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
@@ -65,16 +66,25 @@ def export(
         tables = text_tables(tokenizer, text.chat_template, text.special_tokens, progress)
         (cache.folder / names.TEXT_TABLES).write_bytes(tables)
         cache.add(names.TEXT_TABLES, key)
+    lent = _lent_layers(spec.drafter)
     for role, (model, layout) in spec.models.items():
         tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
         made_for = (spec.layout.platform.name, layout.platform.name, layout.outputs, model.variant)
-        key = key_of(compiler, origins[role], made_for, tokens, layout.taps)
+        key = key_of(compiler, origins[role], made_for, tokens, layout.taps, lent)
         if not cache.reuse(probe_file(role), key):
-            _write_probe(cache.folder, model, layout, weights[role], tokens, progress)
+            _write_probe(cache.folder, model, layout, weights[role], tokens, lent, progress)
             cache.add(probe_file(role), key)
     manifest = describe_bundle(spec, program, text, fingerprint)
     manifest["built"]["conversions"] = conversions
     return manifest
+
+
+def _lent_layers(drafter: Drafter | None) -> list[int]:
+    """The target's layers whose caches its drafter reads."""
+    if not drafter or not drafter.reads_caches:
+        return []
+    size = drafter.dimensions
+    return sorted({size.attention(layer).shares or 0 for layer in range(size.layers)})
 
 
 def _write_probe(
@@ -83,17 +93,20 @@ def _write_probe(
     layout: Layout,
     weights: Weights,
     tokens: list[int],
+    lent: list[int],
     progress: Progress,
 ) -> None:
     """The target's holds its taps, so it must be in the folder before a drafter's is written."""
     form, taps = layout.format, []
-    if model.features:
-        with np.load(folder / probe_file(names.TARGET)) as target:
-            taps = [eager(tap) for tap in target["taps"]]
     ops, head_ops = (
         EagerOperations(model.dimensions, form, q) for q in (form.quantiser, form.head)
     )
+    if model.features:
+        with np.load(folder / probe_file(names.TARGET)) as target:
+            taps = [eager(tap) for tap in target["taps"]]
+            ops.caches, ops.first = {n: target[f"cache.{n}"] for n in lent}, int(bool(lent))
     probe = Probe(ops, head_ops, weights, eager(np.array(tokens), INT64), taps, progress)
     logits = values_of(model.reference(layout, probe))[-SAVED_ROWS:, : layout.outputs]
     tapped: dict[str, Any] = {"taps": np.stack([*map(values_of, taps)])} if layout.taps else {}
+    tapped |= {f"cache.{layer}": ops.caches[layer] for layer in lent if layout.taps}
     np.savez(folder / probe_file(layout.role), tokens=tokens, logits=logits, **tapped)

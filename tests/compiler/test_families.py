@@ -20,7 +20,7 @@ from ssdc.models.rope import Rope
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from standins.machine import remove_gpus
-from toys import checkpoints, graphs, parity, quantised, reference
+from toys import checkpoints, graphs, layers, parity, quantised, reference
 
 LOCAL, GLOBAL = "sliding_attention", "full_attention"
 LONGROPE = {
@@ -67,6 +67,17 @@ MODELS = {
             GLOBAL: {"rope_type": "linear", "rope_theta": 1e5, "factor": 8.0},
         },
     },
+    "gemma2": {
+        "head_dim": 16,
+        "query_pre_attn_scalar": 10,
+        "sliding_window": 3,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 4.0,
+        "attn_implementation": "eager",  # the others ignore the cap
+    },
+    "gemma4_text": layers.GEMMA4,
+    "gemma4_unified_text": layers.GEMMA4_UNIFIED,
+    "qwen3_5_text": layers.QWEN3_5,
     "granite": MULTIPLIERS | {"mlp_bias": True, "tie_word_embeddings": True},
     "granitemoe": MULTIPLIERS | {"num_local_experts": 8, "num_experts_per_tok": 3},
     # Rounding may break a tie between two experts the other way. These toys meet no such tie.

@@ -10,10 +10,12 @@ from onnx_ir import DataType
 from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight
 from ssdc.graphs.scores import Rows
-from ssdc.graphs.tree_pass import Pass
+from ssdc.graphs.tree_pass import Lineage, Pass
 from ssdc.kernels import attention, products, rows
 from ssdc.kernels.sampling import KernelSampler
+from ssdc.lowering.cpu import gated_delta
 from ssdc.lowering.rotated_int8 import turn
+from ssdc.models.family import ACTIVATIONS, Recurrence
 from ssdc.quantisation.products import Matrix
 from toys import reference
 
@@ -118,13 +120,16 @@ def random_tree(chance, span, start, depth):
     return positions, [path + path[-1:] * (depth + 1 - len(path)) for path in paths]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(32))
 def test_tree_attention(trial, seed):
     chance = np.random.default_rng(seed)
     slots, span, depth, key_heads, group = (int(chance.integers(1, n)) for n in (4, 20, 6, 5, 5))
     size, capacity = int(chance.choice([2, 6, 16, 40, 64, 80])), int(chance.integers(24, 200))
     angles = chance.uniform(0, 7, (capacity, chance.integers(1, size // 2 + 1)))
     first, sliding = seed % 2, int(chance.choice([capacity, capacity, 1, 3, 17]))
+
+    cap, is_shared, base = (2.0 * (seed % 3), seed >= 26, seed % 4 * 7) if seed >= 20 else (0, 0, 0)
+    angles = np.concatenate([angles[:base], angles])
 
     members, places, own = [], [], []
     for slot in range(slots):
@@ -138,17 +143,55 @@ def test_tree_attention(trial, seed):
             positions = list(range(start, start + span))
             prefix, paths = [[n] for n in positions], [[n] * (depth + 1) for n in positions]
         caches = [trial.input(chance.normal(size=(1, key_heads, capacity, size))) for _ in "kv"]
-        inputs = [trial.input(x) for x in (positions, [start], prefix, paths)]
-        own.append((caches, Pass(*inputs, None, None, first)))
+        inputs = [trial.input(x) for x in (np.add(positions, base), [start], prefix, paths)]
+        own.append(
+            (caches, Pass(*inputs, None, None, first, trial.input([base]) if base else None))
+        )
     results = attention.tree_attention(
-        trial.input(chance.normal(size=(len(places), key_heads * (group + 2) * size))),
+        trial.input(
+            chance.normal(size=(len(places), key_heads * (group + 2 * (not is_shared)) * size))
+        ),
         (trial.input(members), trial.input(places)),
         [trial.input(np.cos(angles)), trial.input(np.sin(angles))],
         own,
         key_heads * group,
         sliding,
+        cap,
+        is_shared=is_shared,
     )
-    assert_close(*trial.run(results, [2] + [4] * 2 * slots, fuses=True), 3e-6)
+    assert_close(*trial.run(results, [2] + [4] * (len(results) - 1), fuses=True), 3e-6)
+
+
+@seeds
+def test_the_gated_delta_rule(trial, seed):
+    """A chain is folded, or a tree goes on below it, from the rows that an earlier pass left."""
+    chance, goes_on, count = np.random.default_rng(seed), seed % 2, 8
+    heads, group, history, span = (int(chance.integers(1, n)) for n in (4, 4, 5, 40))
+    size = Recurrence(heads, heads * group, *map(int, chance.choice([3, 16, 70], 2)), history)
+    chain = np.sort(chance.choice(count, chance.integers(count), replace=False))
+    on_chain = np.isin(range(count), chain).astype(int)
+    table = chance.normal(size=(count, sum(size.row))) * 0.2
+    *_, decays, sums = np.split(table, np.cumsum(size.row[:-1]), axis=1)
+    decays[:] = -abs(decays)
+    sums[:] = np.cumsum(decays * on_chain[:, None], axis=0)
+    paths = [sorted({*path}) for path in random_tree(chance, span, 0, span)[1]]
+    before = [*range(history), *~chain]
+    earlier = before if goes_on else before[:history]
+    lineage = (
+        on_chain * (not goes_on),
+        before[:history] if goes_on else before[-history:],
+        [np.isin(range(span), path).astype(int) for path in paths],
+        [on_chain * goes_on] * span,
+        [[*earlier, *np.add(path[:-1], history).astype(int)][-history:] for path in paths],
+    )
+    shapes = [(span, size.channels), (span, 2 * size.value_heads), (history + 1, size.channels)]
+    shapes += [(heads, group, size.key_size, size.value_size), (history, size.channels)]
+    x, gates, filters, *old = (chance.normal(size=shape) for shape in shapes)
+    operands = x, gates, filters, -chance.uniform(0, 1, (2, size.value_heads)), *old, table
+    results = gated_delta(
+        size, span, Lineage(*map(trial.input, lineage)), *map(trial.input, operands)
+    )
+    assert_close(*trial.run(results, [2, 4, 2, 2], fuses=True), 1e-5)
 
 
 @pytest.mark.parametrize(("sources", "destination"), [([9], 0), ([4, 6, 7, 7, 7], 3), ([5, 4], 4)])
@@ -164,7 +207,9 @@ def test_the_norm_and_the_gates(trial, seed):
     size = int(chance.choice([1, 3, 15, 16, 17, 100, 2049]))
     x = trial.input(activations(chance, 2 * size) * chance.choice([1e-3, 1, 60]))
     normed = rows.rms_norm(x, trial.input(chance.normal(size=2 * size)), 1e-5)
-    assert_close(*trial.run([normed, rows.gate(x, "silu"), rows.gate(x, "gelu")]), 2e-6)
+    gated = [rows.gate(x, activation) for activation in ACTIVATIONS]
+    capped = rows.soft_cap(trial.input(activations(chance, size) * 30), 5)
+    assert_close(*trial.run([normed, *gated, capped]), 2e-6)
 
 
 FILTERS = [

@@ -53,6 +53,13 @@ def random_model(seed=0, family="llama", **settings):
     for parameter in model.parameters():
         if parameter.ndim == 1:
             parameter += 0.2 * torch.randn_like(parameter)
+    for name, values in model.state_dict().items():
+        if name.endswith("layer_scalar"):
+            values.uniform_(0.5, 1)
+        elif name.endswith("A_log"):  # from heads that remember all, to heads that forget at once
+            values.copy_(torch.linspace(-6, 2, len(values)))
+        elif family.startswith("gemma4") and name.endswith("k_norm.weight"):
+            values *= len(values) ** -0.5  # as in the real ones, since the scores are not divided
     return model
 
 

@@ -1,11 +1,14 @@
 """Comparing a bundle's logits with transformers', through prompt chunks and trees."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from ssdc.graphs.builder import FLOAT
+from ssdc.platforms import PLATFORMS
 from ssdc_runtime import Generator
 from ssdc_runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from toys import reference
@@ -16,6 +19,12 @@ TREE = {"depth": 4, "nodes": 10}
 def on_the_cpu(bundle):
     """A generator for a bundle of any platform."""
     return Generator(bundle, backend=OnnxRuntimeBackend(threads=1))
+
+
+def compute_fp16_in_fp32(monkeypatch, platform):
+    """A GPU's operators with no rounding, so that a small fault cannot hide in it."""
+    formats = PLATFORMS[platform].formats
+    monkeypatch.setitem(formats, "fp16", replace(formats["fp16"], dtype=FLOAT))
 
 
 def tree_logits(generator, model, prompt, seed=0):

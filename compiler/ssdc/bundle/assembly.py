@@ -1,6 +1,6 @@
 """Every ONNX graph of a bundle, and the steps that run them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,13 +24,14 @@ def assemble(spec: Specification, weights: Mapping[str, Weights], progress: Prog
     program, stages = Program(), []
     for role, (model, layout) in spec.models.items():
         for stage in model.stages(layout, progress):
-            write = partial(_write_stage, stage, layout, weights[role])
+            write = partial(_write_stage, stage, replace(layout, target=spec.layout), weights[role])
             program.add_graph(stage.name, stage.placement, write, layout.format.opset)
             stages.append(stage)
     for role, (model, layout) in spec.models.items():
         own = [stage for stage in stages if stage.step == role]
         program.add_steps(role, [stage.name for stage in own], model.shapes(layout))
         _add_compact(program, layout, own)
+        _add_saved(program, layout)
     _add_verify(program, spec.layout)
     if spec.drafter:
         _add_propose(program, spec.models[names.DRAFT][1])
@@ -45,22 +46,33 @@ def _write_stage(stage: Stage, layout: Layout, weights: Weights, graph: Graph) -
             stage.write(graph, layout, {n: replace(w, values=None) for n, w in weights.items()})
     else:
         stage.write(graph, layout, weights)
+    graph.prune()
 
 
 def _add_compact(program: Program, layout: Layout, stages: list[Stage]) -> None:
-    held: dict[str, list[int]] = {}
-    for stage in stages:
-        for layer in stage.compacted:
-            held.setdefault(stage.placement, []).append(layer)
-    for caches in layout.caches if held else ():
-        step = names.COMPACT.format(caches.scope)
+    placed = {layer: stage.placement for stage in stages for layer in stage.compacted}
+    layers = [layer for layer in layout.dimensions.cached if layer in placed]
+
+    def add(step: str, write: Callable[..., None], moved: Sequence[int]) -> None:
+        held: dict[str, list[int]] = {}
+        for layer in moved:
+            held.setdefault(placed[layer], []).append(layer)
         graphs = [step + placement.removeprefix(layout.role) for placement in held]
-        for name, (placement, layers) in zip(graphs, held.items(), strict=True):
-            write = partial(caches.write_compact, layers=layers, depth=layout.tree.depth)
-            program.add_graph(name, placement, write, layout.platform.opset)
+        for name, (placement, own) in zip(graphs, held.items(), strict=True):
+            program.add_graph(name, placement, partial(write, layers=own), layout.platform.opset)
         program.add_steps(step, graphs, [{}])
-        # The loop writes this even for graphs that leave the rows to it.
-        program.add_buffer(names.DESTINATION.format(caches.scope), layout.role, "int32", [1])
+
+    for caches in layout.caches if layers else ():
+        compact = partial(caches.write_compact, depth=layout.tree.depth)
+        add(names.COMPACT.format(caches.scope), compact, layers)
+        if caches.near:
+            add(names.SLIDE.format(caches.scope), caches.write_slide, caches.near.layers)
+
+
+def _add_saved(program: Program, layout: Layout) -> None:
+    for states in layout.states:
+        for name in (name for n in layout.dimensions.recurrent for name in states.buffers(n)):
+            program.add_buffer(names.SAVED.format(name), **program.buffers[name])
 
 
 def _add_verify(program: Program, layout: Layout) -> None:

@@ -16,8 +16,8 @@ def describe_bundle(
     spec: Specification, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
     # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
-    # Nor can it bind a cache twice.
-    is_newer = any(
+    # Nor can it bind a cache twice, slide one, or keep a state.
+    is_newer = any(layout.near or layout.states for _, layout in spec.models.values()) or any(
         "kernels" in graph
         or len({p["buffer"] for p in graph["inputs"].values()}) < len(graph["inputs"])
         for graph in program.graphs.values()
@@ -58,6 +58,8 @@ def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any
         "vocabulary": layout.outputs,
         "capacity": layout.capacity,
         "caches": model.cache_names(layout),
+        "near": _near(model, layout),
+        "recurrent": _recurrent(layout),
     }
     return {key: value for key, value in entries.items() if value is not None}
 
@@ -68,6 +70,25 @@ def _reads(model: Network, layout: Layout) -> list[int] | None:
         return None
     widths = range(1, layout.tree.rows(layout.role) + 1)
     return [model.parameters_with(experts_read(mixture, layout.experts, n)) for n in widths]
+
+
+def _near(model: Network, layout: Layout) -> dict[str, Any] | None:
+    if not layout.near:
+        return None
+    sizes = {key: size for key, size in asdict(layout.near).items() if key != "layers"}
+    return {"caches": model.cache_names(layout, near=True), **sizes}
+
+
+def _recurrent(layout: Layout) -> dict[str, Any] | None:
+    if not (slots := layout.states):
+        return None
+    layers = [slot.buffers(layer) for slot in slots for layer in layout.dimensions.recurrent]
+    return {
+        "states": [name for *whole, _ in layers for name in whole],
+        "tables": [table for *_, table in layers],
+        "rows": slots[0].rows,
+        "history": slots[0].size.history,
+    }
 
 
 def _placement(spec: Specification, name: str) -> dict[str, Any]:

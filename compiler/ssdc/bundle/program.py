@@ -52,7 +52,7 @@ class Program:
         content = graph.serialise()
         digest = hashlib.sha256(content).hexdigest()
         self.sketches[name] = Sketch(name, opset, write, digest, len(content) + graph.weight_bytes)
-        self._ports[name] = [*graph.inputs.values(), *graph.outputs.values()]
+        self._ports[name] = [*graph.inputs.values(), *graph.unread, *graph.outputs.values()]
         self.graphs[name] = {
             "placement": placement,
             "onnx": f"{name}.onnx",

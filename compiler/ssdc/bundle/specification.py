@@ -1,7 +1,7 @@
 """Every decision about a bundle, made from the recipe and configs before any weights are read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ssdc.checkpoint.source import Source
 from ssdc.decoder.language_model import LanguageModel
@@ -13,12 +13,12 @@ from ssdc.errors import BuildError
 from ssdc.graphs.limits import fixed_tree, limits_for
 from ssdc.models import DEFAULT_CONTEXT
 from ssdc.placements import Placements, placement_names, recipe_placements
-from ssdc.platforms import Platform
+from ssdc.platforms import FUSED, PRIMITIVES, Platform
 from ssdc.recipe import Recipe
 from ssdc_runtime import names
 
 Pair = tuple[LanguageModel, Drafter | None]  # the target, and its drafter
-LEAST_CHUNK = 128  # on a GPU
+LEAST_CHUNK = 128  # on a GPU, and the most for recurrent layers, whose work grows as its cube
 _MOST_SCORES = 160 << 20  # of attention in one pass, for which activations take 8 bytes each
 
 
@@ -40,6 +40,11 @@ def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
     """The recipe must state its draft's kind."""
     target = LanguageModel(sources[names.TARGET], recipe.context)
     context = _context(recipe, target)
+    if len(recipe.target.devices) > 1 and not target.is_divisible:
+        raise BuildError(
+            f"target.devices names several devices, and the layers of {recipe.target.model} "
+            "share their caches, so it takes one"
+        )
     if not recipe.draft:
         return target, None
     kind, depth = str(recipe.draft.kind), recipe.speculation and recipe.speculation.depth
@@ -48,6 +53,10 @@ def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
         raise BuildError(f"context is {context}, which leaves {kind} heads nothing to read")
     if len(recipe.draft.devices) > 1 and not drafter.is_divisible:
         raise BuildError(f"draft.devices names several devices, and {kind} heads take one")
+    if drafter.reads_caches and recipe.draft.devices != recipe.target.devices:
+        raise BuildError(
+            f"{kind} heads read the target's caches, so both need one and the same device"
+        )
     if drafter.levels and depth and depth > drafter.levels:
         raise BuildError(
             f"speculation.depth is {depth}, but {recipe.draft.model} has only "
@@ -77,6 +86,13 @@ def specify(
     for role, section in recipe.models.items():
         model = drafter if drafter and role == names.DRAFT else target
         own = placements[role].platform
+        if own.attention and not model.can_fuse:
+            if recipe.attention == FUSED:
+                raise BuildError(
+                    f"attention is {FUSED}, which cannot compute {section.model}; "
+                    f"choose {PRIMITIVES}"
+                )
+            own = replace(own, attention=(PRIMITIVES,))
         layout = Layout(
             role=role,
             dimensions=model.dimensions,
@@ -87,18 +103,23 @@ def specify(
             outputs=known[0] if model is target else common,
             context=context,
             experts=own.experts_form(recipe.experts) if model.mixture else None,
-            chunk=min(chunk or _widest_chunk(platform, target, context), context),
+            chunk=min(chunk or _widest_chunk(platform, pair, context), context),
             slots=recipe.slots,
             tree=tree,
             taps=drafter.taps if drafter and model is target else {},
             attention=own.attention_form(recipe.attention),
+            slides=not model.features,
         )
         models[role] = model, layout
+    if drafter:
+        drafter.check_layout(models[names.DRAFT][1], models[names.TARGET][1])
     return Specification(recipe, target, drafter, models, placements)
 
 
-def _widest_chunk(platform: Platform, target: LanguageModel, context: int) -> int:
-    chunk = platform.chunk
+def _widest_chunk(platform: Platform, pair: Pair, context: int) -> int:
+    chunk, target = platform.chunk, pair[0]
+    if any(model.dimensions.recurrent for model in pair if model):
+        return min(chunk, LEAST_CHUNK)
     while chunk > LEAST_CHUNK and target.dimensions.heads * chunk * context > _MOST_SCORES:
         chunk //= 2
     return chunk

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ class Weight:
     shift: float = 0.0  # it reads as (value + shift) * factor
     factor: float = 1.0
     experts: int = 0  # of a bank, whose rows are those of each expert in turn
+    first_column: int | None = None  # if it is only some of a table's columns
+
+    def columns(self, start: int, stop: int) -> "Weight":
+        return replace(self, shape=(self.shape[0], stop - start), first_column=start)
 
     def blocks(self) -> Iterator[NDArray[np.float32]]:
         if self.values is None:
@@ -73,19 +78,36 @@ class Weight:
         return replace(self, shape=shape, values=values, experts=0)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
-        rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(self.shape[1:]))  # int4 packs pairs
+        whole = self.values if isinstance(self.values, Stored) else self  # whose pages are mapped
+        rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(whole.shape[1:]))  # int4 packs pairs
         for start in range(0, self.shape[0] if self.values else 0, rows):
             yield start, min(start + rows, self.shape[0])
 
     def _read(self, start: int, stop: int) -> NDArray[np.float32]:
         assert self.values
-        block = self.values.floats(start, stop)
+        if self.first_column is None:
+            block = self.values.floats(start, stop)
+        elif isinstance(self.values, Stored):
+            block = self.values.mapped()[start:stop, self.first_column :][:, : self.shape[1]]
+            block = block.astype(np.float32)
+        else:
+            raise BuildError(f"{self.name} is quantised, and ssdc reads that table only in floats")
         if not np.isfinite(block).all():
             place = f" in {self.values.file}" if isinstance(self.values, Stored) else ""
             raise BuildError(f"{self.name}{place} holds NaN or infinite values")
         if (self.shift, self.factor) == (0, 1):
             return block
         return (block + np.float32(self.shift)) * np.float32(self.factor)
+
+
+class _Ones(Stored):
+    def mapped(self) -> NDArray[Any]:
+        return np.ones(self.shape, np.float32)
+
+
+def ones(size: int) -> Weight:
+    """The gain of a norm that has none."""
+    return Weight("ones", (size,), DTYPES["F32"], _Ones("ones", Path(), (size,), "F32", 0))
 
 
 def row_blocks(weights: Sequence[Weight]) -> Iterator[NDArray[np.float32]]:
@@ -121,8 +143,13 @@ def stored_bytes(weight: Weight) -> int:
     return values * int(weight.grid.precision[-1]) // 8 + 2 * values // weight.grid.run
 
 
-def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str, Weight]:
-    """Fetch a checkpoint's weights, and check that they have the names and shapes expected."""
+def open_weights(
+    source: Source, expected: Shapes, optional: Shapes, among: str = ""
+) -> dict[str, Weight]:
+    """Fetch a checkpoint's weights, and check that they have the names and shapes expected.
+
+    Only tensors whose names begin with `among` count.
+    """
     scheme = read_scheme(source)
     if source.find("adapter_config.json"):
         warnings.warn(
@@ -132,6 +159,7 @@ def open_weights(source: Source, expected: Shapes, optional: Shapes) -> dict[str
         )
     members = [member for bank in expected.items() for member in bank_members(*bank)]
     tensors = list_tensors(source, {*map(module_of, [*expected, *optional, *members])})
+    tensors = {name: tensor for name, tensor in tensors.items() if name.startswith(among)}
     if "fc.weight" in tensors and "model.layers.0.input_layernorm.weight" not in tensors:
         raise BuildError(f"{source.name} is an EAGLE head, which can only be a target's draft")
     is_tied = HEAD in optional and HEAD not in expected

@@ -12,6 +12,7 @@ from ssdc.checkpoint.source import FolderSource, Source, open_source
 from ssdc.cli.terminal import print_json
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import kind_of, read_drafter, shared_tokens
+from ssdc.drafters.mtp import Mtp, has_mtp_head
 from ssdc.errors import BuildError
 from ssdc.inputs import check_folders
 from ssdc.models import DEFAULT_CONTEXT
@@ -47,6 +48,7 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
     """Write a commented recipe for TARGET and DRAFT, which are hub ids or folders.
 
     It checks a folder as a build would, and fetches no model's weights. Prints the recipe's path.
+    With no DRAFT, a target's own MTP head drafts if it has one.
     """
     names = {"target": target} | ({"draft": draft} if draft else {})
     sources = {role: open_source(name, Path()) for role, name in names.items()}
@@ -58,6 +60,8 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
         if advice := drafter.advice(model):
             click.echo(f"Warning: {advice}", err=True)
         shared_tokens(sources["target"], drafter)
+    elif has_mtp_head(sources["target"]):
+        drafter = read_drafter(Mtp.kind, sources["target"], model, DEFAULT_CONTEXT)
     check_folders(network, drafter)
 
     stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
@@ -68,6 +72,7 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
         {role: scheme.precision if scheme else None for role, scheme in schemes.items()},
         min(DEFAULT_CONTEXT, positions),
         positions,
+        isinstance(drafter, Mtp),
     )
     if output == Path("-"):
         click.echo(text, nl=False)

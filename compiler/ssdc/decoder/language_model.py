@@ -15,19 +15,20 @@ from ssdc.graphs.builder import Graph, Tensor
 from ssdc.lowering.conversion import Conversion, describe_conversion
 from ssdc.lowering.format import Format
 from ssdc.models import read_model
-from ssdc.models.family import Family, Weights
+from ssdc.models.family import Family, Layer, Weights
 from ssdc.progress import Progress
 
 _HIDDEN = "{}.hidden.{}"  # what a role's group of that number hands to the next
+_SIDE = "{}.side"  # and what the first hands to all
 
 
 class LanguageModel(Network):
-    is_divisible = True
-
     def __init__(self, source: Source, context: int | None = None) -> None:
         self.source, self.family = source, read_model(source, context)
         self.dimensions, self.variant = self.family.dimensions, self.family.variant
         self.mixture = self.family.mixture
+        self.can_fuse, size = self.family.can_fuse, self.dimensions
+        self.is_divisible = len(size.cached) + len(size.recurrent) == size.layers  # none is shared
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         return self.family.tensor_shapes()
@@ -53,15 +54,21 @@ class LanguageModel(Network):
                 if layer in layout.taps:
                     graph.output(layout.taps[layer], family.tap(ops, weights, layer, hidden), shape)
 
+            tokens, dtype, side = layout.read_tokens(graph), layout.format.dtype, None
             if index == 0:
-                hidden = family.embed(ops, weights, layout.read_tokens(graph))
+                hidden = family.embed(ops, weights, tokens)
             else:
-                hidden = graph.input(_HIDDEN.format(role, index - 1), layout.format.dtype, shape)
+                hidden = graph.input(_HIDDEN.format(role, index - 1), dtype, shape)
+            if family.side and index == 0:
+                side = family.embed_side(ops, weights, hidden)
+                graph.output(_SIDE.format(role), side.apply("Identity"), ("width", family.side))
+            elif family.side:
+                side = graph.input(_SIDE.format(role), dtype, ("width", family.side))
             if layers:
                 ops, shown = layout.attending(graph), Progress() if graph.is_sketch else progress
                 for layer in shown.track(layers, f"Exporting the {graph.name}"):
                     offer(layer, hidden)
-                    hidden = family.layer(ops, weights, layer, hidden)
+                    hidden = self._layer(Layer(ops, weights, layer), hidden, tokens, side)
             if index + 1 < len(groups):
                 graph.output(_HIDDEN.format(role, index), hidden, shape)
                 return
@@ -77,14 +84,19 @@ class LanguageModel(Network):
     def reference(self, layout: Layout, probe: Probe) -> Tensor:
         family, ops, weights = self.family, probe.ops, probe.weights
         hidden, layers = family.embed(ops, weights, probe.tokens), self.dimensions.layers
+        side = family.embed_side(ops, weights, hidden) if family.side else None
         for layer in probe.progress.track(range(layers), f"Probing the {layout.role}"):
             if layer in layout.taps:
                 probe.taps.append(family.tap(ops, weights, layer, hidden))
-            hidden = family.layer(ops, weights, layer, hidden)
+            hidden = self._layer(Layer(ops, weights, layer), hidden, probe.tokens, side)
         if layers in layout.taps:
             probe.taps.append(family.tap(ops, weights, layers, hidden))
         last = hidden.slice(-SAVED_ROWS, hidden.size(), axis=0)
         return family.head(probe.head_ops, weights, last, layout.outputs)
+
+    def _layer(self, layer: Layer, hidden: Tensor, tokens: Tensor, side: Tensor | None) -> Tensor:
+        hidden = self.family.layer(layer.ops, layer.weights, layer.index, hidden)
+        return self.family.add_side(layer, hidden, tokens, side) if side else hidden
 
 
 def _cut(model: Family, layout: Layout) -> Iterator[tuple[str, range]]:
@@ -108,10 +120,15 @@ def _part_sizes(model: Family, form: Format) -> list[float]:
     size = model.dimensions
     table = (size.vocabulary, size.hidden)
     layer = sum(math.prod(shape) for shape in model.tensor_shapes().values() if shape != table)
+    looked_up = size.vocabulary * model.side  # the layers' own embeddings, which are not rounded
     layer_type, head_type = (q.storage if q else form.dtype for q in (form.quantiser, form.head))
     return [
         math.prod(table) * form.dtype.itemsize,
-        *[layer / size.layers * layer_type.itemsize] * size.layers,
+        *[
+            ((layer - looked_up) * layer_type.itemsize + looked_up * form.dtype.itemsize)
+            / size.layers
+        ]
+        * size.layers,
         math.prod(table) * head_type.itemsize,
     ]
 

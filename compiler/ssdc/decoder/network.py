@@ -32,6 +32,7 @@ class Network(Model):
     kind = DEFAULT_KIND
     source: Source
     has_caches = True  # of keys and values, for each layer
+    can_fuse = True  # whether a GPU's fused attention can compute it
     is_divisible = False  # among several devices
     features: int | None = None  # the size of the target's features, if it reads them
     levels: int | None = None  # of a tree, if one pass drafts them all
@@ -55,6 +56,13 @@ class Network(Model):
         """What becomes of a checkpoint that is already quantised."""
         return None
 
-    def cache_names(self, layout: Layout) -> list[str]:
-        layers = range(self.dimensions.layers if self.has_caches else 0)
-        return [name for slot in layout.caches for layer in layers for name in slot.buffers(layer)]
+    def cache_names(self, layout: Layout, *, near: bool = False) -> list[str]:
+        """Of those with a row for each token, or of the near ones."""
+        layers = self.dimensions.cached if self.has_caches else ()
+        return [
+            name
+            for slot in layout.caches
+            for layer in layers
+            if slot.is_near(layer) == near
+            for name in slot.buffers(layer)
+        ]

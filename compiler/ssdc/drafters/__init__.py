@@ -3,14 +3,17 @@
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
 from ssdc.decoder.network import DEFAULT_KIND
+from ssdc.drafters.assistant import Assistant
 from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.eagle3 import Eagle3
 from ssdc.drafters.medusa import Medusa
 from ssdc.drafters.model import DraftModel
+from ssdc.drafters.mtp import Mtp
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 
-_ROWS: list[type[Drafter]] = [DraftModel, Medusa, Eagle3]  # the first to detect a checkpoint wins
+# The first to detect a checkpoint wins.
+_ROWS: list[type[Drafter]] = [DraftModel, Assistant, Medusa, Eagle3, Mtp]
 DRAFTERS = {drafter.kind: drafter for drafter in _ROWS}  # by a recipe's `draft.kind`
 
 

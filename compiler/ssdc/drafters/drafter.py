@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ssdc.checkpoint.source import Source
+from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.models.family import Family
 
@@ -14,9 +15,11 @@ class Drafter(Network):
 
     # The buffer for the input of each layer that it reads. One past the last is the output head's.
     # A single tap is names.TARGET_FEATURES. Several need a stage that ends the target's step and
-    # makes that buffer from them. Either way it has `features` = `dimensions.hidden` columns.
+    # makes that buffer from them. Either way it has `features` columns.
     taps: Mapping[int, str] = {}
     has_tokenizer = False  # of its own, which must then agree with the target's
+    may_be_in_target = False  # whether a recipe that names no model means the target's checkpoint
+    reads_caches = False  # the target's, so that it must be on the same device
     runs_ssd = False  # whether it can draft before the target has finished
 
     @abstractmethod
@@ -31,6 +34,9 @@ class Drafter(Network):
     @staticmethod
     def fetch(source: Source) -> None:
         """Before a build, download what settles its sizes, which a plan takes from its config."""
+
+    def check_layout(self, own: Layout, target: Layout) -> None:
+        """Refuse a platform or a precision that cannot go with the target's."""
 
     def advice(self, target: Family) -> str | None:
         """For `ssdc init`: why the pair is unlikely to pay."""

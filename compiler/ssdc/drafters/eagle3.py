@@ -130,7 +130,9 @@ class Eagle3(Drafter):
         tokens = layout.read_tokens(graph)
         # No features come before the first token, so the head was trained without it.
         ops = layout.attending(graph, hide_first=True)
-        hidden = self._advance(ops, weights, tokens, read_features(graph, layout))
+        hidden = self._advance(
+            ops, weights, tokens, read_features(graph, layout, self.dimensions.hidden)
+        )
         head_ops = layout.operations(graph, head=True)
         logits, states = self._head(head_ops, weights, layout.wanted_rows(hidden))
         layout.write_logits(logits)

@@ -12,9 +12,9 @@ from ssdc.models.family import Family
 from ssdc_runtime import names
 
 
-def read_features(graph: Graph, layout: Layout) -> Tensor:
+def read_features(graph: Graph, layout: Layout, size: int) -> Tensor:
     """For each token, the row that it follows in a table that the loop fills."""
-    shape = (layout.slots * layout.capacity, layout.dimensions.hidden)
+    shape = (layout.slots * layout.capacity, size)
     table = graph.input(names.DRAFT_FEATURES, FLOAT, shape)
     return table.take(graph.input(names.DRAFT_FOLLOWS, INT32, ["width"])).cast(layout.format.dtype)
 

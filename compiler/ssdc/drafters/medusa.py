@@ -85,7 +85,9 @@ class Medusa(Drafter):
 
     def _write(self, graph: Graph, layout: Layout, weights: Weights) -> None:
         ops, head_ops = layout.operations(graph), layout.operations(graph, head=True)
-        logits = self._logits(ops, head_ops, weights, read_features(graph, layout)).cast(FLOAT)
+        logits = self._logits(
+            ops, head_ops, weights, read_features(graph, layout, self.dimensions.hidden)
+        ).cast(FLOAT)
         shape = ("width", self.levels * layout.outputs)
         graph.output(names.PACKED.format(names.DRAFT), logits, shape)
 

@@ -89,7 +89,8 @@ def try_exported(manifest: dict[str, Any], gpus: dict[int, Gpu], progress: Progr
 def _describe(layout: Layout) -> dict[str, Any]:
     """All that a trial depends on, as JSON."""
     fields = {name: getattr(layout, name) for name in _PLAIN_FIELDS}
-    parts = {"dimensions": asdict(layout.dimensions), "tree": asdict(layout.tree)}
+    sizes = {name: size for name, size in vars(layout.dimensions).items() if name != "mixers"}
+    parts = {"dimensions": sizes, "tree": asdict(layout.tree)}
     return fields | parts | {"platform": layout.platform.name}
 
 
@@ -204,7 +205,7 @@ def _program(layout: Layout) -> Program:
     def write(graph: Graph) -> None:
         columns = (size.heads + 2 * size.kv_heads) * size.head_dim
         qkv = graph.input(_QKV, FLOAT, ["width", columns]).cast(layout.format.dtype)
-        attended = layout.attending(graph).attention(0, qkv, rope, None).cast(FLOAT)
+        attended = layout.attending(graph).attention(0, qkv, rope).cast(FLOAT)
         graph.output(_ATTENDED, attended, ["width", size.heads * size.head_dim])
 
     program, widths = Program(), sorted({min(_TREE, layout.chunk), layout.chunk})

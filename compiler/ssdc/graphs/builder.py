@@ -44,6 +44,7 @@ class Graph:
         self.opset = opset
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
+        self.unread: list[Port] = []  # the inputs that `prune` removed
         self.weight_bytes = 0
         self.shared: dict[Hashable, Tensor] = {}  # weights that a lowering may use again
         self.functions: dict[str, ir.Function] = {}  # that define operators of our own
@@ -112,6 +113,17 @@ class Graph:
         node = ir.node(op, values, attributes, domain=domain, num_outputs=len(dtypes))
         self._graph.append(node)
         return [Tensor(self, *output) for output in zip(node.outputs, dtypes, strict=True)]
+
+    def prune(self) -> None:
+        """Remove the inputs, and all else, that no output depends on."""
+        for node in reversed(self._graph):
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                self._graph.remove(node, safe=True)
+        for value in [value for value in self._graph.inputs if not value.uses()]:
+            self._graph.inputs.remove(value)
+            self.unread.append(self.inputs.pop(str(value.name)))
+        for name in [name for name, value in self._graph.initializers.items() if not value.uses()]:
+            del self._graph.initializers[name]
 
     def save(self) -> Path:
         assert self._folder, "a sketch cannot be saved"

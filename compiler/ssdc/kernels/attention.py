@@ -1,12 +1,13 @@
 """Tree attention for all slots at once, and the moving of accepted rows."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ssdc.graphs.builder import FLOAT, INT32, Tensor, concatenate, where
 from ssdc.graphs.functions import call
 from ssdc.graphs.tree_pass import Packing, Pass
 
-_OWN_INPUTS = 6  # of each slot
+_OWN_INPUTS = 6  # of each slot, before its base
 
 
 def tree_attention(
@@ -16,14 +17,24 @@ def tree_attention(
     slots: Sequence[tuple[Sequence[Tensor], Pass]],
     heads: int,
     sliding: int,
+    cap: float = 0.0,
+    *,
+    is_shared: bool = False,
 ) -> list[Tensor]:
-    """The attended values, and then each slot's updated keys and values.
+    """The attended values, and unless they are shared, each slot's updated keys and values.
 
     Only a member that has a place is written to its cache.
     """
-    own = [x for cache, p in slots for x in (*cache, p.positions, p.start, p.prefix, p.paths)]
-    sizes = {"heads": heads, "first": slots[0][1].first, "sliding": sliding}
-    return call("TreeAttention", _define_attention, qkv, *packing, *tables, *own, **sizes)
+    own = [[*cache, p.positions, p.start, p.prefix, p.paths] for cache, p in slots]
+    sizes: dict[str, float] = {"heads": heads, "first": slots[0][1].first, "sliding": sliding}
+    name = "TreeAttention"
+    if cap or is_shared or slots[0][1].base:
+        name = "SharedAttention" if is_shared else "LayerAttention"
+        sizes |= {"cap": float(cap), "shares": int(is_shared)}
+        for inputs, (_, this_pass) in zip(own, slots, strict=True):
+            inputs.append(this_pass.base or qkv.graph.constant([0], INT32))
+    define = partial(_define_attention, is_shared)
+    return call(name, define, qkv, *packing, *tables, *(x for each in own for x in each), **sizes)
 
 
 def move_rows(sources: Tensor, destination: Tensor, caches: Sequence[Tensor]) -> list[Tensor]:
@@ -32,6 +43,7 @@ def move_rows(sources: Tensor, destination: Tensor, caches: Sequence[Tensor]) ->
 
 
 def _define_attention(
+    is_shared: bool,
     qkv: Tensor,
     members: Tensor,
     places: Tensor,
@@ -41,6 +53,8 @@ def _define_attention(
     heads: Tensor,
     first: Tensor,
     sliding: Tensor,
+    cap: Tensor | None = None,
+    shares: Tensor | None = None,  # which tells the kernel what `is_shared` does
 ) -> list[Tensor]:
     graph, span, heads = qkv.graph, members.size(1), heads.reshape(1)
     kv_heads, capacity, size = (own[0].size(axis) for axis in (1, 2, 3))
@@ -49,22 +63,26 @@ def _define_attention(
     rows = capacity.count().cast(INT32).unsqueeze(0)
     rows = where(rows >= first.cast(INT32), rows, capacity.cast(INT32))  # which no prefix reaches
 
-    results, updated = [], []
-    for slot, index in enumerate(range(0, len(own), _OWN_INPUTS)):
-        keys, values, positions, start, prefix, paths = own[index : index + _OWN_INPUTS]
+    results, updated, each = [], [], _OWN_INPUTS + bool(cap)
+    for slot, index in enumerate(range(0, len(own), each)):
+        keys, values, positions, start, prefix, paths, *base = own[index : index + each]
         x = qkv.take(members.take(graph.constant(slot))).reshape(1, span, -1, size)
         x, rotating = x.transpose(0, 2, 1, 3), heads + kv_heads
         rotated = _rotated(x.slice(0, rotating, axis=1), cos.take(positions), sin.take(positions))
-        is_real = placed.take(graph.constant(slot))
-        keys = _written(keys, rotated.slice(heads, rotating, axis=1), start, is_real)
-        values = _written(values, x.slice(rotating, rotating + kv_heads, axis=1), start, is_real)
-        updated += [keys, values]
+        if not is_shared:
+            is_real = placed.take(graph.constant(slot))
+            keys = _written(keys, rotated.slice(heads, rotating, axis=1), start, is_real)
+            values = _written(values, x.slice(rotating, x.size(1), axis=1), start, is_real)
+            updated += [keys, values]
 
         queries = rotated.slice(0, heads, axis=1).reshape(1, kv_heads, -1, span, size)
         scores = queries.apply("MatMul", keys.transpose(0, 1, 3, 2).unsqueeze(2))
-        visible = Pass(positions, start, prefix, paths, rows, None).mask(sliding.reshape(1))
-        shares = where(visible, scores / size.cast(FLOAT).apply("Sqrt"), -1e30).apply("Softmax")
-        attended = shares.apply("MatMul", values.unsqueeze(2)).reshape(-1, span, size)
+        scores = scores / size.cast(FLOAT).apply("Sqrt")
+        if cap:
+            scores = where(cap > 0.0, (scores / cap).apply("Tanh") * cap, scores)
+        this_pass = Pass(positions, start, prefix, paths, rows, None, 0, *base)
+        weights = where(this_pass.mask(sliding.reshape(1)), scores, -1e30).apply("Softmax")
+        attended = weights.apply("MatMul", values.unsqueeze(2)).reshape(-1, span, size)
         results.append(attended.transpose(1, 0, 2).reshape(span, -1))
     return [concatenate(results, axis=0).take(places), *updated]
 

@@ -1,4 +1,4 @@
-"""The norm and the gated activations."""
+"""The norm, the gated activations and the soft cap."""
 
 from ssdc.graphs.builder import Tensor
 from ssdc.graphs.functions import call
@@ -18,3 +18,10 @@ def gate(x: Tensor, activation: Activation) -> Tensor:
         return ACTIVATIONS[activation](gates) * values
 
     return call(f"{activation.title()}Gate", define, x)[0]
+
+
+def soft_cap(x: Tensor, limit: float) -> Tensor:
+    def define(x: Tensor, limit: Tensor) -> Tensor:
+        return (x / limit).apply("Tanh") * limit
+
+    return call("SoftCap", define, x, limit=float(limit))[0]

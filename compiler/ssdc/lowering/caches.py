@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from onnx_ir import DataType
 
@@ -11,40 +12,88 @@ from ssdc.models.family import Dimensions
 from ssdc_runtime import names
 
 CACHE = ".cache."  # in a buffer's name, between the scope and the layer
+Kind = TypeVar("Kind", bound="Caches")
+
+
+@dataclass(frozen=True)
+class Near:
+    """The caches that hold only the latest rows. docs/bundle.md defines the sizes."""
+
+    layers: tuple[int, ...]
+    capacity: int
+    limit: int
+    kept: int
+    reach: int
 
 
 @dataclass(frozen=True)
 class Caches:
+    """Its sizes are those of a model's usual layer, and `of` gives a particular layer's."""
+
     scope: str  # the role for the first slot, and names.LATER_SLOT for the others
     dimensions: Dimensions
     dtype: DataType
     capacity: int  # rows: the context, and scratch for the most that one round writes
     span: str = "width"  # the size that counts the tokens which a pass writes
+    near: Near | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (1, self.dimensions.kv_heads, self.capacity, self.dimensions.head_dim)
 
+    def of(self: Kind, layer: int) -> Kind:
+        own = self.dimensions.attention(layer)
+        size = replace(self.dimensions, kv_heads=own.kv_heads, head_dim=own.head_dim)
+        capacity = self.near.capacity if self.near and self.is_near(layer) else self.capacity
+        return replace(self, dimensions=size, capacity=capacity)
+
+    def owner(self, layer: int) -> int:
+        shared = self.dimensions.attention(layer).shares
+        return layer if shared is None else shared
+
+    def is_near(self, layer: int) -> bool:
+        return bool(self.near and self.owner(layer) in self.near.layers)
+
     def buffers(self, layer: int) -> list[str]:
-        return [f"{self.scope}{CACHE}{layer}.{kind}" for kind in ("key", "value")]
+        return [f"{self.scope}{CACHE}{self.owner(layer)}.{kind}" for kind in ("key", "value")]
 
     def read(self, graph: Graph, layer: int) -> list[Tensor]:
         """Declare a layer's keys and values as inputs."""
-        return [graph.input(name, self.dtype, self.shape) for name in self.buffers(layer)]
+        return [graph.input(name, self.dtype, self.of(layer).shape) for name in self.buffers(layer)]
 
-    def update(self, layer: int, updated: list[Tensor]) -> None:
+    def read_base(self, graph: Graph) -> Tensor:
+        return graph.input(names.BASE.format(self.scope), INT32, [1])
+
+    def update(self, layer: int, updated: Sequence[Tensor]) -> None:
         """Declare them as outputs too. They share the inputs' buffers, so nothing is copied."""
         for name, tensor in zip(self.buffers(layer), updated, strict=True):
-            tensor.graph.output(name, tensor, self.shape)
+            tensor.graph.output(name, tensor, self.of(layer).shape)
 
     def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
         """A `compact` graph: copy the rows `sources` to the run that begins at `destination`."""
         sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
-        destination = graph.input(names.DESTINATION.format(self.scope), INT32, [1]).cast(INT64)
+        destination = graph.input(names.DESTINATION.format(self.scope), INT32, [1])
+        if whole := [layer for layer in layers if not self.is_near(layer)]:
+            self._move(whole, sources, destination, depth)
+        if near := [*filter(self.is_near, layers)]:
+            base = self.read_base(graph)
+            self._move(near, sources - base, destination - base, depth)
+        graph.prune()
+
+    def write_slide(self, graph: Graph, layers: Sequence[int]) -> None:
+        """Copy the rows that near caches keep, from `shift` on, to their start."""
+        assert self.near
+        shift = graph.input(names.SHIFT.format(self.scope), INT32, [1])
+        sources = graph.constant(range(self.near.kept), INT32) + shift
+        self._move(layers, sources, graph.constant([0], INT32), self.near.kept)
+        graph.prune()
+
+    def _move(self, layers: Sequence[int], sources: Tensor, start: Tensor, count: int) -> None:
+        start = start.cast(INT64)
         for layer in layers:
             moved = [
-                cache.apply("TensorScatter", cache.take(sources, axis=2), destination, axis=2)
-                for cache in self.read(graph, layer)
+                cache.apply("TensorScatter", cache.take(sources, axis=2), start, axis=2)
+                for cache in self.read(start.graph, layer)
             ]
             self.update(layer, moved)
 
@@ -62,8 +111,12 @@ class RowCaches(Caches):
 
     def read_windows(self, graph: Graph, layer: int) -> list[Tensor]:
         """Keys and values as [window, heads, size]. The pass's own rows may be in them or not."""
-        shape = ("window", *self._row)
+        shape = (self.capacity if self.is_near(layer) else "window", *self._row)
         return [graph.input(name, self.dtype, shape, "window") for name in self.buffers(layer)]
+
+    def read_written(self, graph: Graph, layer: int) -> list[Tensor]:
+        """The rows of an earlier graph of this pass, if they are not in the windows yet."""
+        return []
 
     def write(self, layer: int, rows: Sequence[Tensor], start: Tensor) -> None:
         """Put [tokens, heads, size] of keys and of values in the rows from `start` on."""
@@ -86,10 +139,14 @@ class AppendedCaches(RowCaches):
     def write(self, layer: int, rows: Sequence[Tensor], start: Tensor) -> None:
         self._append(layer, rows, self.span)
 
-    def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
-        sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
+    def read_written(self, graph: Graph, layer: int) -> list[Tensor]:
+        fresh = map(names.NEW_ROWS.format, self.buffers(layer))
+        return [graph.input(name, self.dtype, [self.span, *self._row]) for name in fresh]
+
+    def _move(self, layers: Sequence[int], sources: Tensor, start: Tensor, count: int) -> None:
         for layer in layers:
-            self._append(layer, [cache.take(sources) for cache in self.read(graph, layer)], depth)
+            moved = [cache.take(sources) for cache in self.read(sources.graph, layer)]
+            self.of(layer)._append(layer, moved, count)
 
     def _append(self, layer: int, rows: Sequence[Tensor], count: int | str) -> None:
         for name, new in zip(self.buffers(layer), rows, strict=True):

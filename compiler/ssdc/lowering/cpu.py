@@ -7,28 +7,39 @@ import onnx_ir as ir
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
-from ssdc.graphs.tree_pass import Packing
+from ssdc.graphs.builder import FLOAT, INT32, Tensor
+from ssdc.graphs.functions import call
+from ssdc.graphs.tree_pass import Lineage, Packing
 from ssdc.kernels import rows
 from ssdc.kernels.attention import move_rows, tree_attention
 from ssdc.kernels.experts import Routed, blend, route
 from ssdc.kernels.panels import PANEL
 from ssdc.kernels.products import float_product
+from ssdc.lowering import delta
 from ssdc.lowering.caches import Caches
 from ssdc.lowering.standard import StandardLowering
-from ssdc.models.family import Activation, Experts, Mixture, Routes
+from ssdc.models.family import Activation, DeltaWeights, Experts, Mixture, Recurrence, Routes
 from ssdc.models.rope import Rope
-from ssdc_runtime import names
 
 
 class CpuCaches(Caches):
-    def write_compact(self, graph: Graph, layers: Sequence[int], depth: int) -> None:
-        sources = graph.input(names.SOURCES.format(self.scope), INT32, [depth])
-        destination = graph.input(names.DESTINATION.format(self.scope), INT32, [1])
-        caches = [cache for layer in layers for cache in self.read(graph, layer)]
-        moved = move_rows(sources, destination, caches)
-        for index, layer in enumerate(layers):
-            self.update(layer, moved[2 * index : 2 * index + 2])
+    def _move(self, layers: Sequence[int], sources: Tensor, start: Tensor, count: int) -> None:
+        # One call takes caches of one shape, and all the calls in a graph take as many.
+        are_alike = len({self.of(layer).shape for layer in self.dimensions.cached}) == 1
+        for group in [layers] if are_alike else [[layer] for layer in layers]:
+            caches = [cache for layer in group for cache in self.read(start.graph, layer)]
+            moved = move_rows(sources, start, caches)
+            for index, layer in enumerate(group):
+                self.update(layer, moved[2 * index : 2 * index + 2])
+
+
+def gated_delta(size: Recurrence, widest: int, lineage: Lineage, *inputs: Tensor) -> list[Tensor]:
+    """Our kernel for `delta.advance`, which is its definition."""
+
+    def define(*given: Tensor) -> list[Tensor]:
+        return delta.advance(size, widest, Lineage(*given[len(inputs) :]), *given[: len(inputs)])
+
+    return call("GatedDelta", define, *inputs, *filter(None, lineage))
 
 
 class CpuLowering(StandardLowering):
@@ -68,19 +79,46 @@ class CpuLowering(StandardLowering):
     def gate(self, x: Tensor, size: int, activation: Activation) -> Tensor:
         return rows.gate(x, activation)
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
-        capacity, slots = self.caches.capacity, (self, *self.later_slots)
+    def cap(self, x: Tensor, limit: float) -> Tensor:
+        return rows.soft_cap(x, limit)
+
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        size, owner, capacity = (
+            self.caches.dimensions,
+            self.caches.owner(layer),
+            self.caches.capacity,
+        )
+        own, slots = size.attention(layer), (self, *self.later_slots)
+        caches = self._caches.get(owner) or [slot.caches.read(self.graph, layer) for slot in slots]
         attended, *updated = tree_attention(
             qkv,
             self.packing or self._alone,
             self.rope_tables(rope),
-            [(slot.caches.read(self.graph, layer), slot.this_pass) for slot in slots],
-            self.caches.dimensions.heads,
-            min(sliding or capacity, capacity),
+            [(cache, slot.pass_of(layer)) for cache, slot in zip(caches, slots, strict=True)],
+            size.heads,
+            min(own.sliding or capacity, capacity),
+            own.cap,
+            is_shared=own.shares is not None,
         )
-        for index, slot in enumerate(slots):
-            slot.caches.update(layer, updated[2 * index : 2 * index + 2])
+        if updated:
+            caches = [updated[2 * index : 2 * index + 2] for index in range(len(slots))]
+            for cache, slot in zip(caches, slots, strict=True):
+                slot.caches.update(layer, cache)
+        self._caches[owner] = caches
         return attended
+
+    def slot_delta(self, layer: int, *inputs: Tensor) -> Tensor:
+        results, *kept = gated_delta(self.states.size, self.states.rows, self.lineage, *inputs)
+        self.states.write(layer, kept, in_place=True)
+        return results
+
+    def norm_heads(self, x: Tensor, weights: DeltaWeights) -> Tensor:
+        return self.rms_norm(x, weights.gain, weights.epsilon)
+
+    @cached_property
+    def _caches(self) -> dict[int, list[list[Tensor]]]:
+        """Each slot's keys and values as this graph left them, by the layer that owns them."""
+        return {}
 
     @cached_property
     def _alone(self) -> Packing:

@@ -5,7 +5,7 @@ another lowering or to a backend, and a model of any size fits in memory.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight, row_blocks
 from ssdc.graphs.builder import FLOAT, Graph, Shape, Tensor
+from ssdc.lowering.delta import stored_weights
 from ssdc.lowering.experts import by_all
 from ssdc.lowering.format import Format
-from ssdc.models.family import Dimensions, Experts, Operations, Routes
+from ssdc.models.family import DeltaWeights, Dimensions, Experts, Operations, Routes
 from ssdc.models.rope import Rope
 from ssdc.quantisation.quantisers import Quantiser
 
@@ -28,7 +29,7 @@ class _EagerGraph(Graph):
     def weight(
         self, name: str, dtype: DataType, shape: Shape, blocks: Iterable[NDArray[Any]]
     ) -> Tensor:
-        return eager(np.concatenate(list(blocks)), dtype)
+        return eager(np.concatenate(list(blocks)).reshape([*map(int, shape)]), dtype)
 
     def node(
         self,
@@ -50,11 +51,13 @@ class _EagerGraph(Graph):
 
 @dataclass
 class EagerOperations(Operations):
-    """For one sequence that starts at position 0."""
+    """For one sequence. A token sees the rows of a cache up to its own number."""
 
     dimensions: Dimensions
     format: Format
     quantiser: Quantiser | None
+    caches: dict[int, NDArray[Any]] = field(default_factory=dict)  # [2, heads, tokens, size]
+    first: int = 0  # the position of the first token
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return eager(table.rows(values_of(tokens).tolist()))
@@ -79,24 +82,58 @@ class EagerOperations(Operations):
         return eager(values / size * np.concatenate([*gain.blocks()]))
 
     def positions(self, x: Tensor) -> Tensor:
-        return eager(np.arange(len(values_of(x))), DataType.INT32)
+        return eager(np.arange(len(values_of(x))) + self.first, DataType.INT32)
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+    def stored(self, weights: Sequence[Weight]) -> Tensor:
+        return eager(np.concatenate([*row_blocks(weights)]))
+
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
         size, count = self.dimensions, len(values_of(qkv))
-        heads = values_of(qkv).reshape(count, -1, size.head_dim).swapaxes(0, 1)
-        query, key, value = np.split(heads, [size.heads, size.heads + size.kv_heads])
-        query, key = _rotated(query, rope), _rotated(key, rope)
-        key, value = (x.repeat(size.heads // size.kv_heads, axis=0) for x in (key, value))
-        scores = query @ key.swapaxes(1, 2) * size.head_dim**-0.5
-        too_old = np.tri(count, k=-min(sliding or count, count), dtype=bool)
+        own = size.attention(layer)
+        heads = values_of(qkv).reshape(count, -1, own.head_dim).swapaxes(0, 1)
+        query, key, value = np.split(heads, [size.heads, size.heads + own.kv_heads])
+        if own.shares is None:
+            self.caches[layer] = np.stack([_rotated(key, rope, self.first), value])
+        cache = self.caches[layer if own.shares is None else own.shares]
+        key, value = cache[:, :, :count].repeat(size.heads // own.kv_heads, axis=1)
+        scores = _rotated(query, rope, self.first) @ key.swapaxes(1, 2) * own.head_dim**-0.5
+        if own.cap:
+            scores = np.tanh(scores / own.cap) * own.cap
+        too_old = np.tri(count, k=self.first - (own.sliding or count + self.first), dtype=bool)
         scores = np.where(np.tri(count, dtype=bool) & ~too_old, scores, -np.inf)
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         attended = shares / shares.sum(-1, keepdims=True) @ value
         return eager(attended.swapaxes(0, 1).reshape(count, -1))
 
+    def gated_delta(self, layer: int, x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
+        size, count = self.dimensions.recurrent[layer], len(values_of(x))
+        filters, (factors, biases) = map(values_of, stored_weights(x.graph, size, weights))
+        inputs = np.pad(values_of(x), [(size.history, 0), (0, 0)])
+        mixed = np.sum([inputs[tap : tap + count] * row for tap, row in enumerate(filters)], axis=0)
+        *pair, values = np.split(mixed * _sigmoid(mixed), [size.keys, 2 * size.keys], axis=1)
+        heads = np.reshape(pair, (2, count, size.key_heads, 1, size.key_size))
+        heads = heads / np.sqrt(np.square(heads).sum(-1, keepdims=True) + 1e-6)
+        queries, keys = heads.repeat(size.value_heads // size.key_heads, axis=2)
+        rates, steps = np.split(values_of(gates), 2, axis=1)
+        decays = np.exp(factors * np.logaddexp(0, steps + biases))
 
-def _rotated(x: NDArray[Any], rope: Rope) -> NDArray[Any]:
-    (cos, sin), pairs = rope.tables(x.shape[1]), len(rope.frequencies)
+        state, results = np.zeros((size.value_heads, size.key_size, size.value_size)), []
+        for token, value in enumerate(values.reshape(count, size.value_heads, 1, -1)):
+            state *= decays[token, :, None, None]
+            update = (value - keys[token] @ state) * _sigmoid(rates[token, :, None, None])
+            state += keys[token].swapaxes(1, 2) * update
+            results.append(queries[token] @ state * size.key_size**-0.5)
+        normed = self.rms_norm(eager(np.array(results)), weights.gain, weights.epsilon)
+        return eager(values_of(normed).reshape(count, -1))
+
+
+def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def _rotated(x: NDArray[Any], rope: Rope, start: int) -> NDArray[Any]:
+    cos, sin = (table[start:] for table in rope.tables(start + x.shape[1]))
+    pairs = len(rope.frequencies)
     first, second, rest = np.split(x, [pairs, 2 * pairs], axis=-1)
     return np.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import INT64, OPSET, Graph, Tensor, concatenate
-from ssdc.graphs.tree_pass import Packing, Pass
-from ssdc.lowering import primitives
+from ssdc.graphs.builder import FLOAT, INT64, OPSET, Graph, Tensor, concatenate
+from ssdc.graphs.tree_pass import Lineage, Packing, Pass
+from ssdc.lowering import delta, primitives
 from ssdc.lowering.caches import Caches, RowCaches
 from ssdc.lowering.experts import by_all, by_width
-from ssdc.models.family import Experts, Operations, Routes
+from ssdc.lowering.states import States
+from ssdc.models.family import DeltaWeights, Experts, Operations, Routes
 from ssdc.models.rope import Rope
 from ssdc.quantisation.prequantised import Prequantised
 from ssdc.quantisation.quantisers import Quantiser
@@ -36,6 +37,9 @@ class StandardLowering(Operations):
     # Attention needs the rest. Several sequences are packed through the linear layers, and apart
     # in attention, where the first slot's lowering calls on the others.
     this_pass: Pass = field(init=False)
+    near_pass: Pass = field(init=False)  # if there are near caches
+    states: States = field(init=False)  # if there are recurrent layers
+    is_lent: bool = False  # whether the caches are another model's, which has finished its pass
     later_slots: Sequence["StandardLowering"] = ()
     packing: Packing | None = None
     picks_experts: bool = False  # whether a narrow pass reads only those that its tokens choose
@@ -43,6 +47,7 @@ class StandardLowering(Operations):
     def __post_init__(self) -> None:
         self.dtype = self.caches.dtype
         self._masks: dict[Hashable, Tensor] = {}
+        self._seen: dict[int, primitives.Seen] = {}  # by the layer that owns a cache
 
     @classmethod
     def restored(cls, weight: Weight) -> NDArray[np.float32]:
@@ -87,27 +92,65 @@ class StandardLowering(Operations):
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         return x.apply("RMSNormalization", self.stored([gain]), axis=-1, epsilon=float(epsilon))
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        return self._by_slot(lambda slot, own: slot.slot_attention(layer, own, rope), qkv)
+
+    def gated_delta(self, layer: int, x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
+        size = self.states.size
+        filters, rates = delta.stored_weights(self.graph, size, weights)
+
+        def advance(slot: StandardLowering, *own: Tensor) -> Tensor:
+            old = slot.states.read(self.graph, layer)
+            return slot.slot_delta(layer, *own, filters, rates, *old)
+
+        heads = self._by_slot(advance, x.cast(FLOAT), gates.cast(FLOAT))
+        return self.norm_heads(heads.reshape(-1, size.value_size), weights).reshape(-1, size.values)
+
+    def slot_delta(self, layer: int, *inputs: Tensor) -> Tensor:
+        results, *kept = delta.advance(self.states.size, self.states.rows, self.lineage, *inputs)
+        self.states.write(layer, kept, in_place=False)
+        return results
+
+    def norm_heads(self, x: Tensor, weights: DeltaWeights) -> Tensor:
+        """In fp32, since until then the values may be too small for fp16."""
+        size = ((x * x).reduce("Mean") + weights.epsilon).apply("Sqrt")
+        return (x / size).cast(self.dtype) * self.stored([weights.gain])
+
+    def _by_slot(self, compute: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """`compute` gets each slot's lowering, and its tokens of the inputs."""
         if not self.packing:
-            return self.slot_attention(layer, qkv, rope, sliding)
-        attended = [
-            slot.slot_attention(layer, qkv.take(members), rope, sliding)
+            return compute(self, *inputs)
+        results = [
+            compute(slot, *(x.take(members) for x in inputs))
             for slot, members in zip((self, *self.later_slots), self._members, strict=True)
         ]
-        return concatenate(attended, axis=0).take(self.packing.places)
+        return concatenate(results, axis=0).take(self.packing.places)
+
+    def pass_of(self, layer: int) -> Pass:
+        return self.near_pass if self.caches.is_near(layer) else self.this_pass
 
     def positions(self, x: Tensor) -> Tensor:
         own = [slot.this_pass.positions for slot in (self, *self.later_slots)]
         return concatenate(own, axis=0).take(self.packing.places) if self.packing else own[0]
 
-    def slot_attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
-        if isinstance(self.caches, RowCaches):
-            tables, visible = self.rope_tables(rope), self.mask(sliding, self._grouped)
-            pairs = len(rope.frequencies)
-            return primitives.attend(
-                self.caches, layer, qkv, self.this_pass, tables, pairs, visible
-            )
-        size = self.caches.dimensions
+    def slot_attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        caches, this_pass = self.caches.of(layer), self.pass_of(layer)
+        if not isinstance(caches, RowCaches):
+            return self._fused(layer, qkv, rope)
+        tables, owner, size = self.rope_tables(rope), caches.owner(layer), caches.dimensions
+        query, own = primitives.prepare(
+            caches, layer, qkv, this_pass, tables, len(rope.frequencies)
+        )
+        if own:
+            self._seen[owner] = own
+        elif owner not in self._seen:
+            written = [] if self.is_lent else caches.read_written(self.graph, layer)
+            self._seen[owner] = primitives.Seen(caches.read_windows(self.graph, layer), written)
+        visible, cap = self._mask(layer, size.heads // size.kv_heads), size.attention(layer).cap
+        return primitives.attend(caches, query, self._seen[owner], this_pass.start, visible, cap)
+
+    def _fused(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
+        size, this_pass = self.caches.dimensions, self.pass_of(layer)
         heads = (size.heads, size.kv_heads, size.kv_heads)
         parts = qkv.split([count * size.head_dim for count in heads])
         query, key, value = (  # [1, heads, width, head_dim]
@@ -119,14 +162,15 @@ class StandardLowering(Operations):
         extent = {"rotary_embedding_dim": turned} if turned < size.head_dim else {}
         query, key = (part.apply("RotaryEmbedding", *rotation, **extent) for part in (query, key))
         updated = [
-            cache.apply("TensorScatter", rows, self._start, axis=2)
+            cache.apply("TensorScatter", rows, this_pass.start.cast(INT64), axis=2)
             for cache, rows in zip(self.caches.read(self.graph, layer), (key, value), strict=True)
         ]
         self.caches.update(layer, updated)
-        if window := self.this_pass.window:
+        if window := this_pass.window:
             updated = [cache.slice(0, window, axis=2) for cache in updated]
         query = query.reshape(1, self._folded_heads, -1, size.head_dim)
-        attended = self._attend(query, updated[0], updated[1], self.mask(sliding, self._folded))
+        visible = self._mask(layer, size.heads // self._folded_heads, 0, 1)
+        attended = self._attend(query, updated[0], updated[1], visible)
         attended = attended.reshape(1, size.heads, -1, size.head_dim)
         return attended.transpose(0, 2, 1, 3).reshape(-1, size.heads * size.head_dim)
 
@@ -160,13 +204,19 @@ class StandardLowering(Operations):
                 self.graph.shared[key] = self.graph.weight("rope", self.dtype, shape, blocks)
         return [self.graph.shared[key] for key in keys]
 
-    def mask(self, sliding: int | None, shaped: Callable[[Tensor], Tensor]) -> Tensor:
-        """The pass's mask in the form that an operator takes. Layers that are alike share it."""
+    def _mask(self, layer: int, copies: int, *axes: int) -> Tensor:
+        """The pass's mask, repeated and with further axes. Layers that are alike share it."""
+        sliding, this_pass = self.caches.dimensions.attention(layer).sliding, self.pass_of(layer)
         if sliding and sliding >= self.caches.capacity:
             sliding = None
-        if (sliding, shaped) not in self._masks:
-            self._masks[sliding, shaped] = shaped(self.this_pass.mask(sliding))
-        return self._masks[sliding, shaped]
+        if (key := (sliding, this_pass, copies)) not in self._masks:
+            mask = concatenate([this_pass.mask(sliding)] * copies, axis=0)
+            self._masks[key] = mask.unsqueeze(*axes) if axes else mask
+        return self._masks[key]
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return self.states.read_lineage(self.graph)
 
     @cached_property
     def _members(self) -> list[Tensor]:
@@ -178,10 +228,6 @@ class StandardLowering(Operations):
     def position_ids(self) -> Tensor:
         return self.this_pass.positions.cast(INT64).unsqueeze(0)
 
-    @cached_property
-    def _start(self) -> Tensor:
-        return self.this_pass.start.cast(INT64)
-
     @property
     def _folded_heads(self) -> int:
         """The heads that share a key are folded into the rows of one.
@@ -191,14 +237,6 @@ class StandardLowering(Operations):
         """
         size = self.caches.dimensions
         return size.kv_heads if size.kv_heads > 1 else size.heads
-
-    def _grouped(self, mask: Tensor) -> Tensor:
-        size = self.caches.dimensions
-        return concatenate([mask] * (size.heads // size.kv_heads), axis=0)
-
-    def _folded(self, mask: Tensor) -> Tensor:
-        group = self.caches.dimensions.heads // self._folded_heads
-        return concatenate([mask] * group, axis=0).unsqueeze(0, 1)
 
     def _converted(self, weights: Sequence[Weight]) -> Iterator[NDArray[Any]]:
         for weight in weights:

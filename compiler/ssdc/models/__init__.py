@@ -3,7 +3,9 @@
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
+from ssdc.models.gemma2 import Gemma2
 from ssdc.models.gemma3 import Gemma3
+from ssdc.models.gemma4 import Gemma4
 from ssdc.models.granite import Granite, GraniteMoe
 from ssdc.models.llama import Llama
 from ssdc.models.ministral3 import Ministral3
@@ -12,6 +14,7 @@ from ssdc.models.mixtral import Mixtral
 from ssdc.models.olmo import Olmo2, Olmo3
 from ssdc.models.phi3 import Phi3
 from ssdc.models.qwen import Qwen2, Qwen3
+from ssdc.models.qwen3_5 import Qwen3_5
 from ssdc.models.qwen3_moe import Qwen3Moe
 from ssdc.models.smollm3 import SmolLM3
 
@@ -23,10 +26,14 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
     "ministral3": Ministral3,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "qwen3_5_text": Qwen3_5,
     "smollm3": SmolLM3,
     "phi3": Phi3,
+    "gemma2": Gemma2,
     "gemma3_text": Gemma3,
     "gemma3": Gemma3,
+    "gemma4_text": Gemma4,
+    "gemma4_unified_text": Gemma4,
     "granite": Granite,
     "olmo2": Olmo2,
     "olmo3": Olmo3,
@@ -38,14 +45,9 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
 # Not every such model does: PaliGemma's prompt, for one, attends in both directions.
 WRAPPERS = (
     *("llava", "llava_next", "llava_onevision", "mistral3", "idefics3", "smolvlm", "internvl"),
-    *("qwen2_audio", "voxtral", "qwen3_5", "qwen3_5_moe", "gemma4"),
+    *("qwen2_audio", "voxtral", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_unified"),
 )
 _MOST_LAYERS = 1024
-# Keys that transformers obeys in every model, and the value at which each changes nothing.
-_IN_ANY_FAMILY = {
-    "is_causal": True,
-    "per_layer_config": {},
-}
 _GENERATORS = ("ForCausalLM", "ForConditionalGeneration")
 
 
@@ -68,9 +70,10 @@ def read_model(source: Source, context: int | None = None) -> Family:
             if not name.endswith(_GENERATORS) and name.lower() != bare:
                 raise ValueError(f"architectures has {name}, which is not a causal language model")
         text = document.get("text_config", document)
-        for key, usual in _IN_ANY_FAMILY.items():
-            if (value := text.get(key, document.get(key))) not in (None, usual):
-                raise ValueError(f"{key} {value!r:.60} is not supported")
+        # transformers obeys these two in every model.
+        if (causal := text.get("is_causal", document.get("is_causal"))) not in (None, True):
+            raise ValueError(f"is_causal {causal!r:.60} is not supported")
+        by_layer = text.get("per_layer_config", document.get("per_layer_config")) or {}
         # Qwen2.5-1M is an ordinary model up to the length that it was trained at.
         chunked = text.get("dual_chunk_attention_config") or {}
         if context and context > (most := chunked.get("original_max_position_embeddings", context)):
@@ -82,6 +85,8 @@ def read_model(source: Source, context: int | None = None) -> Family:
         own = config.get_text_config()
         own.tie_word_embeddings = getattr(config, "tie_word_embeddings", own.tie_word_embeddings)
         family = family or _family(source, "a text_config of model_type", own.model_type)
+        if {key for keys in by_layer.values() for key in keys} - {*family.by_layer}:
+            raise ValueError(f"per_layer_config {by_layer!r:.60} is not supported")
         return family(own, context or DEFAULT_CONTEXT)
 
 

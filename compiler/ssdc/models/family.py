@@ -14,12 +14,58 @@ from ssdc.models.rope import Rope
 _MOST_EXPERTS = 1024
 
 Weights = Mapping[str, Weight]
-Activation = Literal["silu", "gelu"]
+Activation = Literal["silu", "gelu", "sigmoid"]
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "silu": lambda x: x * x.apply("Sigmoid"),
     "gelu": lambda x: x.apply("Gelu", approximate="tanh"),
+    "sigmoid": lambda x: x.apply("Sigmoid"),
 }
+
+
+@dataclass(frozen=True)
+class Attention:
+    kv_heads: int
+    head_dim: int
+    sliding: int | None = None  # the positions that a token sees, counting its own; None is all
+    shares: int | None = None  # the layer whose cache it reads, if it has no keys of its own
+    cap: float = 0.0  # if not 0, tanh squeezes the scores to within this
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A layer of Gated DeltaNet, which keeps a state of one size in place of a cache."""
+
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    history: int  # earlier tokens that its convolution reads
+
+    @property
+    def keys(self) -> int:
+        return self.key_heads * self.key_size
+
+    @property
+    def values(self) -> int:
+        return self.value_heads * self.value_size
+
+    @property
+    def channels(self) -> int:
+        return 2 * self.keys + self.values
+
+    @property
+    def row(self) -> list[int]:
+        """What a token leaves: its input, key, update, log decay, and their sum along its path."""
+        return [self.channels, self.keys, self.values, self.value_heads, self.value_heads]
+
+
+class DeltaWeights(NamedTuple):
+    filters: Weight  # [channels, 1, history + 1]
+    log_rates: Weight  # [value heads], at which they forget
+    biases: Weight  # [value heads], of their time steps
+    gain: Weight  # [value size], of the norm of each head's result
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -31,15 +77,32 @@ class Dimensions:
     kv_heads: int
     head_dim: int
     positions: int  # the longest sequence that the model was made for
+    mixers: tuple[Attention | Recurrence, ...] = ()  # how each layer sees earlier tokens
 
     def __post_init__(self) -> None:
         for name, size in vars(self).items():
-            if size < 1:
+            if isinstance(size, int) and size < 1:
                 raise ValueError(f"it gives {size} for {name}, which must be positive")
         if self.heads % self.kv_heads:
             raise ValueError(f"{self.heads} heads cannot share {self.kv_heads} key heads equally")
         if self.head_dim % 2:
             raise ValueError(f"head_dim is {self.head_dim}, and rotation needs pairs")
+
+    def attention(self, layer: int) -> Attention:
+        mixer = self.mixers[layer] if self.mixers else Attention(self.kv_heads, self.head_dim)
+        assert isinstance(mixer, Attention)
+        return mixer
+
+    @property
+    def cached(self) -> list[int]:
+        """The layers that have a cache of their own."""
+        mixers = enumerate(self.mixers or [self.attention(0)] * self.layers)
+        return [n for n, mixer in mixers if isinstance(mixer, Attention) and mixer.shares is None]
+
+    @property
+    def recurrent(self) -> dict[int, Recurrence]:
+        """By layer. They are all alike."""
+        return {n: mixer for n, mixer in enumerate(self.mixers) if isinstance(mixer, Recurrence)}
 
 
 @dataclass(frozen=True)
@@ -86,10 +149,22 @@ class Operations(Protocol):
         gates, values = x.split([size, size])
         return ACTIVATIONS[activation](gates) * values
 
-    def attention(self, layer: int, qkv: Tensor, rope: Rope, sliding: int | None) -> Tensor:
+    def cap(self, x: Tensor, limit: float) -> Tensor:
+        return (x * (1 / limit)).apply("Tanh") * limit
+
+    def stored(self, weights: Sequence[Weight]) -> Tensor:
+        """Their values as they are, stacked."""
+
+    def attention(self, layer: int, qkv: Tensor, rope: Rope) -> Tensor:
         """Rotate queries and keys, write keys and values to the layer's cache, and attend.
 
-        A token sees `sliding` positions, counting its own, or with None all that came before.
+        A layer that shares another's cache gives queries alone.
+        """
+
+    def gated_delta(self, layer: int, x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
+        """Convolve queries, keys and values, apply the gated delta rule, and norm each head.
+
+        `gates` has each value head's rate of learning, and then its time step, before activation.
         """
 
     def route(self, logits: Tensor, mixture: Mixture) -> Routes:
@@ -156,6 +231,9 @@ class Family(Model):
 
     ships_code = False  # whether its publisher adds a copy of transformers' code, which is ignored
     residual_scale = 1.0  # the factor at which its layers hand on the hidden state
+    by_layer: tuple[str, ...] = ()  # the keys that its config may set for single layers
+    can_fuse = True  # whether a GPU's fused attention can compute its layers
+    side = 0  # values that `embed_side` makes of each token
 
     @abstractmethod
     def __init__(self, config: Any, context: int) -> None:
@@ -170,6 +248,14 @@ class Family(Model):
 
     @abstractmethod
     def layer(self, ops: Operations, weights: Weights, index: int, hidden: Tensor) -> Tensor: ...
+
+    def embed_side(self, ops: Operations, weights: Weights, embedded: Tensor) -> Tensor:
+        """With a `side`: what every layer is told of the tokens, besides the hidden state."""
+        raise NotImplementedError
+
+    def add_side(self, layer: Layer, hidden: Tensor, tokens: Tensor, side: Tensor) -> Tensor:
+        """With a `side`: the end of each layer."""
+        raise NotImplementedError
 
     @abstractmethod
     def final_norm(self, ops: Operations, weights: Weights, hidden: Tensor) -> Tensor: ...

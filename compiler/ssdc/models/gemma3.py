@@ -17,9 +17,10 @@ _STREAM = 1 / 64
 
 class Gemma3(SlidingLlama):
     residual_scale = _STREAM
+    gain_shift = 1.0  # gains are stored less this
     activation = "gelu"
     norms = (*SlidingLlama.norms, "pre_feedforward_layernorm", "post_feedforward_layernorm")
-    head_norms = ("self_attn.q_norm", "self_attn.k_norm")
+    head_norms: tuple[str, ...] = ("self_attn.q_norm", "self_attn.k_norm")
     may_be_biased = ("self_attn",)
     required: ClassVar[dict[str, tuple[Any, ...]]] = {
         "hidden_activation": ("gelu_pytorch_tanh",),
@@ -42,7 +43,6 @@ class Gemma3(SlidingLlama):
         return hidden + self.layer_norm(layer, x, "post_feedforward_layernorm")
 
     def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
-        """Gains are stored less one."""
         kind, epsilon, factor = gain.name.split(".")[-2], self.config.rms_norm_eps, 1.0
         if kind == "q_norm":  # attention divides by the root of head_dim, and Gemma by another
             factor = math.sqrt(self.dimensions.head_dim / self.config.query_pre_attn_scalar)
@@ -50,4 +50,4 @@ class Gemma3(SlidingLlama):
             factor = _STREAM
         elif kind != "k_norm":  # reads it
             epsilon *= _STREAM**2
-        return ops.rms_norm(x, replace(gain, shift=1.0, factor=factor), epsilon)
+        return ops.rms_norm(x, replace(gain, shift=self.gain_shift, factor=factor), epsilon)

@@ -9,10 +9,12 @@ from ssdc.graphs.builder import Tensor, concatenate
 from ssdc.models.family import (
     ACTIVATIONS,
     Activation,
+    Attention,
     Dimensions,
     Family,
     Layer,
     Operations,
+    Recurrence,
     Weights,
 )
 from ssdc.models.rope import Rope, read_rope, stretched_positions
@@ -29,6 +31,7 @@ class Llama(Family):
     may_be_biased: tuple[str, ...] = ("self_attn", "mlp")  # if the config says so
     activation: Activation = "silu"
     query_scale = 1.0  # of attention's scores, on top of 1 / sqrt(head size)
+    score_cap = logit_cap = 0.0  # if not 0, tanh squeezes those to within it
     required: ClassVar[dict[str, tuple[Any, ...]]] = {"hidden_act": ("silu", "swish")}
 
     def __init__(self, config: Any, context: int) -> None:
@@ -47,10 +50,16 @@ class Llama(Family):
             positions=max(config.max_position_embeddings, stretched_positions(config)),
         )
         self._context = min(context, size.positions)
+        mixers = tuple(map(self.mixer, range(size.layers)))
+        self.dimensions = replace(size, mixers=mixers)
         self._ropes = [self.rope(index) for index in range(size.layers)]
-        self._sliding = [self.sliding(index) for index in range(size.layers)]
-        if any(window is not None and window < 1 for window in self._sliding):
-            raise ValueError(f"sliding_window is {config.sliding_window}, and must be positive")
+
+    def mixer(self, index: int) -> Attention | Recurrence:
+        if (window := self.sliding(index)) is not None and window < 1:
+            raise ValueError(f"sliding_window is {window}, and must be positive")
+        return Attention(
+            self.dimensions.kv_heads, self.dimensions.head_dim, window, cap=self.score_cap
+        )
 
     def rope(self, index: int) -> Rope:
         return self.rope_from(self.config.rope_parameters)
@@ -64,6 +73,9 @@ class Llama(Family):
         """How many positions a token sees in a layer, counting its own. None is all."""
         return None
 
+    def inner_size(self, index: int) -> int:
+        return int(self.config.intermediate_size)
+
     def is_biased(self, projection: str) -> bool:
         key = "mlp_bias" if projection.startswith("mlp") else "attention_bias"
         return projection.startswith(self.may_be_biased) and bool(getattr(self.config, key))
@@ -76,7 +88,7 @@ class Llama(Family):
         return norms | self.matrix_shapes(_stacked(self.qkv, self._qkv_sizes, size.hidden) | output)
 
     def feed_forward_shapes(self, index: int) -> Shapes:
-        hidden, inner = self.dimensions.hidden, self.config.intermediate_size
+        hidden, inner = self.dimensions.hidden, self.inner_size(index)
         output = {"mlp.down_proj": (hidden, inner)}
         return self.matrix_shapes(_stacked(self.gate_up, [inner, inner], hidden) | output)
 
@@ -126,8 +138,7 @@ class Llama(Family):
             ]
             qkv = concatenate([*normed, values])
         qkv = self.scale_queries(layer, qkv)
-        index = layer.index
-        attended = layer.ops.attention(index, qkv, self._ropes[index], self._sliding[index])
+        attended = layer.ops.attention(layer.index, qkv, self._ropes[layer.index])
         return layer.project(attended, "self_attn.o_proj")
 
     def scale_queries(self, layer: Layer, qkv: Tensor) -> Tensor:
@@ -138,7 +149,7 @@ class Llama(Family):
         return concatenate([queries * factor, *others])
 
     def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
-        both, size = layer.project(x, *self.gate_up), self.config.intermediate_size
+        both, size = layer.project(x, *self.gate_up), self.inner_size(layer.index)
         if type(self).activate is Llama.activate:
             return layer.project(layer.ops.gate(both, size, self.activation), "mlp.down_proj")
         gates, values = both.split([size, size])
@@ -160,7 +171,8 @@ class Llama(Family):
 
     def head(self, ops: Operations, weights: Weights, hidden: Tensor, outputs: int) -> Tensor:
         head = replace(self.head_weight(weights), shape=(outputs, self.dimensions.hidden))
-        return ops.linear(self.final_norm(ops, weights, hidden), [head])
+        logits = ops.linear(self.final_norm(ops, weights, hidden), [head])
+        return ops.cap(logits, self.logit_cap) if self.logit_cap else logits
 
     def final_norm(self, ops: Operations, weights: Weights, hidden: Tensor) -> Tensor:
         return self.norm(ops, hidden, weights["model.norm.weight"])

@@ -103,10 +103,17 @@ def _longrope(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequen
     return (base / np.array(stretches, np.float32)).astype(np.float32), gain
 
 
+def _proportional(base: Frequencies, parameters: Mapping[str, Any]) -> tuple[Frequencies, float]:
+    """Only the fastest pairs turn, at the rates that they have when all do."""
+    turns = np.arange(len(base)) < int(parameters.get("partial_rotary_factor", 1) * len(base))
+    return base * turns / np.float32(parameters.get("factor", 1)), 1.0
+
+
 _SCALINGS: dict[str, Callable[[Frequencies, Mapping[str, Any]], tuple[Frequencies, float]]] = {
     "default": lambda base, parameters: (base, 1.0),
     "linear": lambda base, parameters: (base / parameters["factor"], 1.0),
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,
+    "proportional": _proportional,
 }

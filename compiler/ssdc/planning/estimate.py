@@ -17,6 +17,7 @@ from ssdc.lowering.caches import CACHE
 from ssdc.models.family import Mixture
 from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
+from ssdc_runtime import names
 from ssdc_runtime.bundle import buffer_bytes
 from ssdc_runtime.engines.room import builder_peak
 
@@ -121,19 +122,22 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     here = {name for name in spec.placements if _device(spec, name) == device}
     graphs = [name for name, graph in program.graphs.items() if graph["placement"] in here]
     buffers = {n: buffer_bytes(b) for n, b in program.buffers.items() if b["placement"] in here}
-    cached = [name for model, layout in spec.models.values() for name in model.cache_names(layout)]
-    caches = sum(buffers.get(name, 0) for name in cached)
     activations = max(  # the graphs take turns with one block
         max(_activation_bytes(layout), _expert_bytes(model.mixture, layout))
         for model, layout in spec.models.values()
         if here & {*layout.placements}
     )
+    caches = sum(size for name, size in buffers.items() if CACHE in name and not _is_new(name))
     for name in graphs:
         platform = spec.placements[program.graphs[name]["placement"]].platform
         if platform.gpu and not platform.engines:
             activations += arena_bytes(spec, name, program.graphs[name])
     scratch = sum(buffers.values()) - caches + activations
     return Memory(sum(sizes[name] for name in graphs), caches, scratch, activations)
+
+
+def _is_new(buffer: str) -> bool:
+    return buffer.endswith(names.NEW_ROWS.format(""))
 
 
 def _activation_bytes(layout: Layout) -> int:

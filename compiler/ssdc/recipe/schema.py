@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import pydantic
 
+from ssdc.drafters import DRAFTERS
 from ssdc.recipe import values
 from ssdc.recipe.values import whole
 from ssdc_runtime import names
@@ -33,9 +34,20 @@ class ModelSection(Section):
         return devices
 
 
+def _may_lack_model(schema: dict[str, Any]) -> None:
+    kinds = [kind for kind, drafter in DRAFTERS.items() if drafter.may_be_in_target]
+    by_kind = {"required": ["kind"], "properties": {"kind": {"enum": kinds}}}
+    schema["anyOf"] = [{"required": schema.pop("required")}, by_kind]
+
+
 class DraftSection(ModelSection):
+    model_config = pydantic.ConfigDict(json_schema_extra=_may_lack_model)
+
     kind: values.Kind | None = None
-    """A whole model, or heads that read the target's features. By default it is detected."""
+    """A whole model, or heads that read the target's features. By default it is detected.
+
+    With mtp, the model, its revision and its precision are by default the target's.
+    """
     platform: values.OnePlatform | None = None
     """Builds the draft for another platform than the target's."""
 
@@ -90,6 +102,18 @@ class Recipe(Section):
     @property
     def models(self) -> dict[str, ModelSection]:
         return {names.TARGET: self.target} | ({names.DRAFT: self.draft} if self.draft else {})
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _find_draft_in_target(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(draft := data.get("draft"), dict):
+            return data
+        target, kind = data.get("target"), DRAFTERS.get(str(draft.get("kind")).strip().lower())
+        if "model" in draft or not kind or not kind.may_be_in_target:
+            return data
+        own = target if isinstance(target, dict) else {"model": target}
+        shared = {key: own[key] for key in ("model", "revision", "precision") if key in own}
+        return data | {"draft": shared | draft}
 
     @pydantic.model_validator(mode="after")
     def _speculation_has_a_draft(self) -> "Recipe":

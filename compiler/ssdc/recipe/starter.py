@@ -21,6 +21,11 @@ draft:
   model: {model}
   # precision: {precision}
 """
+_MTP = """
+# The checkpoint's own multi-token prediction head. It changes the speed, and never the output.
+draft:
+  kind: mtp
+"""
 _NO_DRAFT = """
 # With no `draft`, prompt lookup speculates. `ssdc init TARGET DRAFT` adds one and checks the pair.
 """
@@ -41,9 +46,16 @@ _TREE = """
 
 
 def write_starter(
-    models: dict[str, str], quantised: dict[str, str | None], context: int, positions: int
+    models: dict[str, str],
+    quantised: dict[str, str | None],
+    context: int,
+    positions: int,
+    mtp: bool,
 ) -> str:
-    """`quantised` gives the precision of each role's checkpoint, if it has one already."""
+    """`quantised` gives the precision of each role's checkpoint, if it has one already.
+
+    With `mtp`, the target's own head drafts.
+    """
     default = (
         f"The checkpoint is already {quantised['target']}, and stays so if the platform can."
         if quantised["target"]
@@ -57,7 +69,9 @@ def write_starter(
         if role in models
     ]
     rest = _REST.format(context=context, positions=positions)
-    return "".join([*sections, *((rest, _TREE) if "draft" in models else (_NO_DRAFT, rest))])
+    if mtp or "draft" in models:
+        return "".join([*sections, _MTP * mtp, rest, _TREE])
+    return "".join([*sections, _NO_DRAFT, rest])
 
 
 def _scalar(text: str) -> str:

@@ -27,6 +27,19 @@ DESTINATION = "{}.destination"
 COMPACT = "compact.{}"  # a step
 NEW_ROWS = "{}.new"  # of a cache that its graph cannot update in place
 
+# A slot's near caches, which hold only the latest rows, for layers with a sliding window.
+BASE = "{}.base"
+SHIFT = "{}.shift"
+SLIDE = "compact.{}.near"  # a step
+
+# A slot's recurrent layers.
+FOLDED = "{}.folded"
+TAIL = "{}.tail"
+ANCESTORS = "{}.ancestors"
+OLDER = "{}.older"
+HISTORY = "{}.history"
+SAVED = "{}.saved"  # of a state or a table, as it was after the latest prompt
+
 # Drafters that read the target's features.
 TARGET_FEATURES = "target.features"
 DRAFT_FEATURES = "draft.features"

@@ -191,7 +191,25 @@ class Reader {
       for (const Field& count : field["reads"].items())
         model.reads.push_back(std::max(1.0, count.number()));
     if (field.has("precision")) model.precision = field["precision"].text();
+    if (field.has("near")) {
+      const Field near = field["near"];
+      const int capacity = near["capacity"].integer(1, model.capacity);
+      const int limit = near["limit"].integer(manifest_.chunk + 1, capacity);
+      const int kept = near["kept"].integer(1, limit - manifest_.chunk);
+      model.near = {buffers(near["caches"]), capacity, limit, kept, near["reach"].integer(1, kept)};
+    }
+    if (field.has("recurrent")) {
+      const Field own = field["recurrent"];
+      model.recurrent = {buffers(own["states"]), buffers(own["tables"]),
+                         own["rows"].integer(1, 1 << 16), own["history"].integer(1, 64)};
+    }
     return model;
+  }
+
+  std::vector<std::string> buffers(const Field& list) const {
+    std::vector<std::string> found;
+    for (const Field& name : list.items()) buffer(name), found.push_back(name.text());
+    return found;
   }
 
   void read_draft(const Field& field, const Field& tree) {

@@ -47,6 +47,17 @@ struct StepSpec {
   std::vector<PlacedCall> calls;
 };
 
+// docs/bundle.md defines the fields of these two.
+struct NearSpec {
+  std::vector<std::string> caches;
+  int capacity, limit, kept, reach;
+};
+
+struct RecurrentSpec {
+  std::vector<std::string> states, tables;
+  int rows, history;
+};
+
 struct ModelSpec {
   int vocabulary;  // tokens that its head scores
   int capacity;    // rows of each cache
@@ -56,6 +67,8 @@ struct ModelSpec {
   std::string kind = "model";  // of a draft: its row in drafters/table.h
   int features = 0;            // values of the target's that it reads for each token
   int levels = 0;              // of the deepest tree that a draft can offer
+  std::optional<NearSpec> near{};
+  std::optional<RecurrentSpec> recurrent{};
   // Of a mixture of experts: the parameters that passes of 1, 2 and more tokens should read.
   std::vector<double> reads{};
 

@@ -114,7 +114,7 @@ std::vector<float> DraftModel::logits(int slot, const Request& request, const Tr
 }
 
 bool DraftModel::holds(const Request& request, int slot, int count) {
-  decoder->cache(slot).rewind(request);
+  decoder->rewind(slot, request);
   return broken_[slot] || decoder->cache(slot).held() >= count;
 }
 
@@ -129,7 +129,7 @@ Pass DraftModel::catch_up(const Draft& draft, const std::vector<int>& frontier, 
   const int others = static_cast<int>(frontier.size()) - 1;
   const int most = alone && others == 0 ? manifest_.chunk : decoder->widest_span() - others;
   Cache& cache = decoder->cache(draft.slot);
-  cache.rewind(draft.request);
+  decoder->rewind(draft.slot, draft.request);
   while (size - cache.held() > most) decoder->read_chunk(draft.slot, draft.request, size - 1);
   return cache.text_and_nodes(draft.request, draft.tree, frontier);
 }

@@ -13,12 +13,14 @@ struct DraftKind {
 };
 
 // Each is defined in its drafter's file.
-MakeDrafter make_draft_model, make_eagle3, make_medusa;
+MakeDrafter make_draft_model, make_eagle3, make_medusa, make_assistant;
 
 inline constexpr DraftKind kDraftKinds[] = {
     {"model", make_draft_model, Reach::any_nodes, false},
     {"eagle3", make_eagle3, Reach::one_level, true},
     {"medusa", make_medusa, Reach::all_levels, true},
+    {"mtp", make_eagle3, Reach::one_level, true},
+    {"assistant", make_assistant, Reach::one_level, true},
 };
 
 // The row for the bundle's draft, or null if it has none. Throws BundleError.

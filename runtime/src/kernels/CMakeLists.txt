@@ -10,7 +10,7 @@ function(ssdc_kernel_source source)
     COMPILE_OPTIONS "-O3;-fno-fast-math;-ffp-contract=off;${ARGN}")
 endfunction()
 
-foreach(source attention.cpp product.cpp sampling.cpp paths/portable.cpp)
+foreach(source attention.cpp delta.cpp product.cpp sampling.cpp paths/portable.cpp)
   ssdc_kernel_source(${source})
 endforeach()
 ssdc_kernel_source(onnx/expert_operators.cpp)
@@ -26,6 +26,7 @@ endif()
 target_sources(ssdc_runtime PRIVATE
   dispatch.cpp
   onnx/cache_operators.cpp
+  onnx/delta_operator.cpp
   onnx/product_operators.cpp
   onnx/registry.cpp
   onnx/row_operators.cpp

@@ -43,10 +43,10 @@ struct View {
   std::vector<int> further{};
 };
 
-View view_of(const AttentionLayer& layer, const AttendingToken& token, int path_length) {
-  const int earliest = std::max(layer.first, token.position - layer.sliding + 1);
+View view_of(const AttentionLayer& layer, const AttendingSlot& slot, const AttendingToken& token) {
+  const int earliest = std::max(layer.first, token.position - slot.base - layer.sliding + 1);
   View view{&token, std::min(earliest, token.prefix), token.prefix};
-  for (int back = std::min(path_length, layer.sliding) - 1; back >= 0; --back) {
+  for (int back = std::min(slot.path_length, layer.sliding) - 1; back >= 0; --back) {
     const int row = token.path[back];
     if ((row >= view.begin && row < view.end) ||
         std::count(view.further.begin(), view.further.end(), row) > 0)
@@ -71,8 +71,7 @@ struct Batch {
 Batch batch_of(const AttentionLayer& layer, const AttendingSlot& slot, int first, int count) {
   Batch batch{&slot, {}, layer.capacity, 0, 0, layer.capacity};
   for (int index = first; index < first + count; ++index) {
-    const View& view =
-        batch.views.emplace_back(view_of(layer, slot.tokens[index], slot.path_length));
+    const View& view = batch.views.emplace_back(view_of(layer, slot, slot.tokens[index]));
     batch.begin = std::min(batch.begin, view.begin);
     batch.end = std::max(batch.end, view.end);
     for (const int row : view.further)
@@ -116,7 +115,9 @@ void attend_head(const Path& path, const AttentionLayer& layer, const Batch& bat
     const int extra = static_cast<int>(further.size());
     for (int index = 0; index < extra; ++index) moved[index] = *score_of(query, further[index]);
     std::copy_n(moved, extra, score_of(query, end));
-    totals[query] = path.exponentiate(score_of(query, begin), end - begin + extra);
+    float* const seen = score_of(query, begin);
+    if (layer.cap != 0) path.cap(seen, end - begin + extra, layer.cap, seen);
+    totals[query] = path.exponentiate(seen, end - begin + extra);
   }
 
   std::fill_n(sums, count * size, 0.0f);
@@ -164,9 +165,10 @@ void attend(const Path& path, const AttentionLayer& layer,
     tokens += count;
   }
 
-  parallel_for(heads, tokens * heads * layer.size, [&](int head) {
-    for (const AttendingSlot& slot : slots) write_cache(layer, slot, head);
-  });
+  if (!layer.only_reads)
+    parallel_for(heads, tokens * heads * layer.size, [&](int head) {
+      for (const AttendingSlot& slot : slots) write_cache(layer, slot, head);
+    });
   const int each = static_cast<int>(batches.size());
   parallel_for(heads * each, rows * layer.heads * layer.size / 30,
                [&](int task) { attend_head(path, layer, batches[task % each], task / each); });

@@ -11,9 +11,11 @@ struct AttentionLayer {
   int heads, key_heads, size;  // `size` is a head's
   int capacity;                // rows of a cache
   const float *cosines, *sines;
-  int pairs;    // those are [positions, pairs]. Feature i turns with i + pairs
-  int first;    // no prefix includes the rows before this one
-  int sliding;  // the most positions that a token sees, counting its own
+  int pairs;                // those are [positions, pairs]. Feature i turns with i + pairs
+  int first;                // no prefix includes the rows before this one
+  int sliding;              // the most positions that a token sees, counting its own
+  float cap = 0;            // if not 0, the scores are squeezed to within this
+  bool only_reads = false;  // another layer's cache; a token then has queries alone
 };
 
 struct AttendingToken {
@@ -29,6 +31,7 @@ struct AttendingSlot {
   float *keys, *values;  // [key_heads, capacity, size]
   int path_length;
   std::vector<AttendingToken> tokens;
+  int base = 0;  // the position of the caches' first row
 };
 
 // Rotates queries and keys, writes keys and values to the caches, and attends. A token's rows are

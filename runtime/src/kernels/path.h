@@ -59,7 +59,22 @@ struct Product {
   void (*tiles[kMostTileTokens])(const Tile&);  // by tokens, less one
 };
 
-enum class Activation { silu, gelu };
+enum class Activation { silu, gelu, sigmoid };
+
+// One token of the gated delta rule, in one head: to = from * decay + key x update.
+struct DeltaStep {
+  const float* from;  // [rows, size]
+  float* to;          // which may be the same
+  int rows, size;
+  float decay;
+  const float* key;
+  float* update;
+  // Without a query, the update is known. With one, the update is made from these, to pull the
+  // key's value towards `value`, and `result` is the query's value afterwards.
+  const float *query, *value;
+  float rate;
+  float* result;
+};
 
 struct Path {
   const char* name;
@@ -75,6 +90,10 @@ struct Path {
   void (*rms_norm)(const float* values, const float* gains, int count, float epsilon, float* out);
   void (*gate)(Activation activation, const float* gates, const float* values, int count,
                float* out);
+
+  // limit * tanh(value / limit). It may work in place.
+  void (*cap)(const float* values, int count, float limit, float* out);
+  void (*delta)(const DeltaStep& step);
 
   // scores[query * stride + row], for `rows` keys and up to 15 more of no meaning. `scratch` holds
   // 16 keys. The rows of `values` are prefetched meanwhile.

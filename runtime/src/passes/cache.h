@@ -26,6 +26,7 @@ struct Pass {
   int settled = 0;          // how many of the leading entries are settled tokens, and not a tree's
   bool in_tree = false;     // whether the wanted ones are nodes, as the newest token is
   int first_row = 0;        // of its logits among all slots', once it has run
+  bool goes_on = false;     // whether an earlier pass computed its tree's root
 };
 
 // The cache is [held tokens | scratch]. A held token's row is its position. Tree nodes go to the
@@ -37,10 +38,10 @@ class Cache {
 
   int held() const { return static_cast<int>(held_.size()); }
   int end() const { return held() + static_cast<int>(scratch_.size()); }
-  // How many of the leading `tokens` it holds.
+  // How many of the leading `tokens` it holds, and could go on from.
   int shared_with(const std::vector<Token>& tokens) const {
     const auto end = std::mismatch(held_.begin(), held_.end(), tokens.begin(), tokens.end()).first;
-    return static_cast<int>(end - held_.begin());
+    return reusable(static_cast<int>(end - held_.begin()));
   }
 
   // Whether all in it was computed since it was last zeroed, and for this request.
@@ -50,16 +51,20 @@ class Cache {
   void begin(bool reuse) {
     clean_ = false;
     scratch_.clear();
-    if (!reuse) held_.clear();
+    if (!reuse) shorten(0);
   }
 
   // Drops the scratch, and whatever is not among the request's tokens before its newest.
   void rewind(const Request& request) {
-    held_.resize(std::min(shared_with(request.tokens), request.size() - 1));
+    shorten(reusable(std::min(shared_with(request.tokens), request.size() - 1)));
     scratch_.clear();
   }
 
   void drop_scratch() { scratch_.clear(); }
+  // For a model that keeps nothing of its own: holds a request's leading tokens, with no pass.
+  void assume(const Request& request, int count) {
+    held_.assign(request.tokens.begin(), request.tokens.begin() + count);
+  }
 
   // A pass over the request's next tokens, up to `count`, with logits for the last.
   Pass text(const Request& request, int count) const {
@@ -72,6 +77,7 @@ class Cache {
   // A pass over nodes whose parents are computed or held, with logits for each.
   Pass nodes(const Tree& tree, const std::vector<int>& nodes) {
     Pass pass{slot_, end(), {}, {}, 0, true};
+    pass.goes_on = nodes.front() != 0;
     append(pass, held(), tree, nodes);
     return pass;
   }
@@ -83,8 +89,23 @@ class Cache {
     return pass;
   }
 
+  // A model that forgets earlier rows can go back only to `floor` tokens or more, or to a number in
+  // the range that it has saved, or to none.
+  int floor = 0;
+  int saved_from = 0, saved_to = 0;
+
  private:
   friend class Decoder;
+
+  int reusable(int count) const {
+    if (count >= floor) return count;
+    return std::min(count, saved_to) >= saved_from ? std::min(count, saved_to) : 0;
+  }
+
+  void shorten(int count) {
+    held_.resize(count);
+    saved_to = std::min(saved_to, count);
+  }
 
   // Adds nodes to a pass, after which `settled` tokens are held.
   void append(Pass& pass, int settled, const Tree& tree, const std::vector<int>& nodes) {

@@ -1,8 +1,8 @@
 // One model's passes. The tokens of all slots go through its weights together.
 #pragma once
 
-#include "passes/cache.h"
-#include "passes/executor.h"
+#include "passes/near_caches.h"
+#include "passes/recurrence.h"
 #include "passes/timing.h"
 
 namespace ssdc {
@@ -18,12 +18,11 @@ class Decoder : public Timeable {
     for (const StepSpec& step : manifest.steps)
       if (step.name == role_ && step.sizes.rows == step.sizes.width)
         widest_span_ = std::max(widest_span_, step.sizes.span);
+    for (int slot = 0; slot < manifest.slots; ++slot) caches_.emplace_back(slot);
     for (int slot = 0; slot < manifest.slots; ++slot) {
-      caches_.emplace_back(slot);
       const std::string scope = slot ? names::LATER_SLOT.format(role_, slot) : role_;
-      buffers_.push_back({scope, {}});
-      for (const std::string& cache : spec_.caches)
-        if (cache.rfind(scope + ".", 0) == 0) buffers_.back().caches.push_back(cache);
+      buffers_.push_back({scope, in_scope(spec_.caches, scope)});
+      memories_.push_back(make_memory(scope, caches_[slot]));
     }
   }
 
@@ -32,7 +31,7 @@ class Decoder : public Timeable {
   const Cache& cache(int slot) const { return caches_[slot]; }
 
   // One pass, with a part for each of some slots.
-  void run(std::vector<Pass>& passes) {
+  void run(std::vector<Pass>& passes) try {
     Sizes needed;
     std::vector<int> tokens, wanted;
     std::vector<std::pair<int, int>> logged;  // a place among the tokens, and one in the log
@@ -50,6 +49,7 @@ class Decoder : public Timeable {
     needed.width = static_cast<int>(tokens.size());
     needed.rows = static_cast<int>(wanted.size());
     const auto& step = executor_.find(role_, needed);
+    for (const Pass& pass : passes) memories_[pass.slot]->before(pass, step.sizes.span);
 
     // Padding repeats the last token, so it is finite whenever the real tokens are.
     // It also covers what the last pass copied in, or a GPU's one upload would have to go around.
@@ -72,9 +72,15 @@ class Decoder : public Timeable {
       first_token += static_cast<int>(pass.entries.size());
       for (const auto& name : buffers_[pass.slot].caches)
         executor_.append(name, spec_.capacity, pass.start, static_cast<int>(pass.entries.size()));
+      memories_[pass.slot]->after(pass);
       for (int index = 0; index < pass.settled; ++index)
         caches_[pass.slot].held_.push_back(pass.entries[index].token);
     }
+  } catch (...) {
+    // What is changed in place may be half changed.
+    if (spec_.near || spec_.recurrent)
+      for (const Pass& pass : passes) caches_[pass.slot].begin(/*reuse=*/false);
+    throw;
   }
 
   // Puts a part's logits at the start of `<role>.logits`, where the next step reads them.
@@ -113,8 +119,13 @@ class Decoder : public Timeable {
     if (tokens > widest_span_ && tokens <= 4 * widest_span_ &&
         executor_.find(role_, {tokens, 1, 0, tokens}).sizes.width >= std::max(256, 2 * tokens))
       tokens = widest_span_;
+    // A later request can go on from anywhere in a prompt's last chunk, so that is not too short.
+    if (const int left = count - cache.held() - tokens;
+        spec_.recurrent && left > 0 && left < chunk_ / 4)
+      tokens = std::max(1, tokens + left - chunk_ / 4);
     std::vector<Pass> passes{cache.text(request, cache.held() + tokens)};
     run(passes);
+    if (cache.held() == request.prompt_size) memories_[slot]->end_prompt();
     return passes.front();
   }
 
@@ -123,10 +134,13 @@ class Decoder : public Timeable {
     while (caches_[slot].held() < count) read_chunk(slot, request, count);
   }
 
+  // Drops whatever is not among the request's tokens before its newest.
+  virtual void rewind(int slot, const Request& request) { caches_[slot].rewind(request); }
+
   // For checks: holds all but the newest of its tokens, whatever the slot held before.
   void read_prompt(int slot, const Request& request) {
     caches_[slot].begin(/*reuse=*/true);
-    caches_[slot].rewind(request);
+    rewind(slot, request);
     extend(slot, request, request.size() - 1);
   }
 
@@ -154,7 +168,9 @@ class Decoder : public Timeable {
       executor_.write(names::DESTINATION.format(scope), std::vector{destination});
       executor_.run(executor_.find(names::COMPACT.format(scope)));
       for (const auto& name : caches) executor_.append(name, spec_.capacity, destination, depth_);
+      memories_[slot]->after_compacting(destination, depth_);
     }
+    memories_[slot]->keep(rows);
     cache.held_.insert(cache.held_.end(), kept.begin(), kept.end());
   }
 
@@ -162,7 +178,15 @@ class Decoder : public Timeable {
   void clear(int slot) {
     caches_[slot].begin(/*reuse=*/false);
     for (const std::string& name : buffers_[slot].caches) executor_.zero(name);
+    memories_[slot]->zero();
     caches_[slot].clean_ = true;
+  }
+
+  // Whether so many more nodes fit a slot, with any pass's padding, even as an idle slot's.
+  bool has_room(int slot, int count) const {
+    const int padding = std::max(chunk_, widest_span_);
+    return caches_[slot].end() + count + padding <= spec_.capacity &&
+           memories_[slot]->has_room(count, padding);
   }
 
   // The most tokens that each of several slots can have in one pass.
@@ -195,6 +219,7 @@ class Decoder : public Timeable {
   virtual void before_pass(const std::vector<Pass>&, const Sizes&) {}
   virtual void after_pass(const Pass&, int /*first_token*/) {}
   virtual void before_keeping(int /*slot*/, const std::vector<int>& /*rows*/) {}
+  virtual int position_of(const Pass&, const Pass::Entry& entry) const { return entry.position; }
 
   Executor& executor_;
 
@@ -204,6 +229,14 @@ class Decoder : public Timeable {
     std::vector<std::string> caches;
   };
 
+  std::unique_ptr<Memory> make_memory(const std::string& scope, Cache& cache) {
+    if (spec_.recurrent)
+      return std::make_unique<Recurrence>(executor_, *spec_.recurrent, scope, cache);
+    if (spec_.near)
+      return std::make_unique<NearCaches>(executor_, *spec_.near, scope, cache, depth_);
+    return std::make_unique<Memory>();
+  }
+
   void write_attention(const Pass& pass, int span) {
     // TensorRT would drop the rows past the end without a word.
     if (pass.start + span > spec_.capacity)
@@ -212,7 +245,7 @@ class Decoder : public Timeable {
     for (int index = 0; index < span; ++index) {
       const Pass::Entry& entry =
           pass.entries[std::min<std::size_t>(index, pass.entries.size() - 1)];
-      positions.push_back(entry.position);
+      positions.push_back(position_of(pass, entry));
       prefixes.push_back(entry.prefix);
       paths.insert(paths.end(), entry.path.begin(), entry.path.end());
       paths.resize(positions.size() * (depth_ + 1), entry.path.back());
@@ -248,6 +281,7 @@ class Decoder : public Timeable {
       const std::vector<std::string>& caches = buffers_[slot].caches;
       const bool writes = caches.empty() || !executor_.is_appended(caches.front());
       write_attention({slot, writes ? caches_[slot].end() : 0, {{0, 0, 0, {0}}}, {}}, sizes.span);
+      memories_[slot]->sit_out(sizes.span);
     }
   }
 
@@ -261,6 +295,7 @@ class Decoder : public Timeable {
   int copied_ = 0;  // how many leading tokens the last pass may have taken from the log
   std::vector<Cache> caches_;
   std::vector<SlotBuffers> buffers_;
+  std::vector<std::unique_ptr<Memory>> memories_;
 };
 
 }  // namespace ssdc

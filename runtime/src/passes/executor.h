@@ -144,10 +144,17 @@ class Executor {
          home(from.buffer, from_offset + size), from.buffer, from_offset, size);
   }
 
+  // The first `count` of the `rows` that a buffer has, or by default all of it.
+  void copy_start(const std::string& to, const std::string& from, int count = 1, int rows = 1) {
+    const std::size_t size = program_->buffers.at(from).size / rows * count;
+    copy(home(to, size), to, 0, home(from, size), from, 0, size);
+  }
+
   // Graphs that cannot update a cache in place leave its new rows in the buffer `<cache>.new`.
   bool is_appended(const std::string& cache) const {
-    return program_->buffers.count(names::NEW_ROWS.format(cache));
+    return has_buffer(names::NEW_ROWS.format(cache));
   }
+  bool has_buffer(const std::string& name) const { return program_->buffers.count(name); }
 
   // If so, copies `count` rows from there to the cache, from the row `start` on.
   void append(const std::string& cache, int capacity, int start, int count) {

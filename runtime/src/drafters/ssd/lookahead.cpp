@@ -57,9 +57,7 @@ class Lookahead final : public Drafter {
           cache.rewind(draft->request);
           model_.decoder->extend(draft->slot, draft->request, draft->request.size() - 1);
         }
-        // Padding must fit the cache too, even that of a pass in which this slot is idle.
-        const int padding = std::max(manifest_.chunk, model_.decoder->widest_span());
-        if (cache.end() + count + padding > manifest_.draft->capacity) continue;
+        if (!model_.decoder->has_room(draft->slot, count)) continue;
         for (int node : likeliest(*draft, pass > 0 ? kLookups : 0)) {
           Tree& tree = futures_[draft->slot].tree;
           look_up_below(draft->request, tree, node, draft->depth);

@@ -8,16 +8,18 @@
 namespace ssdc::kernels {
 namespace {
 
-// The inputs of TreeAttention: these, and then the others for each slot.
+// The inputs of TreeAttention: these, and then the others for each slot. LayerAttention has a base
+// too, which the rows among its inputs have had subtracted.
 enum Shared { kQkv, kMembers, kPlaces, kCosines, kSines, kShared };
-enum Own { kKeys, kValues, kPositions, kStart, kPrefix, kPaths, kOwn };
+enum Own { kKeys, kValues, kPositions, kStart, kPrefix, kPaths, kBase };
 
 int within(int index, int end, const char* problem) {
   require(index >= 0 && index < end, problem);
   return index;
 }
 
-void run_attention(const Path& path, AttentionLayer layer, const Run& run) {
+void run_attention(const Path& path, AttentionLayer layer, bool has_base, const Run& run) {
+  const std::size_t each = kBase + has_base;
   const Array shape = run.input(kShared + kKeys, ort::fp32, {1, kAny, kAny, kAny});
   const Array cosines = run.input(kCosines, ort::fp32, {kAny, kAny});
   layer.key_heads = shape[1], layer.capacity = shape[2], layer.size = shape[3];
@@ -26,12 +28,12 @@ void run_attention(const Path& path, AttentionLayer layer, const Run& run) {
   require(shape.size() > 0 && layer.heads % layer.key_heads == 0 && 2 * layer.pairs <= layer.size,
           "the heads do not fit the cache");
   const std::int64_t width = std::int64_t{layer.heads} * layer.size;
-  const Array qkv = run.input(kQkv, ort::fp32, {kAny, width + 2 * shape.shape[1] * layer.size});
+  const std::int64_t cached = layer.only_reads ? 0 : 2 * shape.shape[1] * layer.size;
+  const Array qkv = run.input(kQkv, ort::fp32, {kAny, width + cached});
   const Array members = run.input(kMembers, ort::int32, {kAny, kAny});
   const Array places = run.input(kPlaces, ort::int32, {kAny});
   const int span = members[1];
-  require(run.inputs() == kShared + kOwn * static_cast<std::size_t>(members[0]),
-          "the inputs do not fit the number of slots");
+  require(run.inputs() == kShared + each * members[0], "the inputs do not fit the number of slots");
   float* results = run.output(0, {places[0], width});
 
   // Only the tokens that have a place are computed, so an idle slot costs nothing.
@@ -44,11 +46,12 @@ void run_attention(const Path& path, AttentionLayer layer, const Run& run) {
   std::vector<AttendingSlot> slots;
   for (int slot = 0; slot < members[0]; ++slot) {
     const auto own = [&](Own input, ort::Type type, Dimensions dimensions) {
-      return run.input(kShared + kOwn * slot + input, type, dimensions);
+      return run.input(kShared + each * slot + input, type, dimensions);
     };
     const auto cache = [&](Own input) {
-      return run.update(1 + 2 * slot + input,
-                        own(input, ort::fp32, {1, shape[1], shape[2], shape[3]}));
+      const Array array = own(input, ort::fp32, {1, shape[1], shape[2], shape[3]});
+      return layer.only_reads ? static_cast<float*>(array.data)
+                              : run.update(1 + 2 * slot + input, array);
     };
     float *keys = cache(kKeys), *values = cache(kValues);
     if (placed[slot].empty()) continue;
@@ -58,7 +61,9 @@ void run_attention(const Path& path, AttentionLayer layer, const Run& run) {
     const Array paths = own(kPaths, ort::int32, {span, kAny});
     require(paths[1] > 0, "a path is empty");
     within(start, layer.capacity - span + 1, "the tokens do not fit the cache");
-    auto& tokens = slots.emplace_back(AttendingSlot{keys, values, paths[1], {}}).tokens;
+    const int base = has_base ? *own(kBase, ort::int32, {1}).values<int>() : 0;
+    within(base, cosines[0], "the base is too far");
+    auto& tokens = slots.emplace_back(AttendingSlot{keys, values, paths[1], {}, base}).tokens;
     for (const int token : placed[slot]) {
       const int index = place_of(token) % span;
       const int member = members.values<int>()[place_of(token)];
@@ -107,16 +112,19 @@ void run_move(const Run& run) {
   });
 }
 
-}  // namespace
-
-Kernel tree_attention(const Node& node) {
+Kernel attention(const Node& node, bool is_general) {
   AttentionLayer layer{};
   layer.heads = node.integer("heads", 1);
   layer.first = node.integer("first", 0);
   layer.sliding = node.integer("sliding", 1);
-  return [layer, &path = node.path](const Run& run) { run_attention(path, layer, run); };
+  if (is_general) layer.cap = node.number("cap"), layer.only_reads = node.integer("shares", 0);
+  return [=, &path = node.path](const Run& run) { run_attention(path, layer, is_general, run); };
 }
 
+}  // namespace
+
+Kernel tree_attention(const Node& node) { return attention(node, false); }
+Kernel layer_attention(const Node& node) { return attention(node, true); }
 Kernel move_rows(const Node&) { return run_move; }
 
 }  // namespace ssdc::kernels

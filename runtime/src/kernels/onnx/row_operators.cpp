@@ -42,6 +42,17 @@ Kernel rms_norm(const Node& node) {
 
 Kernel silu_gate(const Node& node) { return gate(node, Activation::silu); }
 Kernel gelu_gate(const Node& node) { return gate(node, Activation::gelu); }
+Kernel sigmoid_gate(const Node& node) { return gate(node, Activation::sigmoid); }
+
+Kernel soft_cap(const Node& node) {
+  return [limit = node.number("limit"), &path = node.path](const Run& run) {
+    const Array x = run.input(0, ort::fp32, {kAny, kAny});
+    float* out = run.output(0, {x[0], x[1]});
+    for_each_row(x, 0.2, [&](std::size_t row, const float* values) {
+      path.cap(values, x[1], limit, out + row * x[1]);
+    });
+  };
+}
 
 Kernel scores(const Node& node) {
   return [&path = node.path](const Run& run) {

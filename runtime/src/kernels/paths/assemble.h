@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/paths/attention.h"
+#include "kernels/paths/delta.h"
 #include "kernels/paths/rounding.h"
 #include "kernels/paths/rows.h"
 #include "kernels/paths/tiles.h"
@@ -23,6 +24,8 @@ constexpr Path assemble(const char* name) {
           round<Isa>,
           rms_norm,
           gate,
+          cap,
+          delta,
           score<Isa>,
           exponentiate,
           mix<Isa>,

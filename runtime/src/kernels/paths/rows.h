@@ -22,8 +22,17 @@ void gate(Activation activation, const float* gates, const float* values, int co
     const Floats x = load_some(gates + index, left);
     // GELU's tanh form is a sigmoid too, of a cubic.
     const Floats odds =
-        activation == Activation::silu ? x : (x * x * 0.0713548163f + 1.59576912f) * x;
-    store_some(out + index, left, x / (1 + exponential(-odds)) * load_some(values + index, left));
+        activation == Activation::gelu ? (x * x * 0.0713548163f + 1.59576912f) * x : x;
+    const Floats most = activation == Activation::sigmoid ? splat(1.0f) : x;
+    store_some(out + index, left,
+               most / (1 + exponential(-odds)) * load_some(values + index, left));
+  }
+}
+
+void cap(const float* values, int count, float limit, float* out) {
+  for (int index = 0, left = count; left > 0; index += kLanes, left -= kLanes) {
+    const Floats odds = exponential(load_some(values + index, left) * (2 / limit));
+    store_some(out + index, left, (odds - 1) / (odds + 1) * limit);
   }
 }
 
