@@ -1,5 +1,6 @@
 """A tokenizer.json's way from text to ids, as runtime/src/text/encoder.h reads it."""
 
+import json
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
@@ -20,6 +21,19 @@ _BEHAVIOURS = ("Isolated", "Removed", "MergedWithPrevious", "MergedWithNext")
 
 class _Step(IntEnum):
     COMPOSE, REPLACE, PREPEND, ENSURE, ENSURE_FIRST, SPLIT = range(6)
+
+
+def parsed(document: str) -> Json:
+    """With merges as rows of ids (left, right, result), which take far less memory than strings."""
+    whole: Json = json.loads(document)
+    model = whole["model"]
+    if model["type"] == "BPE" and not model.get("continuing_subword_prefix"):  # which is refused
+        ids = model["vocab"]
+        rows = (
+            ids[part] for left, right in model["merges"] for part in (left, right, left + right)
+        )
+        model["merges"] = np.fromiter(rows, np.uint32).reshape(-1, 3)
+    return whole
 
 
 def encoder(document: Json, library: Library) -> tuple[object, ...]:
@@ -103,13 +117,9 @@ def _model(model: Json, is_byte_level: bool) -> tuple[object, ...]:
     words = [b""] * (max(ids.values()) + 1)
     for piece, token in ids.items():
         words[token] = (as_bytes(piece) or b"") if is_byte_level else piece.encode()
-    # Of two merges of the same pair, the later counts.
-    ranked = {
-        (ids[left], ids[right]): (ids[left + right], rank)
-        for rank, (left, right) in enumerate(model["merges"])
-    }
-    merges = np.array([pair + merge for pair, merge in ranked.items()], np.int64).reshape(-1, 4)
-    merges = merges[np.lexsort((merges[:, 1], merges[:, 0]))]
+    # With their ranks, and sorted by pair. Of two merges of the same pair, the later counts.
+    merges = np.column_stack([model["merges"], np.arange(len(model["merges"]))])[::-1]
+    merges = merges[np.unique(merges[:, 0] << 32 | merges[:, 1], return_index=True)[1]]
     fallbacks = ids if model.get("byte_fallback") and not is_byte_level else {}
     return (  # an id that may be absent is one more than its value, or else 0
         is_byte_level,

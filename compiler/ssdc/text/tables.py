@@ -13,7 +13,7 @@ from ssdc.progress import Progress
 from ssdc.text.chat import chat_part
 from ssdc.text.comparison import chat_difference, text_difference
 from ssdc.text.decoder import decoder
-from ssdc.text.encoder import encoder
+from ssdc.text.encoder import Json, encoder, parsed
 from ssdc.text.packing import UnsupportedError, pack
 from ssdc_runtime import names
 from ssdc_runtime._core import TextTables
@@ -40,11 +40,12 @@ def text_tables(
 @lru_cache(maxsize=2)  # a target is often built at several settings
 def _compiled(document: str, settings: str) -> tuple[bytes, str]:
     manifest = json.loads(settings)
+    parts = parsed(document)  # first, so that its peak of memory is over when the tokenizer loads
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, TOKENIZER).write_text(document, encoding="utf-8")
         tokenizer = Tokenizer(Path(folder), manifest)
     try:
-        text = _text(document, tokenizer)
+        text = _text(parts, tokenizer)
     except Exception as error:  # a tokenizer raises nothing narrower
         reason = f"its tokenizer has {error}" if isinstance(error, UnsupportedError) else error
         refusal = f"this bundle takes only ids, because {reason}"
@@ -62,10 +63,10 @@ def _compiled(document: str, settings: str) -> tuple[bytes, str]:
     return text + chat, ""
 
 
-def _text(document: str, tokenizer: Tokenizer) -> bytes:
+def _text(document: Json, tokenizer: Tokenizer) -> bytes:
     """All that comes before the part for chats."""
-    parsed, library = json.loads(document), tokenizer.vocabulary
-    encoding, decoding = encoder(parsed, library), decoder(parsed, library)
+    library = tokenizer.vocabulary
+    encoding, decoding = encoder(document, library), decoder(document, library)
     bare, whole = (library.encode("a", add_special_tokens=each) for each in (False, True))
     start = whole.index(bare[0]) if bare else len(whole)
     around = whole[:start], whole[start + len(bare) :]
