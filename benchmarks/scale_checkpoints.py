@@ -1,4 +1,4 @@
-"""Checkpoints with the published sizes of Llama 3 models, and no real weights.
+"""Checkpoints with the published sizes of Llama 3 and some mixtures, and no real weights.
 
 One MiB in every sixteen is noise and the rest is a hole in the file, so they take little disk. A
 build does the same work on them as on real weights, and writes every byte.
@@ -22,13 +22,31 @@ SIZES = {
     "8b": (4096, 14336, 32, 32),
     "3b": (3072, 8192, 28, 24),
     "1b": (2048, 8192, 16, 32),
+    "0.6b": (1024, 3072, 28, 16),
+    "30b-a3b": (2048, 6144, 48, 32),
+    "8x7b": (4096, 14336, 32, 32),
+    "3b-a800m": (1536, 512, 32, 24),
 }
+_QWEN3 = {"vocab_size": 151936, "head_dim": 128}
+MIXTURES: dict[str, dict[str, Any]] = {
+    "30b-a3b": {
+        **_QWEN3,
+        "model_type": "qwen3_moe",
+        "num_key_value_heads": 4,
+        "num_experts": 128,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+    },
+    "8x7b": {"model_type": "mixtral", "vocab_size": 32000},
+    "3b-a800m": {"model_type": "granitemoe", "num_local_experts": 40, "num_experts_per_tok": 8},
+}
+_OTHERS = MIXTURES | {"0.6b": _QWEN3 | {"model_type": "qwen3", "tie_word_embeddings": True}}
 _VOCABULARY = 128256
 _NOISE_VALUES = 1 << 19
 _STRIDE_BYTES = 16 << 20
 
 
-def write_config(folder: Path, size: str, layers: int | None = None) -> Path:
+def write_config(folder: Path, size: str, layers: int | None = None, vocabulary: int = 0) -> Path:
     config = dict(zip(_KEYS, SIZES[size], strict=True)) | {
         "model_type": "llama",
         "dtype": "bfloat16",
@@ -38,15 +56,19 @@ def write_config(folder: Path, size: str, layers: int | None = None) -> Path:
         "rope_theta": 500000.0,
         "tie_word_embeddings": size in ("3b", "1b"),
     }
+    config |= _OTHERS.get(size, {}) | ({"vocab_size": vocabulary} if vocabulary else {})
     config["num_hidden_layers"] = layers or config["num_hidden_layers"]
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
-def write_checkpoint(folder: Path, size: str, layers: int | None = None) -> None:
-    shapes = read_model(FolderSource(write_config(folder, size, layers))).tensor_shapes()
-    words = tokenizers.models.WordLevel({f"t{n}": n for n in range(_VOCABULARY)}, unk_token="t0")
+def write_checkpoint(
+    folder: Path, size: str, layers: int | None = None, vocabulary: int = 0
+) -> None:
+    model = read_model(FolderSource(write_config(folder, size, layers, vocabulary)))
+    shapes, ids = model.tensor_shapes(), range(model.dimensions.vocabulary)
+    words = tokenizers.models.WordLevel({f"t{n}": n for n in ids}, unk_token="t0")
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))

@@ -1,5 +1,7 @@
 """Mixtures of experts: their checkpoints, their forms on a GPU, their plans and their costs."""
 
+import math
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -7,8 +9,9 @@ import safetensors.torch
 import ssdc
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.engines.tensorrt import EngineBuilder
 from standins.machine import remove_gpus
-from toys import checkpoints, parity, quantised, reference
+from toys import checkpoints, graphs, parity, quantised, reference
 
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 PROMPT = reference.random_prompt(9)
@@ -93,6 +96,35 @@ def test_a_quantised_checkpoint_keeps_its_levels(tmp_path, model, platform, form
     expected = reference.logits(quantised.quantise(tmp_path / "target", model, form), PROMPT)
     for logits in narrow_and_wide(ssdc.build(recipe, tmp_path / "bundle")):
         assert reference.mean_kl(expected, logits) < 0.002
+
+
+@slow
+@pytest.mark.timeout(300, method="thread")
+@pytest.mark.parametrize("precision", ["int4", "int8"])
+def test_tensorrt_rtx_reads_chosen_experts_in_place_and_stores_them_once(
+    build, tmp_path, precision
+):
+    import gpu_kernels
+
+    sizes = EXPERTS | {"num_experts": 64, "hidden_size": 256, "moe_intermediate_size": 512}
+    model = checkpoints.random_model(family="qwen3_moe", num_hidden_layers=1, **sizes)
+    bundle = build(model, None, precision, platform="tensorrt")
+    graph = read_manifest(bundle)["graphs"]["target"]
+    narrow, wide = graph["profiles"][0], graph["profiles"][-1]
+    graphs.assert_engine_builds(bundle, graph | {"profiles": [narrow, wide]}, tmp_path)
+    engine, weights = (tmp_path / "engine.plan").stat(), (bundle / "target.data").stat()
+    assert engine.st_size < 1.25 * weights.st_size
+    kernels = gpu_kernels.list_kernels(EngineBuilder(), bundle, graph, narrow)
+    written = [math.prod(tensor.shape) for kernel in kernels for tensor in kernel.outputs]
+    assert narrow["width"] * 2 * 2 * 512 in written  # the gates and values of each token's two
+    assert max(written) < 256 * 512
+
+
+@slow
+def test_the_check_allows_for_a_tie_between_experts(build, model):
+    report = ssdc.check(build(model, model, "fp16", platform="cuda", speculation=parity.TREE))
+    assert report.passed
+    assert min(comparison.margin for comparison in report.comparisons) == 0.3
 
 
 def test_experts_in_activation_order_are_rounded_again_with_a_warning(tmp_path, model):

@@ -25,9 +25,11 @@ def with_configs_only(name, folder):
     """A shipped recipe, for folders that hold nothing but a config with the published sizes."""
     recipe = yaml.safe_load((RECIPES / f"{name}.yaml").read_text())
     for role in ("target", "draft"):
-        write_config(folder / role, re.search(r"\d+B", recipe[role]["model"])[0].lower())
+        write_config(
+            folder / role, re.search(r"(0\.)?\d+B(-A\dB)?", recipe[role]["model"])[0].lower()
+        )
         recipe[role]["model"] = role
-    if "qwen3" in name:
+    if "qwen3-8b" in name:
         sizes = {"vocab_size": 151936, "intermediate_size": 12288, "head_dim": 128}
         checkpoints.edit_json(
             folder / "target/config.json", model_type="qwen3", num_hidden_layers=36, **sizes
