@@ -24,6 +24,7 @@ SIZES = {
     "1b": (2048, 8192, 16, 32),
     "0.6b": (1024, 3072, 28, 16),
     "30b-a3b": (2048, 6144, 48, 32),
+    "35b-a3b": (2048, 512, 40, 16),
     "8x7b": (4096, 14336, 32, 32),
     "3b-a800m": (1536, 512, 32, 24),
 }
@@ -37,6 +38,7 @@ MIXTURES: dict[str, dict[str, Any]] = {
         "moe_intermediate_size": 768,
         "norm_topk_prob": True,
     },
+    "35b-a3b": {"model_type": "qwen3_5_moe_text", "vocab_size": 248320, "num_key_value_heads": 2},
     "8x7b": {"model_type": "mixtral", "vocab_size": 32000},
     "3b-a800m": {"model_type": "granitemoe", "num_local_experts": 40, "num_experts_per_tok": 8},
 }
@@ -58,6 +60,8 @@ def write_config(folder: Path, size: str, layers: int | None = None, vocabulary:
     }
     config |= _OTHERS.get(size, {}) | ({"vocab_size": vocabulary} if vocabulary else {})
     config["num_hidden_layers"] = layers or config["num_hidden_layers"]
+    if size == "35b-a3b" and layers:  # so that two layers have one of each kind
+        config["full_attention_interval"] = min(layers, 4)
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
     return folder

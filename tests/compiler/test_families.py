@@ -90,6 +90,7 @@ MODELS = {
         "use_sliding_window": True,
         "sliding_window": 9,
     },
+    "qwen3_5_moe_text": layers.QWEN3_5_MOE,
     "olmo2": {"attention_bias": True},
     "olmo3": {
         "sliding_window": 3,

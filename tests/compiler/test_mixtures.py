@@ -9,6 +9,7 @@ import safetensors.torch
 import ssdc
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.check.comparisons import check
 from ssdc_runtime.engines.tensorrt import EngineBuilder
 from standins.machine import remove_gpus
 from toys import checkpoints, graphs, parity, quantised, reference
@@ -106,23 +107,23 @@ def test_tensorrt_rtx_reads_chosen_experts_in_place_and_stores_them_once(
 ):
     import gpu_kernels
 
-    sizes = EXPERTS | {"num_experts": 64, "hidden_size": 256, "moe_intermediate_size": 512}
+    sizes = EXPERTS | {"num_experts": 64, "hidden_size": 256, "moe_intermediate_size": 1024}
     model = checkpoints.random_model(family="qwen3_moe", num_hidden_layers=1, **sizes)
     bundle = build(model, None, precision, platform="tensorrt")
     graph = read_manifest(bundle)["graphs"]["target"]
     narrow, wide = graph["profiles"][0], graph["profiles"][-1]
     graphs.assert_engine_builds(bundle, graph | {"profiles": [narrow, wide]}, tmp_path)
     engine, weights = (tmp_path / "engine.plan").stat(), (bundle / "target.data").stat()
-    assert engine.st_size < 1.25 * weights.st_size
+    assert engine.st_size < weights.st_size + (7 << 20)  # each shape adds about 3 MiB
     kernels = gpu_kernels.list_kernels(EngineBuilder(), bundle, graph, narrow)
     written = [math.prod(tensor.shape) for kernel in kernels for tensor in kernel.outputs]
-    assert narrow["width"] * 2 * 2 * 512 in written  # the gates and values of each token's two
-    assert max(written) < 256 * 512
+    assert narrow["width"] * 2 * 2 * 1024 in written  # the gates and values of each token's two
+    assert max(written) < 256 * 1024
 
 
 @slow
 def test_the_check_allows_for_a_tie_between_experts(build, model):
-    report = ssdc.check(build(model, model, "fp16", platform="cuda", speculation=parity.TREE))
+    report = check(build(model, model, "fp16", platform="cuda", speculation=parity.TREE))
     assert report.passed
     assert min(comparison.margin for comparison in report.comparisons) == 0.3
 

@@ -19,6 +19,7 @@ QWEN, GEMMA = ("qwen3_5_text", layers.QWEN3_5), ("gemma4_text", layers.GEMMA4)
 CLUSTERS = {"use_ordered_embeddings": True, "num_centroids": 37, "centroid_intermediate_top_k": 9}
 PAIRS = {
     "mtp": (QWEN, own_heads.Mtp),
+    "mixture": (("qwen3_5_moe_text", layers.QWEN3_5_MOE), own_heads.Mtp),
     "assistant": (GEMMA, own_heads.Assistant),
     "clustered": (GEMMA, partial(own_heads.Assistant, **CLUSTERS)),
 }

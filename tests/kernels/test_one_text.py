@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ssdc_runtime import Generator, _core
-from toys import checkpoints, reference
+from toys import checkpoints, layers, reference
 
 PROMPT = reference.random_prompt(40) * 2 + reference.random_prompt(57, seed=1)
 # Large enough for every kernel to share its work between threads.
@@ -17,15 +17,16 @@ MODELS = {
     "int4": {"family": "mistral", "sliding_window": 21},
     "int8 mixture": {"family": "mixtral", "num_attention_heads": 6, "num_experts_per_tok": 3},
     "fp32 mixture": {"family": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48},
+    "int8 hybrid mixture": {"family": "qwen3_5_moe_text", **layers.QWEN3_5_MOE},
     "int4 mixture": {"family": "granitemoe", "num_attention_heads": 6},
 }
-SLOW = ("fp32 mixture", "int4 mixture")
+SLOW = ("fp32 mixture", "int8 hybrid mixture", "int4 mixture")
 CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
 
 
 @pytest.fixture(scope="module", params=CASES)
 def bundle(request, build):
-    model = checkpoints.random_model(**SIZES, **MODELS[request.param])
+    model = checkpoints.random_model(**SIZES | MODELS[request.param])
     precision = request.param.split()[0]
     return build(model, checkpoints.blurred(model, 0.01), precision=precision, slots=3)
 

@@ -10,6 +10,15 @@ QWEN3_5 = {
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 32,
 }
+QWEN3_5_MOE = QWEN3_5 | {
+    "num_hidden_layers": 2,
+    "layer_types": [LINEAR, GLOBAL],
+    "initializer_range": 0.1,
+    "num_experts": 12,
+    "num_experts_per_tok": 5,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 128,
+}
 GEMMA4_UNIFIED = {
     "layer_types": [LOCAL, GLOBAL],
     "sliding_window": 3,

@@ -102,6 +102,7 @@ def specify(
             engine_size=recipe.engine_size or own.engine_size,
             outputs=known[0] if model is target else common,
             context=context,
+            mixture=model.mixture,
             experts=own.experts_form(recipe.experts) if model.mixture else None,
             chunk=min(chunk or _widest_chunk(platform, pair, context), context),
             slots=recipe.slots,

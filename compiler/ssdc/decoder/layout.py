@@ -12,7 +12,7 @@ from ssdc.lowering.caches import Caches, Near
 from ssdc.lowering.experts import CHOSEN
 from ssdc.lowering.format import Format
 from ssdc.lowering.states import States
-from ssdc.models.family import Dimensions, Operations
+from ssdc.models.family import Dimensions, Mixture, Operations
 from ssdc.platforms import PRIMITIVES, Platform
 from ssdc_runtime import names
 
@@ -35,6 +35,7 @@ class Layout:
     tree: TreeLimits
     taps: Mapping[int, str]  # of the target: what its drafter asks for
     experts: str | None = None  # those that a mixture's narrow pass reads, on a GPU
+    mixture: Mixture | None = None
     attention: str | None = None  # its form, on a GPU
     slides: bool = False  # whether layers with a sliding window may have near caches
     target: "Layout | None" = None  # while a drafter's graphs are written

@@ -1,7 +1,7 @@
 """The static shapes that a bundle's steps run at. The runtime pads up to the nearest one."""
 
 from ssdc.decoder.layout import Layout
-from ssdc.lowering.experts import CHOSEN
+from ssdc.lowering.experts import CHOSEN, narrowest_fused
 from ssdc_runtime import names
 
 Sizes = dict[str, int]
@@ -26,9 +26,13 @@ def tree_rows(layout: Layout) -> list[int]:
         between = [max(tree.frontier, tree.chain + 1)]
     else:
         between = [width for width in _ADAPTIVE_WIDTHS if tree.adaptive and width < most]
-    if layout.experts == CHOSEN and tree.adaptive:
-        between.append(min(_MIXTURE_WIDTH, most))
-    return sorted({max(_NARROWEST_ENGINE, rows) for rows in (1, *between, most)})
+    least = _NARROWEST_ENGINE
+    if layout.mixture and layout.experts == CHOSEN:
+        between += [min(_MIXTURE_WIDTH, most)] * tree.adaptive
+        if layout.format.quantiser:
+            fused = narrowest_fused(layout.mixture, halves=layout.precision == "int8")
+            least = max(least, min(fused, most))
+    return sorted({max(least, rows) for rows in (1, *between, most)})
 
 
 def decoder_shapes(layout: Layout) -> list[Sizes]:

@@ -58,7 +58,7 @@ class Mtp(Drafter):
         config = copy.deepcopy(whole.config)
         config.num_hidden_layers, config.layer_types = 1, ["full_attention"]
         self.source, self._target, self._family = source, target, type(whole)(config, context)
-        self.dimensions = self._family.dimensions
+        self.dimensions, self.mixture = self._family.dimensions, self._family.mixture
         self.taps = {target.dimensions.layers: names.TARGET_FEATURES}
         self.features = self.dimensions.hidden
 

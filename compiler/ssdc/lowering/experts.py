@@ -25,6 +25,14 @@ def widest_narrow(mixture: Mixture) -> int:
     return (mixture.experts - 1) // mixture.chosen
 
 
+def narrowest_fused(mixture: Mixture, halves: bool) -> int:
+    """TensorRT-RTX 1.7 copies the gathered part of a quantised bank if that is 1/16 of it or less.
+
+    So a narrower pass is padded to this many tokens. Padding chooses the last token's experts.
+    """
+    return (1 + halves) * mixture.experts // (16 * mixture.chosen) + 1
+
+
 def experts_read(mixture: Mixture, form: str | None, tokens: int) -> float:
     """In each layer of a pass. For a CPU, which has no form, tokens choose as if by chance."""
     if form:

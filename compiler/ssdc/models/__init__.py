@@ -15,6 +15,7 @@ from ssdc.models.olmo import Olmo2, Olmo3
 from ssdc.models.phi3 import Phi3
 from ssdc.models.qwen import Qwen2, Qwen3
 from ssdc.models.qwen3_5 import Qwen3_5
+from ssdc.models.qwen3_5_moe import Qwen3_5Moe
 from ssdc.models.qwen3_moe import Qwen3Moe
 from ssdc.models.smollm3 import SmolLM3
 
@@ -39,6 +40,7 @@ FAMILIES: dict[str, type[Family]] = {  # by the config's model_type
     "olmo3": Olmo3,
     "mixtral": Mixtral,
     "qwen3_moe": Qwen3Moe,
+    "qwen3_5_moe_text": Qwen3_5Moe,
     "granitemoe": GraniteMoe,
 }
 # These also read images or sound, and hand text to the model of their `text_config` as it is.

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ssdc.graphs.builder import Tensor
+from ssdc.graphs.builder import Tensor, concatenate
 from ssdc.models.family import Experts, Layer, Mixture
 from ssdc.models.llama import Llama, Shapes
 
-_ROUTER = "mlp.gate"
+_ROUTER, _SHARED, _SHARED_GATE = "mlp.gate", "mlp.shared_expert", "mlp.shared_expert_gate"
 _GATE_UP, _DOWN = "mlp.experts.gate_up_proj", "mlp.experts.down_proj"
 
 
@@ -17,6 +17,7 @@ class MixtureLlama(Llama):
     """
 
     mixture: Mixture
+    shared_size = 0  # of a further expert, which every token uses through a gate
 
     def has_experts(self, index: int) -> bool:
         return True
@@ -30,6 +31,9 @@ class MixtureLlama(Llama):
             _GATE_UP: (experts, 2 * size, hidden),
             _DOWN: (experts, hidden, size),
         }
+        if shared := self.shared_size:
+            shapes |= {f"{_SHARED}.{name}_proj": (shared, hidden) for name in ("gate", "up")}
+            shapes |= {f"{_SHARED}.down_proj": (hidden, shared), _SHARED_GATE: (1, hidden)}
         return {f"{name}.weight": shape for name, shape in shapes.items()}
 
     def feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
@@ -38,7 +42,15 @@ class MixtureLlama(Llama):
         ops, mixture = layer.ops, self.mixture
         routes = ops.route(_unrounded(layer, x, _ROUTER), mixture)
         banks = Experts(mixture, layer.weight(_GATE_UP), layer.weight(_DOWN), self.activation)
-        return ops.experts(x, routes, banks)
+        mixed = ops.experts(x, routes, banks)
+        if not self.shared_size:
+            return mixed
+        both = layer.project(x, f"{_SHARED}.gate_proj", f"{_SHARED}.up_proj")
+        inner = ops.gate(both, self.shared_size, self.activation)
+        shared = layer.project(inner, f"{_SHARED}.down_proj")
+        hidden = self.dimensions.hidden
+        gates = _unrounded(layer, x, _SHARED_GATE).apply("Expand", x.graph.constant([1, hidden]))
+        return mixed + ops.gate(concatenate([gates, shared]), hidden, "sigmoid")
 
 
 def _unrounded(layer: Layer, x: Tensor, name: str) -> Tensor:

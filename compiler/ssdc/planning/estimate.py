@@ -14,7 +14,6 @@ from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
 from ssdc.lowering.caches import CACHE
-from ssdc.models.family import Mixture
 from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
 from ssdc_runtime import names
@@ -122,11 +121,9 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     here = {name for name in spec.placements if _device(spec, name) == device}
     graphs = [name for name, graph in program.graphs.items() if graph["placement"] in here]
     buffers = {n: buffer_bytes(b) for n, b in program.buffers.items() if b["placement"] in here}
-    activations = max(  # the graphs take turns with one block
-        max(_activation_bytes(layout), _expert_bytes(model.mixture, layout))
-        for model, layout in spec.models.values()
-        if here & {*layout.placements}
-    )
+    layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
+    # The graphs take turns with one block.
+    activations = max(*map(_activation_bytes, layouts), *map(_expert_bytes, layouts))
     caches = sum(size for name, size in buffers.items() if CACHE in name and not _is_new(name))
     for name in graphs:
         platform = spec.placements[program.graphs[name]["placement"]].platform
@@ -147,9 +144,9 @@ def _activation_bytes(layout: Layout) -> int:
     return 4 * max(2 * scores * layout.platform.gpu, LIVE_LOGITS * rows * layout.outputs)
 
 
-def _expert_bytes(mixture: Mixture | None, layout: Layout) -> int:
+def _expert_bytes(layout: Layout) -> int:
     """In the widest pass. On a GPU, each of its tokens goes through every expert."""
-    if not mixture:
+    if not (mixture := layout.mixture):
         return 0
     tokens = max(layout.chunk, layout.slots * layout.tree.rows(layout.role))
     if layout.platform.gpu:  # gates, values, and their product, which int8 needs twice
