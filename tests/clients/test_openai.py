@@ -1,5 +1,6 @@
 """OpenAI's client, on what a toy cannot show: that the answers are the right ones."""
 
+import json
 from typing import Literal
 
 import openai
@@ -44,6 +45,14 @@ def test_chats_and_responses_are_parsed(client):
     assert reply.choices[0].message.parsed == expected
     response = client.responses.parse(model="any", input=EXTRACT, text_format=Person)
     assert response.output_parsed == expected
+
+
+def test_any_json_object_has_sensible_keys(client):
+    messages = [{"role": "user", "content": "Extract name and age as JSON: Tom is 45."}]
+    reply = client.chat.completions.create(
+        model="any", messages=messages, response_format={"type": "json_object"}
+    )
+    assert json.loads(reply.choices[0].message.content).keys() == {"name", "age"}
 
 
 def test_a_chat_streams_a_call_and_then_uses_its_result(client):

@@ -88,6 +88,23 @@ def test_a_regular_expression_matches_the_whole_answer(generator, pattern):
         assert result.finish_reason == "stop"
 
 
+@pytest.mark.parametrize(
+    ("schema", "beginning"),
+    [
+        ({"type": "object"}, '{\n"'),
+        ({}, '{\n"'),
+        ({"type": "array", "items": {"type": ["object", "null"]}, "minItems": 1}, "[\n{"),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"type": "object"}}}, '{\n"'),
+        ({"type": "object", "properties": {"a": DIGIT}, "required": ["a"]}, '{"a'),
+        ({"type": "object", "properties": {"a": DIGIT}, "additionalProperties": False}, '{"a'),
+    ],
+)
+def test_lines_may_break_only_where_a_first_key_is_free(generator, schema, beginning):
+    biases = {generator.tokenizer.encode(s)[1]: b for s, b in (("\n", 90), ("{", 60), ('"', 30))}
+    result = generator.generate(HI, json_schema=schema, logit_bias=biases, max_tokens=3)
+    assert result.text == beginning
+
+
 def test_a_grammar_may_nest(generator):
     grammar = 'start: sum\nsum: "(" sum "×" sum ")" | DIGIT\nDIGIT: /[0-2]/'  # noqa: RUF001
     results = [generator.generate(HI, grammar=grammar, temperature=3, seed=n) for n in range(12)]

@@ -10,10 +10,9 @@ from typing import Any
 from llguidance import regex_to_lark
 
 from ssdc_runtime.constraints.demands import Demands, Schema
+from ssdc_runtime.constraints.spacing import spacing
 from ssdc_runtime.text.splitter import Layout
 
-# One way to lay out JSON, so that all of its punctuation is forced.
-_JSON = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _ANY = "/(?s:.*)/"
 _BLANKS = r"/[ \t\r\n]*/"
 
@@ -65,7 +64,7 @@ def _calls(demands: Demands, layout: Layout) -> list[str]:
 
 def _part(option: str, value: Schema | str) -> dict[str, Any]:
     if not isinstance(value, str):
-        return {"json_schema": value | {"x-guidance": _JSON}}
+        return {"json_schema": value | {"x-guidance": spacing(value)}}
     if option == "regex":
         return _lark(f"start: /{regex_to_lark(value, 'dw')}/" if value else 'start: ""')
     return _lark(value)
