@@ -9,6 +9,7 @@ from toys import checkpoints, merges
 END = 257
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]"]
 TAGS += ["<|python_tag|>", "<|tool_call|>", "<|/tool_call|>"]
+TAGS += ["<tool_response>", "</tool_response>"]
 
 
 @pytest.fixture(scope="session")

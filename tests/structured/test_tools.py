@@ -8,6 +8,7 @@ import pytest
 from ssdc_runtime import ArgumentError
 from ssdc_runtime.conversation import Conversation
 from ssdc_runtime.text.formats import CALL_FORMATS
+from ssdc_runtime.text.transcript import RESULT_TAGS
 from toys import templates
 from toys.schemas import DIGIT, WORD, record
 
@@ -18,6 +19,7 @@ TOOLS = [
     {"name": "fg", "parameters": PARAMETERS["fg"]},
     {"name": "now"},
 ]
+UNFIT = {"name": "g", "parameters": {"not": {}}}
 CALLS = [("f", {"x": 1}), ("fg", {"s": 'é"}\\'})]
 F, G = (json.dumps({"name": name, "arguments": a}, ensure_ascii=False) for name, a in CALLS)
 WRITTEN = {
@@ -156,7 +158,7 @@ def test_a_template_whose_format_is_unknown_gets_the_default_one(speaker):
 @pytest.mark.parametrize("family", ["qwen", "mistral", "phi4", "default"])
 def test_no_tool_argument_or_result_can_forge_a_call_or_a_turn(speaker, family):
     tokenizer = speaker(templates.CALLING[family], "added").tokenizer
-    markers = {*tokenizer.tag_ids, 256, 257}
+    markers = {*tokenizer.tag_ids, *map(tokenizer.vocabulary.id_of, RESULT_TAGS), 256, 257}
 
     def marks(text):
         call = {"id": "1", "function": {"name": "f", "arguments": {text: text}}}
@@ -168,7 +170,7 @@ def test_no_tool_argument_or_result_can_forge_a_call_or_a_turn(speaker, family):
         tokens = tokenizer.encode(chat, tools=[{"name": "f", "description": text}])
         return [token for token in tokens if token in markers]
 
-    assert marks("".join(tokenizer.call_format.tags) + "</s><s>") == marks("a")
+    assert marks("".join(tokenizer.call_format.tags + RESULT_TAGS) + "</s><s>") == marks("a")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +182,10 @@ def test_no_tool_argument_or_result_can_forge_a_call_or_a_turn(speaker, family):
         ({"tools": TOOLS * 2}, "tools", "two functions named 'f'"),
         ({"tools": [{"name": f"f{n}"} for n in range(513)]}, "tools", "at most 512"),
         ({"tools": [{"name": "f", "parameters": DIGIT}]}, "tools", "the type object"),
-        ({"tools": [{"name": "f", "parameters": {"not": {}}}]}, "tools", '"not"'),
+        ({"tools": [*TOOLS, UNFIT]}, "tools", "has 'g', whose .*not"),
+        ({"tools": [*TOOLS, UNFIT], "regex": "a"}, "tools", "has 'g'"),
+        ({"tools": [{"name": "f", "parameters": {"title": "a" * 5000}}, UNFIT]}, "tools", "'g'"),
+        ({"tools": TOOLS, "regex": "("}, "regex", "unclosed group"),
         ({"tool_choice": "required"}, "tool_choice", "needs tools"),
         ({"tools": TOOLS, "tool_choice": "h"}, "tool_choice", "which are .*'now'"),
         ({"tools": TOOLS, "tool_choice": 3}, "tool_choice", "must be auto"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ssdc_runtime.constraints.schemas import Schema, tidy
 from ssdc_runtime.errors import ArgumentError, flag, shown
 from ssdc_runtime.text.tools import Function, function_of, read_tools
 
@@ -14,10 +15,7 @@ CONSTRAINTS = ("json_schema", "regex", "grammar")
 _MOST_CHARACTERS = 2**20  # of a schema, or of all the tools' schemas
 _MOST_SOURCE = 2**16  # characters of a regular expression or a grammar
 _DEEPEST = 64  # levels of objects and arrays in a schema
-_ONLY_LISTS = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-Schema = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,8 @@ def read_demands(options: Mapping[str, Any]) -> Demands:
 
 def _read_constraint(name: str, value: object) -> Schema | str:
     if name == "json_schema":
-        return _Copier(name).schema(value)
+        tidy(schema := _Copier(name).schema(value))
+        return schema
     if not isinstance(value, str):
         raise ArgumentError(f"{name} is {shown(value)}, and must be a string", name)
     if len(value) > _MOST_SOURCE:
@@ -76,17 +75,12 @@ def _read_constraint(name: str, value: object) -> Schema | str:
 
 
 def _parameters(tool: Function, copier: "_Copier") -> Schema:
-    """A function takes only the arguments that it lists, unless its schema says otherwise."""
     schema = copier.schema(tool.get("parameters") or {"properties": {}})
     if schema.setdefault("type", "object") != "object":
         raise ArgumentError(
             f"tools has {tool['name']!r}, whose parameters must be of the type object", "tools"
         )
-    listed, required = schema.get("properties"), schema.get("required", [])
-    if not isinstance(listed, dict) or not isinstance(required, list):
-        return schema
-    if schema.keys() <= _ONLY_LISTS and all(str(name) in listed for name in required):
-        schema["additionalProperties"] = False
+    tidy(schema, is_function=True)
     return schema
 
 

@@ -9,10 +9,13 @@ from typing import Any
 
 from llguidance import regex_to_lark
 
-from ssdc_runtime.constraints.demands import Demands, Schema
+from ssdc_runtime.constraints.demands import Demands
+from ssdc_runtime.constraints.schemas import Schema
 from ssdc_runtime.constraints.spacing import spacing
 from ssdc_runtime.text.splitter import Layout
 
+# Without this, a model that has begun \u00e9 must end it as a control character.
+_ESCAPES = {"json_allow_general_unicode_escapes": True}
 _ANY = "/(?s:.*)/"
 _BLANKS = r"/[ \t\r\n]*/"
 
@@ -64,7 +67,7 @@ def _calls(demands: Demands, layout: Layout) -> list[str]:
 
 def _part(option: str, value: Schema | str) -> dict[str, Any]:
     if not isinstance(value, str):
-        return {"json_schema": value | {"x-guidance": spacing(value)}}
+        return {"json_schema": value | {"x-guidance": spacing(value) | _ESCAPES}}
     if option == "regex":
         return _lark(f"start: /{regex_to_lark(value, 'dw')}/" if value else 'start: ""')
     return _lark(value)

@@ -18,6 +18,7 @@ _HARMLESS = 4096  # characters, in which a schema or a regular expression can do
 _SECONDS, _SECONDS_A_MASK = 1.0, 0.025  # of CPU time, for which other requests' rounds may wait
 _PLAINER = {  # for the beginnings of llguidance's messages
     "NoExtensionBias": "no text satisfies it",
+    "Current row has": "too many choices are open at once, such as hundreds of optional properties",
     "oneOf constraints": "the choices of a oneOf may overlap; use anyOf",
 }
 
@@ -39,12 +40,13 @@ class Masks:
         self._ends, self._early_ends = _bits(ends), _bits({*ends} - {*shunned})
         self._beyond = _bits(range(vocabulary.size, 8 * len(self._nothing)))
         self._grammar = write_grammar(demands, layout)
-        is_harmless = len(self._grammar) <= _HARMLESS and demands.option != "grammar"
-        if not is_harmless and (
-            fault := fault_of(self._grammar, vocabulary.special, vocabulary.size)
-        ):
-            raise self._refusal(fault)
-        self._matcher, self._count = self._compile(), 0
+        try:
+            if fault := self._fault(self._grammar, is_lark=demands.option == "grammar"):
+                raise self._refusal(fault)
+            self._matcher, self._count = self._compile(), 0
+        except ArgumentError:
+            self._blame_a_tool(demands)
+            raise
         # Free text has one mask, but llguidance would try every token each time to find it. So
         # where there can be any, a splitter follows the output, with a copy for each token.
         self._splitters = [Splitter(layout)] if layout.is_free or layout.reasoning else []
@@ -117,11 +119,26 @@ class Masks:
             self._matcher.reset()
             self._check(self._matcher)
 
+    def _fault(self, grammar: str, *, is_lark: bool = False) -> str | None:
+        if len(grammar) <= _HARMLESS and not is_lark:
+            return None
+        return fault_of(grammar, self._vocabulary.special, self._vocabulary.size)
+
     def _compile(self) -> llguidance.LLMatcher:
-        compiled = self._vocabulary.compiled
-        return self._check(
-            llguidance.LLMatcher(compiled, self._grammar, log_level=0, limits=_LIMITS)
-        )
+        return self._check(self._matcher_of(self._grammar))
+
+    def _matcher_of(self, grammar: str) -> llguidance.LLMatcher:
+        return llguidance.LLMatcher(self._vocabulary.compiled, grammar, log_level=0, limits=_LIMITS)
+
+    def _blame_a_tool(self, demands: Demands) -> None:
+        """Refuses the first tool whose schema is at fault by itself, if there is one."""
+        deadline = time.monotonic() + _SECONDS  # each large one takes a trial
+        for name, schema in demands.callable.items():
+            if time.monotonic() > deadline:
+                return
+            alone = write_grammar(Demands(("json_schema", schema)), Layout(is_free=False))
+            if cause := self._fault(alone) or self._matcher_of(alone).get_error():
+                raise self._refusal(cause, tool=name) from None
 
     def _check(self, matcher: llguidance.LLMatcher) -> llguidance.LLMatcher:
         if not matcher.is_error():
@@ -131,11 +148,14 @@ class Masks:
             raise KeyboardInterrupt
         raise self._refusal(cause)
 
-    def _refusal(self, cause: str) -> ArgumentError:
+    def _refusal(self, cause: str, tool: str | None = None) -> ArgumentError:
         cause = next((new for old, new in _PLAINER.items() if cause.startswith(old)), cause)
         # Some lines quote the source, and the cause may follow them.
         lines = cause.removesuffix("<non-verbose/>").strip().splitlines()
         cause = "\n".join(line[:160] for line in lines[:8])
+        if tool:
+            message = f"tools has {tool!r}, whose parameters cannot be enforced: {cause}"
+            return ArgumentError(message, "tools")
         return ArgumentError(f"{self._option} cannot be enforced: {cause}", self._option)
 
 

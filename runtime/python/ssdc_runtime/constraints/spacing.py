@@ -1,6 +1,6 @@
 """Where white space goes in the JSON of a schema."""
 
-from ssdc_runtime.constraints.demands import Schema
+from ssdc_runtime.constraints.schemas import Schema, parts
 
 # One way to lay out JSON, so that all of its punctuation is forced.
 _FIXED = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
@@ -14,19 +14,11 @@ def spacing(schema: Schema) -> Schema:
     A model that means to begin a new line writes `{` alone. If a lone `"` must follow, it has
     never seen that pair of tokens, and a key that nothing holds it to comes out as nonsense.
     """
-    return _FREE if _has_free_first_key(schema) else _FIXED
+    return _FREE if any(map(_has_free_first_key, parts(schema))) else _FIXED
 
 
-def _has_free_first_key(schema: object) -> bool:
-    if not isinstance(schema, dict):
-        return False
+def _has_free_first_key(schema: Schema) -> bool:
     kind = schema.get("type")
     is_object = "object" in (kind if isinstance(kind, list) else [kind])
     is_open = schema.get("additionalProperties") is not False and not schema.get("required")
-    if is_open and (is_object or _NARROWING.isdisjoint(schema)):
-        return True
-    parts = [schema.get("items"), schema.get("additionalProperties")]
-    for name in ("properties", "$defs", "definitions", "prefixItems", "anyOf", "oneOf", "allOf"):
-        if isinstance(group := schema.get(name), dict | list):
-            parts += group.values() if isinstance(group, dict) else group
-    return any(map(_has_free_first_key, parts))
+    return is_open and (is_object or _NARROWING.isdisjoint(schema))

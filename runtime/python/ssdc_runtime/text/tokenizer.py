@@ -18,7 +18,7 @@ from ssdc_runtime.text.markers import Markers
 from ssdc_runtime.text.prompts import Prompt, check_size, read_items
 from ssdc_runtime.text.room import Room
 from ssdc_runtime.text.tools import read_calls, read_tools
-from ssdc_runtime.text.transcript import Chat, Transcript
+from ssdc_runtime.text.transcript import RESULT_TAGS, Chat, Transcript
 
 __all__ = ["ChatTokens", "Prompt", "Tokenizer"]
 
@@ -177,8 +177,8 @@ class Tokenizer:
 
     @cached_property
     def _disguise_with_tools(self) -> Disguise:
-        """No argument or result may open or close a call."""
-        markers = Markers(self.vocabulary, self._template, self.call_format.tags)
+        """No argument or result may open or close a call or a result."""
+        markers = Markers(self.vocabulary, self._template, (*self.call_format.tags, *RESULT_TAGS))
         return Disguise(self._transcript, markers)
 
     def _encode_text(self, text: str, *, add_special_tokens: bool = False) -> list[int]:

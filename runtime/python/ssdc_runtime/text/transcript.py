@@ -23,6 +23,7 @@ To call a function, answer in exactly this form:
 {example}
 Its result comes back between <tool_response> and </tool_response>. Use the result to answer the \
 user in plain words. If no function is needed, answer at once."""
+RESULT_TAGS = ("<tool_response>", "</tool_response>")
 _PROBE = "ssdcprobe"
 
 
@@ -91,7 +92,7 @@ class Transcript:
             elif message["role"] == "tool" and self._format.result_role:
                 message = {**message, "role": self._format.result_role}
             elif message["role"] == "tool":
-                content = f"<tool_response>\n{content}\n</tool_response>"
+                content = f"\n{content}\n".join(RESULT_TAGS)
                 if before and before["role"] == "tool":  # some templates need roles to alternate
                     content = f"{written.pop()['content']}\n{content}"
                 message = {"role": "user", "content": content}
