@@ -71,8 +71,11 @@ def write_checkpoint(
     folder: Path, size: str, layers: int | None = None, vocabulary: int = 0
 ) -> None:
     model = read_model(FolderSource(write_config(folder, size, layers, vocabulary)))
-    shapes, ids = model.tensor_shapes(), range(model.dimensions.vocabulary)
-    words = tokenizers.models.WordLevel({f"t{n}": n for n in ids}, unk_token="t0")
+    write_weights(folder, model.tensor_shapes(), model.dimensions.vocabulary)
+
+
+def write_weights(folder: Path, shapes: dict[str, tuple[int, ...]], vocabulary: int) -> None:
+    words = tokenizers.models.WordLevel({f"t{n}": n for n in range(vocabulary)}, unk_token="t0")
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))

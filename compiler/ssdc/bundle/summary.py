@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.decoder.network import DEFAULT_KIND
+from ssdc.lowering.caches import is_cache
 from ssdc_runtime.bundle import MANIFEST, BundleError, buffer_bytes, onnx_bytes, read_manifest
 
 _COPIED = ("format", "platform", "context", "slots", "tree", "placements")
@@ -29,7 +30,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         for name, graph in manifest["graphs"].items()
     }
     buffers = {name: buffer_bytes(buffer) for name, buffer in manifest["buffers"].items()}
-    caches = sum(buffers[name] for model in manifest["models"].values() for name in model["caches"])
+    caches = sum(size for name, size in buffers.items() if is_cache(name))
     memory = {
         "weights": sum(graph["engine_bytes"] or graph["onnx_bytes"] for graph in graphs.values()),
         "caches": caches,

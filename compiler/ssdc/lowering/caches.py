@@ -15,6 +15,11 @@ CACHE = ".cache."  # in a buffer's name, between the scope and the layer
 Kind = TypeVar("Kind", bound="Caches")
 
 
+def is_cache(buffer: str) -> bool:
+    """Whether it holds keys, values or a recurrent state from one pass to the next."""
+    return CACHE in buffer and not buffer.endswith(names.NEW_ROWS.format(""))
+
+
 @dataclass(frozen=True)
 class Near:
     """The caches that hold only the latest rows. docs/bundle.md defines the sizes."""

@@ -13,10 +13,9 @@ from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
-from ssdc.lowering.caches import CACHE
+from ssdc.lowering.caches import CACHE, is_cache
 from ssdc.planning.arenas import LIVE_LOGITS, arena_bytes
 from ssdc.progress import Progress
-from ssdc_runtime import names
 from ssdc_runtime.bundle import buffer_bytes
 from ssdc_runtime.engines.room import builder_peak
 
@@ -124,17 +123,13 @@ def _memory(spec: Specification, program: Program, sizes: Mapping[str, int], dev
     layouts = [layout for _, layout in spec.models.values() if here & {*layout.placements}]
     # The graphs take turns with one block.
     activations = max(*map(_activation_bytes, layouts), *map(_expert_bytes, layouts))
-    caches = sum(size for name, size in buffers.items() if CACHE in name and not _is_new(name))
+    caches = sum(size for name, size in buffers.items() if is_cache(name))
     for name in graphs:
         platform = spec.placements[program.graphs[name]["placement"]].platform
         if platform.gpu and not platform.engines:
             activations += arena_bytes(spec, name, program.graphs[name])
     scratch = sum(buffers.values()) - caches + activations
     return Memory(sum(sizes[name] for name in graphs), caches, scratch, activations)
-
-
-def _is_new(buffer: str) -> bool:
-    return buffer.endswith(names.NEW_ROWS.format(""))
 
 
 def _activation_bytes(layout: Layout) -> int:

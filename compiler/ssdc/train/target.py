@@ -45,7 +45,12 @@ def choose_device(name: str) -> torch.device:
 
 class Target:
     def __init__(self, source: Source, device: torch.device, *, quantised: bool) -> None:
-        size = read_model(source).dimensions  # refuses what no bundle could be built from
+        family = read_model(source)  # refuses what no bundle could be built from
+        if (size := family.dimensions).recurrent or not family.can_fuse:
+            raise BuildError(
+                f"training cannot run {source.name}, which has recurrent layers, shared caches or "
+                "capped scores; draft with its own MTP head or assistant, or with a smaller model"
+            )
         if scheme := read_scheme(source):
             raise BuildError(
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
