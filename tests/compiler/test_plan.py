@@ -8,6 +8,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+import hybrid_checkpoints
 import ssdc
 from scale_checkpoints import write_config
 from ssdc.bundle.assembly import assemble
@@ -18,6 +19,7 @@ from ssdc.planning.estimate import builder_peak
 from toys import checkpoints
 
 RECIPES = Path(__file__).parents[2] / "recipes"
+HYBRIDS = {"orin-nano-qwen3.5-2b-mtp": "qwen3.5-2b", "agx-gemma4-e2b-assistant": "gemma-4-e2b"}
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no weights")
 
 
@@ -48,11 +50,22 @@ def dry_run(recipe, *flags):
     return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
+def with_hybrid_configs(name, folder):
+    recipe = yaml.safe_load((RECIPES / f"{name}.yaml").read_text())
+    hybrid_checkpoints.write_config(folder / "target", HYBRIDS[name])
+    hybrid_checkpoints.write_assistant_config(folder / "draft")
+    for role in ("target", "draft"):
+        recipe[role] |= {"model": role} if "model" in recipe[role] else {}
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    return folder / "recipe.yaml"
+
+
 @pytest.mark.parametrize(
     "name", sorted(p.stem for p in RECIPES.glob("*.yaml") if "smol" not in p.stem)
 )
 def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
-    result = dry_run(with_configs_only(name, tmp_path), "--json")
+    write = with_hybrid_configs if name in HYBRIDS else with_configs_only
+    result = dry_run(write(name, tmp_path), "--json")
     plan = json.loads(result.stdout)
     assert result.exit_code == 0
     assert sum(plan["memory"].values()) == plan["device_bytes"] < plan["limit_bytes"]

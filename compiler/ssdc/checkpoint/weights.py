@@ -78,8 +78,10 @@ class Weight:
         return replace(self, shape=shape, values=values, experts=0)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
-        whole = self.values if isinstance(self.values, Stored) else self  # whose pages are mapped
-        rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(whole.shape[1:]))  # int4 packs pairs
+        shape = self.shape
+        if self.first_column is not None and isinstance(self.values, Stored):
+            shape = self.values.shape  # since the pages of whole rows are mapped
+        rows = 2 * max(1, _BLOCK_VALUES // 2 // math.prod(shape[1:]))  # int4 packs pairs
         for start in range(0, self.shape[0] if self.values else 0, rows):
             yield start, min(start + rows, self.shape[0])
 
