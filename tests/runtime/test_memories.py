@@ -12,7 +12,7 @@ from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.check.comparisons import check
 from standins.machine import remove_gpus
-from toys import checkpoints, layers, parity, reference
+from toys import checkpoints, heads, layers, parity, reference
 
 MODELS = {"qwen3_5_text": layers.QWEN3_5, "gemma4_text": layers.GEMMA4}
 ON_A_GPU = [
@@ -89,6 +89,18 @@ def test_no_earlier_request_changes_a_bit(bundle_of, family, role):
         for other in (257, 258):  # which takes the place of any prefix, in either slot
             fresh.logits([other], role=role)
         assert used.logits(text, role=role).tobytes() == fresh.logits(text, role=role).tobytes()
+
+
+@families
+@pytest.mark.parametrize("make", [heads.Medusa, heads.Eagle3])
+@pytest.mark.slow
+def test_other_heads_draft_for_it(tmp_path, family, make):
+    model, prompt = toy_of(family), reference.random_prompt(150)
+    recipe = heads.write_recipe(tmp_path, model, make(model), context=512, speculation={"depth": 3})
+    generator = Generator(ssdc.build(recipe, tmp_path / "bundle"), threads=1)
+    generate = partial(generator.generate, prompt, max_tokens=100, temperature=4.0, seed=1)
+    assert (result := generate()).tokens == generate(mode="plain").tokens
+    assert result.stats.accepted > 10
 
 
 def reused(generator, text):

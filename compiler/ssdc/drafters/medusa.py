@@ -5,6 +5,7 @@ Cai and others, arXiv 2401.10774.
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ssdc.checkpoint.heads import list_head_tensors
@@ -50,7 +51,7 @@ class Medusa(Drafter):
         self._blocks = 1 + max(int(block[2]) for block in blocks)
         if self.levels > _MOST_HEADS:
             raise ValueError(f"it has {self.levels} heads, and the limit is {_MOST_HEADS}")
-        self.dimensions = size = target.dimensions
+        self.dimensions = size = replace(target.dimensions, mixers=())  # it keeps no state
         self.taps, self.features = {size.layers: names.TARGET_FEATURES}, size.hidden
         output = self._tensors.get(self._output(0))
         self._shares_output = output is None
