@@ -57,7 +57,9 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         opening = f"--reference needs the checkpoint {model['source']}: "
         with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
             revision = manifest["built"]["recipe"][role].get("revision")
-            original = load_original(model["source"], revision, dtype=dtype)
+            original = load_original(  # other forms of attention may ignore a cap on the scores
+                model["source"], revision, dtype=dtype, attn_implementation="eager"
+            )
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original
