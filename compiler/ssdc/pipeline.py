@@ -59,6 +59,8 @@ class _Job:
         self.placements = recipe_placements(recipe, self.platform)
         self.gpus = find_gpus(self.placements)  # empty unless the bundle can run on GPUs here
         self.sources, sections = {}, {}
+        if recipe.draft:
+            _refuse_kind_as_model(recipe.draft.model, path.parent)
         for role, section in recipe.models.items():
             own = self.placements[role].platform
             self.sources[role] = open_source(section.model, path.parent, section.revision)
@@ -157,6 +159,16 @@ def plan(
         "problem": problem,
         "host_problems": list(host_problems(sizes, job.bundle, engines=engines)),
     }
+
+
+def _refuse_kind_as_model(model: str, folder: Path) -> None:
+    """`draft: mtp` would be looked for on the hub."""
+    kind = DRAFTERS.get(model.lower())
+    if kind and kind.may_be_in_target and not (folder / model).exists():
+        raise BuildError(
+            f"the draft {model} is not a folder; for the target's own head, write "
+            f"`draft: {{kind: {kind.kind}}}`"
+        )
 
 
 def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platform) -> ModelSection:

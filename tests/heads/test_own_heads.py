@@ -1,15 +1,21 @@
 """Qwen3.5's MTP head and Gemma 4's assistant say what their references do, step by step."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+import transformers
 from click.testing import CliRunner
 
 import ssdc
+from ssdc.checkpoint.source import FolderSource
 from ssdc.cli import main
+from ssdc.decoder.language_model import LanguageModel
+from ssdc.drafters.mtp import Mtp
 from ssdc_runtime import Generator
 from ssdc_runtime.check.comparisons import check
 from standins.machine import remove_gpus
@@ -107,11 +113,48 @@ def test_init_picks_the_head_only_if_the_checkpoint_holds_one(tmp_path):
         ssdc.plan(recipe)
 
 
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_head_in_a_file_beside_the_model_is_found_by_the_index(tmp_path, is_stale):
+    """As llm-compressor saves one. An index that lacks model.safetensors is of other weights."""
+    recipe, folder = own_heads.write_recipe(tmp_path, *pair_of("mtp")), tmp_path / "target"
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    own = {name: tensors.pop(name) for name in [*tensors] if name.startswith("mtp.")}
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    safetensors.torch.save_file(own, folder / "model_mtp.safetensors")
+    files = dict.fromkeys(tensors, "gone.safetensors" if is_stale else "model.safetensors")
+    files |= dict.fromkeys(own, "model_mtp.safetensors")
+    checkpoints.edit_json(folder / "model.safetensors.index.json", weight_map=files)
+    with pytest.raises(ssdc.BuildError, match="no mtp") if is_stale else nullcontext():
+        assert ssdc.plan(recipe)["models"]["draft"]["kind"] == "mtp"
+
+
+def test_a_download_that_turns_out_to_have_no_head_says_so(tmp_path, monkeypatch):
+    checkpoints.save(pair_of("mtp")[0], tmp_path)
+    checkpoints.edit_json(tmp_path / "config.json", mtp_num_hidden_layers=1)
+    target = LanguageModel(source := FolderSource(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "is_local", lambda _: False)
+        head = Mtp(source, target.family, 64)
+    with pytest.raises(ssdc.BuildError, match=r"no mtp\.\* tensors"):
+        head.open_weights(target.open_weights({}))
+
+
+@pytest.mark.parametrize("unknown", ["gemma4_text", "gemma4_assistant"])
+def test_a_transformers_that_lacks_the_model_is_named(tmp_path, monkeypatch, unknown):
+    recipe = own_heads.write_recipe(tmp_path, *pair_of("assistant"))
+    mapping = type(transformers.CONFIG_MAPPING)
+    knows = mapping.__contains__
+    monkeypatch.setattr(mapping, "__contains__", lambda m, key: key != unknown and knows(m, key))
+    with pytest.raises(ssdc.BuildError, match=f"too old for {unknown}: run `pip install -U"):
+        ssdc.plan(recipe)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"precision": "bf16"}, "bf16 if and only if"),
         ({"platform": "cpu", "precision": "fp32"}, "the target's platform"),
+        ({"model": "MTP"}, "write `draft: {kind: mtp}`"),
         ({"devices": [1]}, "the same device"),
         ({"model": "target", "kind": "mtp"}, "Qwen3.5's head alone"),
     ],

@@ -1,7 +1,23 @@
-"""Loading a checkpoint as transformers does, to compare with or to train on."""
+"""Loading a checkpoint as transformers does: its config, or all to compare with or to train on."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+_UPGRADE = "run `pip install -U transformers`"
+
+
+def read_config(document: Mapping[str, Any]) -> Any:
+    """transformers' config for a config.json whose `model_type` ssdc knows."""
+    import transformers  # slow to import, and an up-to-date bundle never needs it
+
+    too_old = f"transformers {transformers.__version__} is too old for {{}}: {_UPGRADE}".format
+    if (model_type := document["model_type"]) not in transformers.CONFIG_MAPPING:
+        raise ValueError(too_old(model_type))
+    config = transformers.CONFIG_MAPPING[model_type].from_dict(document)
+    if (kept := getattr(config.get_text_config(), "per_layer_config", None)) and type(kept) is dict:
+        raise ValueError(too_old("per_layer_config"))  # it keeps an unknown key as it is
+    return config
 
 
 def load_original(model: str | Path, revision: str | None = None, **settings: Any) -> Any:

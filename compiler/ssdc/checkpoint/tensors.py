@@ -71,9 +71,12 @@ class Stored:
         return self
 
 
-def list_tensors(source: Source, modules: Collection[str]) -> dict[str, Stored]:
+def list_tensors(
+    source: Source, modules: Collection[str], *, by_index: bool = False
+) -> dict[str, Stored]:
     """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
-    tensors = [tensor for file in fetch_files(source, modules) for tensor in list_file(file)]
+    files = fetch_files(source, modules, by_index=by_index)
+    tensors = [tensor for file in files for tensor in list_file(file)]
     tensors.sort(key=lambda tensor: tensor.name == usual_name(tensor.name))  # that one wins
     return {usual_name(tensor.name): tensor for tensor in tensors}
 
@@ -93,11 +96,25 @@ def module_of(tensor: str) -> str:
     return tensor.rpartition(".")[0]
 
 
-def fetch_files(source: Source, modules: Collection[str] | None = None) -> list[Path]:
-    """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched."""
+def is_extended(source: Source) -> bool:
+    """Whether an index lists model.safetensors among its shards, so that neither is a leftover.
+
+    llm-compressor saves an MTP head so, in a file of its own which transformers never opens.
+    """
+    index = source.read_json(INDEX, optional=True).get("weight_map")
+    return isinstance(index, dict) and "model.safetensors" in index.values()
+
+
+def fetch_files(
+    source: Source, modules: Collection[str] | None = None, *, by_index: bool = False
+) -> list[Path]:
+    """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched.
+
+    With `by_index`, an index goes before model.safetensors.
+    """
     # The same order of preference as transformers, and no other file in the folder is read.
     named = str(source.read_json("config.json", optional=True).get("transformers_weights") or "")
-    if not named and (single := source.find("model.safetensors")):
+    if not named and not by_index and (single := source.find("model.safetensors")):
         return [single]
     is_index = named.endswith(".index.json") and named == PurePosixPath(named).name
     index = source.read_json(named if is_index else INDEX, optional=True).get("weight_map")

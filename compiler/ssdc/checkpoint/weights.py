@@ -15,7 +15,7 @@ from ssdc.checkpoint.experts import Joined, bank_members, is_bank, join, split_b
 from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
 from ssdc.checkpoint.scheme import Scheme, read_scheme
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, list_tensors, module_of
+from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, is_extended, list_tensors, module_of
 from ssdc.errors import BuildError, listing
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -160,7 +160,8 @@ def open_weights(
             stacklevel=1,
         )
     members = [member for bank in expected.items() for member in bank_members(*bank)]
-    tensors = list_tensors(source, {*map(module_of, [*expected, *optional, *members])})
+    wanted = {*map(module_of, [*expected, *optional, *members])}
+    tensors = list_tensors(source, wanted, by_index=bool(among) and is_extended(source))
     tensors = {name: tensor for name, tensor in tensors.items() if name.startswith(among)}
     if "fc.weight" in tensors and "model.layers.0.input_layernorm.weight" not in tensors:
         raise BuildError(f"{source.name} is an EAGLE head, which can only be a target's draft")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc.checkpoint.heads import list_head_tensors
+from ssdc.checkpoint.original import read_config
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import INDEX
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
@@ -63,20 +64,12 @@ class Assistant(Drafter):
         return config.get("model_type") in _TYPES
 
     def __init__(self, source: Source, target: Family, context: int) -> None:
-        import transformers  # slow to import
-
         document = source.read_json("config.json")
         if not self.detect(source, document) or not isinstance(target, Gemma4):
             raise ValueError(f"they must be a {_TYPES[0]}, and their target a Gemma 4")
         if document.get("text_config", {}).get("num_hidden_layers", 0) > _MOST_LAYERS:
             raise ValueError(f"it has more than {_MOST_LAYERS} layers")
-        if document["model_type"] not in transformers.CONFIG_MAPPING:
-            raise ValueError(
-                "this transformers is too old for it: run `pip install -U transformers`"
-            )
-        self._config = config = transformers.CONFIG_MAPPING[document["model_type"]].from_dict(
-            document
-        )
+        self._config = config = read_config(document)
         text, self.features = config.get_text_config(), config.backbone_hidden_size
         check_target(source, self.features, text.vocab_size, target)
         self.source, self._target, self._layers = source, target, _Layers(text, context, target)

@@ -9,13 +9,14 @@ import math
 from dataclasses import replace
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import INDEX, list_file
+from ssdc.checkpoint.tensors import INDEX, is_extended, list_file
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, open_weights
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
 from ssdc.decoder.probe import Probe
 from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.heads import check_target, read_features
+from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, Graph, Tensor, concatenate
 from ssdc.models import read_model
 from ssdc.models.family import Family, Operations, Weights
@@ -24,6 +25,10 @@ from ssdc.progress import Progress
 from ssdc_runtime import names
 
 _JOIN = "model.fc.weight"
+_HEADLESS = (
+    "has no mtp.* tensors, which transformers drops when it saves a model. Set draft.model to the "
+    "checkpoint that this one was made from, or remove the draft"
+)
 _NORMS = ("model.pre_fc_norm_embedding.weight", "model.pre_fc_norm_hidden.weight")
 
 
@@ -32,7 +37,7 @@ def has_mtp_head(source: Source) -> bool:
     config = source.read_json("config.json")
     if not str(config.get("model_type")).startswith("qwen3_5"):
         return False
-    if source.is_local("model.safetensors"):
+    if source.is_local("model.safetensors") and not is_extended(source):
         held = [tensor.name for tensor in list_file(source.require("model.safetensors"))]
     elif not (held := source.read_json(INDEX, optional=True).get("weight_map") or []):
         return bool(config.get("text_config", config).get("mtp_num_hidden_layers"))
@@ -48,10 +53,7 @@ class Mtp(Drafter):
         if not isinstance(whole, Qwen3_5):
             raise ValueError("ssdc reads Qwen3.5's head alone, and this is of another family")
         if not has_mtp_head(source):
-            raise ValueError(
-                "it has no mtp.* tensors, which transformers drops when it saves a model. Set "
-                "draft.model to the checkpoint that this one was made from"
-            )
+            raise ValueError(f"it {_HEADLESS}")
         check_target(source, whole.dimensions.hidden, whole.dimensions.vocabulary, target)
         if getattr(whole.config, "mtp_use_dedicated_embeddings", False):
             raise ValueError("mtp_use_dedicated_embeddings is true, which is not supported")
@@ -73,6 +75,8 @@ class Mtp(Drafter):
         return shapes | dict.fromkeys(_NORMS, (hidden,))
 
     def open_weights(self, target: Weights) -> Weights:
+        if not has_mtp_head(self.source):  # which only a download may have shown
+            raise BuildError(f"{self.source.name} {_HEADLESS}")
         lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
         shapes = {name: shape for name, shape in self.tensor_shapes().items() if name not in lent}
         stored = {_stored_as(name): shape for name, shape in shapes.items()}

@@ -1,5 +1,6 @@
 """Model families. Each describes its layers once, in the terms of `Operations`."""
 
+from ssdc.checkpoint.original import read_config
 from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
@@ -55,8 +56,6 @@ _GENERATORS = ("ForCausalLM", "ForConditionalGeneration")
 
 def read_model(source: Source, context: int | None = None) -> Family:
     """The model that a checkpoint's config describes. No weights are touched."""
-    import transformers  # slow to import, and an up-to-date bundle never needs it
-
     document = source.read_json("config.json")
     model_type = str(document.get("model_type"))
     family = None if model_type in WRAPPERS else _family(source, "model_type", model_type)
@@ -83,7 +82,7 @@ def read_model(source: Source, context: int | None = None) -> Family:
         layers = text.get("num_hidden_layers")
         if isinstance(layers, int) and layers > _MOST_LAYERS:  # transformers makes lists that long
             raise ValueError(f"num_hidden_layers is {layers}, and the limit is {_MOST_LAYERS}")
-        config = transformers.CONFIG_MAPPING[model_type].from_dict(document)
+        config = read_config(document)
         own = config.get_text_config()
         own.tie_word_embeddings = getattr(config, "tie_word_embeddings", own.tie_word_embeddings)
         family = family or _family(source, "a text_config of model_type", own.model_type)
