@@ -7,6 +7,7 @@ import tokenizers
 
 from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.errors import BuildError, as_build_error
+from ssdc_runtime.text.library import Library
 from ssdc_runtime.textfile import read_text
 
 _WORDS = "the cat sat"
@@ -38,5 +39,5 @@ def _round_trip(tokenizer: Any, text: str) -> str:
 
 def check_tokenizer(bundle: Path) -> None:
     with as_build_error(f"{bundle / TOKENIZER} is damaged; copy it again: ", Exception):
-        tokenizer = tokenizers.Tokenizer.from_str(read_text(bundle / TOKENIZER))
+        tokenizer = Library(tokenizers.Tokenizer.from_str(read_text(bundle / TOKENIZER))).engine
     refuse_lost_spaces(tokenizer, str(bundle), "build the bundle again from its recipe")
