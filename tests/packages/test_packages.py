@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import zipfile
@@ -103,8 +104,8 @@ def test_the_cpp_tests_pass_on_aarch64(bundle):
     (library,) = (BUILD / "aarch64/carried").glob("onnxruntime/capi/libonnxruntime.*")
     names = {"SSDC_TEST_BUNDLE": str(bundle), "SSDC_ONNXRUNTIME_LIBRARY": str(library)}
     program = BUILD / "aarch64/library/tests/ssdc-tests"
-    printed = Machine("aarch64").run(program, env=os.environ | names)
-    print(printed)
+    slow = "--test-case-exclude=any field may hold anything"  # minutes under an emulator
+    printed = Machine("aarch64").run(program, slow, env=os.environ | names)
     assert "Status: SUCCESS" in printed
 
 
@@ -156,7 +157,8 @@ def test_the_runtime_alone_runs_and_serves_once_it_has_its_extra(alone, bundle, 
     command = alone / "bin/ssdc-runtime"
     run = command, "run", bundle, TEXT, "--raw", "--max-tokens", 20, "--json"
     assert json.loads(native.run(*run))["tokens"] == expected.tokens
-    assert json.loads(native.run(*run, "--regex", "[ab]{5}"))["text"].strip("ab") == ""
+    held = native.run(*run, "--regex", "[ab]{5}", "--stop-token-ids", 0)
+    assert re.fullmatch("[ab]{5}", json.loads(held)["text"])
     report = json.loads(native.run(command, "doctor", "--json"))
     assert "carried" in report["machine"]["onnxruntime"]
     assert report["trials"][0]["status"] == "passed"
