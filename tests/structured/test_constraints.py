@@ -164,6 +164,11 @@ def nested(levels):
         ("json_schema", {"const": "\ud800"}, "Unicode"),
         ("json_schema", "{", "not valid JSON"),
         ("json_schema", 5, "an object"),
+        (
+            "json_schema",
+            record(**dict.fromkeys(map(str, range(700)), DIGIT)) | {"required": []},
+            "optional",
+        ),
         ("regex", "(", "unclosed group"),
         ("regex", "(?<=a)b", "look-around"),
         ("regex", "\ud800", "Unicode"),

@@ -141,6 +141,33 @@ def test_a_call_that_is_cut_short_is_left_out(speaker, say):
     assert (calls_of(result), result.finish_reason) == (CALLS[:1], "length")
 
 
+def test_a_required_call_that_is_cut_within_its_tag_leaves_no_text(speaker):
+    generator = speaker(templates.CALLING["default"], "spelt")
+    result = generator.generate(HI, tools=TOOLS, tool_choice="required", max_tokens=4)
+    assert generator.tokenizer.decode(result.tokens) == "<too"
+    assert (result.text, result.tool_calls, result.finish_reason) == ("", [], "length")
+
+
+@pytest.mark.parametrize(("tags", "wish"), [("added", "<tool_call>"), ("spelt", "<")])
+def test_with_the_choice_none_a_model_that_would_call_again_does_not(speaker, tags, wish):
+    generator = speaker(templates.CALLING["default"], tags)
+    chat = [*HI, {"role": "assistant", "tool_calls": [{"name": "now"}]}, *HI]
+    token = generator.tokenizer.vocabulary.id_of(wish)
+    options = {"logit_bias": {token: 100}, "max_tokens": 3}
+    assert generator.generate(chat, **options).tokens == [token] * 3
+    tokens = generator.generate(chat, tools=TOOLS, tool_choice="none", **options).tokens
+    assert [each == token for each in tokens] == [False, tags == "spelt", tags == "spelt"]
+
+
+def test_a_model_without_a_format_is_asked_to_answer_once_it_may_not_call(speaker):
+    generator = speaker(templates.CALLING["default"], "spelt")
+    call, result = {"tool_calls": [{"name": "now"}]}, {"role": "tool", "content": "Noon"}
+    chat = [*HI, {"role": "assistant", **call}, result]
+    for choice, asking in (("auto", ""), ("none", "\nNow answer my question in plain words.")):
+        prompt = generator.stream(chat, tools=TOOLS, tool_choice=choice).prompt
+        assert shown(generator, prompt).endswith(f"Noon\n</tool_response>{asking}</s>[assistant]")
+
+
 def test_with_the_choice_none_the_model_hears_of_no_tools(speaker):
     generator = speaker(templates.CALLING["qwen"], "added")
     stream = generator.stream(HI, tools=TOOLS, tool_choice="none")

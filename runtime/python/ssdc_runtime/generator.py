@@ -18,6 +18,7 @@ from ssdc_runtime.backends.native import unwrapped
 from ssdc_runtime.backends.onnx_runtime import MOST_THREADS
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import read_manifest
+from ssdc_runtime.constraints.abstention import abstain
 from ssdc_runtime.constraints.demands import Demands, read_demands
 from ssdc_runtime.constraints.layouts import layout_of
 from ssdc_runtime.errors import ArgumentError, shown, whole_number
@@ -157,6 +158,8 @@ class Generator:
         layout = layout_of(demands, tokenizer, tokens)
         if demands.option:
             self._constrain(settings, demands, layout)
+        elif demands.forbids_calls and model.has_masks:
+            abstain(settings, tokenizer, tokens, model.vocabulary)
         session = _core.Session(model, tokens, settings)
         answer = tokenizer.answer(
             tokens if layout.is_free else list(tokens),  # a space that a constraint asks for stays

@@ -26,6 +26,7 @@ class Demands:
     must_call: bool = False
     is_parallel: bool = True
     splits: bool = False  # whether reasoning is kept apart from the text
+    forbids_calls: bool = False  # though there are tools
 
     @property
     def option(self) -> str | None:
@@ -43,7 +44,7 @@ def read_demands(options: Mapping[str, Any]) -> Demands:
     is_parallel = flag("parallel_tool_calls", options.get("parallel_tool_calls"), default=True)
     mode = "auto" if choice is None else choice if isinstance(choice, str) else None
     if mode == "none" or (mode == "auto" and not tools):
-        return Demands(constraint, splits=splits)
+        return Demands(constraint, splits=splits, forbids_calls=bool(tools))
     copier = _Copier("tools")
     schemas = {tool["name"]: _parameters(tool, copier) for tool in tools}
     if not tools:

@@ -33,6 +33,7 @@ def layout_of(demands: Demands, tokenizer: Tokenizer, prompt: Sequence[int]) -> 
         reasoning=tags if is_reasoning or may_reason else None,
         is_reasoning=is_reasoning,
         is_free=not (demands.constraint or demands.must_call),
+        has_text=not demands.must_call,
         calls=tokenizer.call_format,
         openings=openings,
     )

@@ -18,7 +18,7 @@ _HARMLESS = 4096  # characters, in which a schema or a regular expression can do
 _SECONDS, _SECONDS_A_MASK = 1.0, 0.025  # of CPU time, for which other requests' rounds may wait
 _PLAINER = {  # for the beginnings of llguidance's messages
     "NoExtensionBias": "no text satisfies it",
-    "Current row has": "too many choices are open at once, such as hundreds of optional properties",
+    "Parser Error: Current row has": "it has too many optional properties, or other choices",
     "oneOf constraints": "the choices of a oneOf may overlap; use anyOf",
 }
 

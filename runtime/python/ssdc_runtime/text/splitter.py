@@ -19,6 +19,7 @@ class Layout:
     reasoning: ReasoningFormat | None = None  # if the answer may begin with some
     is_reasoning: bool = False  # whether the prompt has opened it
     is_free: bool = True  # whether the text may be any text
+    has_text: bool = True  # or else there must be calls instead
     calls: CallFormat = CALL_FORMATS["default"]
     openings: Mapping[str, str] = field(default_factory=dict)  # those of `calls` that may occur
 
@@ -72,7 +73,9 @@ class Splitter:
 
     def _answer(self) -> str | None:
         found = self._leading(self._layout.openings)
-        return None if found is None else self._open(found) if found else "text"
+        if found:
+            return self._open(found)
+        return "text" if found == "" and self._layout.has_text else None  # or a tag was cut short
 
     def _text(self) -> str | None:
         found = self._until("text", () if self._layout.calls_lead else self._layout.openings)

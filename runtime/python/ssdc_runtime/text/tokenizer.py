@@ -48,6 +48,7 @@ class Tokenizer:
         self.reasoning_format = thinks = reasoning_format(source or "", added.values())
         tags = (*self.call_format.tags, *((thinks.opening, thinks.closing) if thinks else ()))
         self.tag_ids = {n for n, name in added.items() if name in tags}
+        self.call_tag_ids = {n for n in self.tag_ids if added[n] in self.call_format.tags}
         # The special tokens that are not tags, and so are never part of an answer's text.
         self.silent_ids = {n for n in added if self.vocabulary.added[n].special} - self.tag_ids
 

@@ -23,6 +23,8 @@ To call a function, answer in exactly this form:
 {example}
 Its result comes back between <tool_response> and </tool_response>. Use the result to answer the \
 user in plain words. If no function is needed, answer at once."""
+# After a result, with no tools on offer. Without it a small model only writes its call again.
+_ANSWER = "\nNow answer my question in plain words."
 RESULT_TAGS = ("<tool_response>", "</tool_response>")
 _PROBE = "ssdcprobe"
 
@@ -40,6 +42,10 @@ class Chat:
     def has_tools(self) -> bool:
         return bool(self.tools) or any("tool_calls" in message for message in self.messages)
 
+    @property
+    def ends_with_result(self) -> bool:
+        return self.messages[-1]["role"] == "tool" and not self.continues
+
 
 class Transcript:
     def __init__(self, template: ChatTemplate, calls: CallFormat) -> None:
@@ -52,6 +58,8 @@ class Transcript:
         try:
             if chat.has_tools and (is_foreign or not self._shows_calls):
                 messages = self._with_calls_as_text(messages)
+                if not (tools or self._format.signs) and chat.ends_with_result:
+                    messages[-1] = {**messages[-1], "content": messages[-1]["content"] + _ANSWER}
             if tools and (is_foreign or not self._shows_tools):
                 messages, tools = self._with_tools_as_text(messages, tools), []
         except (TypeError, ValueError) as error:
