@@ -111,6 +111,16 @@ def test_attention_reads_a_window_that_follows_the_filled_length(build, model, p
     assert windows[-1] == 2048 + 16 + 512  # the context, a tree and a chunk
 
 
+def test_an_idle_slot_may_hold_more_than_the_window_that_is_read(build, model):
+    bundle = build(model, None, "fp16", platform="tensorrt", context=2048, slots=2)
+    generator = parity.on_the_cpu(bundle)
+    generator.generate(reference.random_prompt(1100), max_tokens=1)
+    prompt = reference.random_prompt(5, seed=1)
+    tokens = generator.generate(prompt, max_tokens=5).tokens
+    rows = reference.logits(model, prompt + tokens)[4:-1]
+    assert (rows.max(axis=1) - rows[range(5), tokens]).max() < TOLERANCE
+
+
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
 def test_groups_of_layers_run_on_two_backends(tmp_path, platform):
     model = checkpoints.random_model(num_hidden_layers=4)

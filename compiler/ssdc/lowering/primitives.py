@@ -85,7 +85,10 @@ def attend(
     attended = shares.cast(dtype).apply("MatMul", old[1].transpose(1, 0, 2))
     if new:
         shares = (scaled(with_new) - best).apply("Exp") / total
-        shares = where(visible.take(own + start, axis=1), shares, 0.0).cast(dtype)
+        rows = own + start
+        if caches.span == "span":  # among several slots, an idle one's may lie past the window
+            rows = rows.apply("Min", columns.slice(-1, caches.capacity))
+        shares = where(visible.take(rows, axis=1), shares, 0.0).cast(dtype)
         # TensorRT-RTX 1.7 crashes if this product sums fewer than 5 terms, so it gets 8 zeros.
         shares = shares.apply("Pad", graph.constant([0, 0, 0, 0, 0, 8]))
         values = new[1].transpose(1, 0, 2).apply("Pad", graph.constant([0, 0, 0, 0, 8, 0]))
