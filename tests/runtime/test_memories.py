@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import ssdc
-from ssdc_runtime import Generator
+from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.check.comparisons import check
 from standins.machine import remove_gpus
 from toys import checkpoints, heads, layers, parity, reference
+from toys.backends import WatchedBackend
 
 MODELS = {"qwen3_5_text": layers.QWEN3_5, "gemma4_text": layers.GEMMA4}
 ON_A_GPU = [
@@ -103,6 +104,25 @@ def test_other_heads_draft_for_it(tmp_path, family, make):
     assert result.stats.accepted > 10
 
 
+def test_a_state_that_is_half_saved_is_not_restored(bundle_of, monkeypatch):
+    backend, model = WatchedBackend(), toy_of("qwen3_5_text")
+    generator, copy = Generator(bundle_of("qwen3_5_text"), backend=backend), backend.copy
+    generate = partial(generator.generate, max_tokens=8, mode="plain")
+    prompt = reference.random_prompt(100)
+    text = prompt + generate(prompt).tokens
+
+    def copy_and_fail(to, *rest):
+        copy(to, *rest)
+        if to.endswith(names.SAVED.format("")):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backend, "copy", copy_and_fail)
+        with pytest.raises(KeyboardInterrupt):
+            generate([*text, 1, 2, 3])
+    assert_greedy(model, prompt[:-2], generate(prompt[:-2]).tokens)
+
+
 def reused(generator, text):
     return len(text) - generator.generate(text, max_tokens=40).stats.prefill_tokens
 
@@ -114,6 +134,7 @@ def test_a_hybrid_reuses_its_last_answer_or_the_end_of_its_last_prompt(bundle_of
     assert reused(generator, [*text, 258]) == 171  # though the states had gone past it
     prompt = reference.random_prompt(130, seed=1)
     assert reused(generator, prompt) == 0
+    assert reused(generator, prompt) == 129  # as when a user asks for another answer
     assert reused(generator, [*prompt[:-15], 258]) == 115
     assert reused(generator, [*prompt[:20], 258]) == 0
 

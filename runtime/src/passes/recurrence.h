@@ -46,6 +46,9 @@ class Recurrence final : public Memory {
   }
 
   void end_prompt() override {
+    // A repeated prompt computes only its last token, so what it saved before reaches further back.
+    if (cache_.saved_from < cache_.saved_to && cache_.held() - cache_.saved_to <= 1) return;
+    cache_.saved_from = cache_.saved_to = 0;  // in case a copy fails
     for (const std::string& name : states_) executor_.copy_start(names::SAVED.format(name), name);
     for (const std::string& name : tables_)
       executor_.copy_start(names::SAVED.format(name), name, used_, spec_.rows);
