@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Mapping
 
+from ssdc.checkpoint.adapter import AdaptedSource
+from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.source import FolderSource, Source
 from ssdc.checkpoint.text import TextSettings, read_text_settings
 from ssdc.checkpoint.tokenizer import read_tokenizer
@@ -50,9 +52,11 @@ def check_folders(target: LanguageModel, drafter: Drafter | None) -> None:
 
 
 def _is_checkpoint(source: Source) -> bool:
-    """Whether it is a folder, and more than the description of a model that a plan can take."""
+    """Whether it is all here, and more than the description of a model that a plan can take."""
+    if isinstance(source, AdaptedSource):
+        return _is_checkpoint(source.base)
     if not isinstance(source, FolderSource):
-        return False
+        return isinstance(source, PackedSource)
     if source.is_description():
         warnings.warn(f"{source.name} has no weights, so it cannot be built yet", stacklevel=1)
         return False

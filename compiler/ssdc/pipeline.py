@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.specification import read_models
+from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
-from ssdc.checkpoint.source import Source, open_source
+from ssdc.checkpoint.source import Source
 from ssdc.drafters import DRAFTERS, kind_of, shared_tokens
 from ssdc.engines.trial import choose_attention, describe_trials, try_exported
 from ssdc.errors import BuildError, as_build_error
@@ -63,7 +64,9 @@ class _Job:
             _refuse_kind_as_model(recipe.draft.model, path.parent)
         for role, section in recipe.models.items():
             own = self.placements[role].platform
-            self.sources[role] = open_source(section.model, path.parent, section.revision)
+            self.sources[role] = open_model(
+                section.model, path.parent, section.revision, section.adapter
+            )
             sections[role] = _as_checkpoint_says(section, self.sources[role], own)
             precision = own.precision(sections[role].precision, role)
             check_gpus(role, precision, self.placements, self.gpus)

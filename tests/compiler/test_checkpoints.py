@@ -132,12 +132,6 @@ def test_a_missing_file_is_named(recipe, name):
     assert_refused(recipe, name)
 
 
-def test_pickled_weights_are_never_opened(recipe, target):
-    (recipe.parent / "target/model.safetensors").unlink()
-    torch.save(target.state_dict(), recipe.parent / "target/pytorch_model.bin")
-    assert_refused(recipe, "safetensors only")
-
-
 @pytest.mark.parametrize("shard", ["pytorch_model.bin", "../draft/model.safetensors"])
 def test_an_index_may_list_only_safetensors_of_its_own(recipe, shard):
     (recipe.parent / "target/model.safetensors").unlink()

@@ -3,8 +3,11 @@
 import hashlib
 import json
 import re
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+import huggingface_hub
 
 TOKEN = "toy-token"
 _FILE = re.compile(r"/(\w+/\w+)/resolve/([^/]+)/(.+)")
@@ -22,6 +25,17 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.branches, self.fetched, self.reachable = branches, set(), True
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def stand_in(self, monkeypatch, cache):
+        """Have this process's client talk to it, and not to the real hub."""
+        constants = huggingface_hub.constants
+        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        download = partial(huggingface_hub.hf_hub_download, endpoint=self.url, token=False)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        api = huggingface_hub.HfApi(self.url, token=False)
+        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
 
 
 class _Handler(BaseHTTPRequestHandler):

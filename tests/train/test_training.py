@@ -299,7 +299,7 @@ def test_bad_files_are_named(inputs, tmp_path, target):
     safetensors.torch.save_file(tensors, weights)
     refused("lack lm_head.weight")
     weights.rename(weights.with_name("pytorch_model.bin"))
-    refused("safetensors only")
+    refused("transformers cannot load")
     scheme = {"quant_method": "gptq", "bits": 4, "group_size": 32}
     checkpoints.edit_json(tmp_path / "target/config.json", quantization_config=scheme)
     refused("is a gptq checkpoint")

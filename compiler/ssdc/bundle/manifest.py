@@ -46,7 +46,7 @@ def describe_bundle(
 def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any]:
     entries = {
         "name": spec.recipe.models[layout.role].model,
-        "source": model.source.name,
+        **model.source.origin(),
         "precision": layout.precision,
         "kind": None if model.kind == DEFAULT_KIND else model.kind,
         "attention": layout.attention if model.has_caches else None,

@@ -49,6 +49,8 @@ def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
         return target, None
     kind, depth = str(recipe.draft.kind), recipe.speculation and recipe.speculation.depth
     drafter = read_drafter(kind, sources[names.DRAFT], target.family, context)
+    if drafter.features and recipe.draft.adapter:
+        raise BuildError(f"draft.adapter applies to a whole model, and not to {kind} heads")
     if drafter.features and context < 3:
         raise BuildError(f"context is {context}, which leaves {kind} heads nothing to read")
     if len(recipe.draft.devices) > 1 and not drafter.is_divisible:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdc.checkpoint.original import load_original
+from ssdc.checkpoint.original import add_adapter, load_original
 from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
@@ -52,14 +52,23 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
     for role, model in manifest["models"].items():
         if "features" in model:  # transformers has no heads
             continue
+        if model["source"].lower().endswith(".gguf") and not Path(model["source"]).is_dir():
+            raise BuildError(
+                f"{model['source']} is a GGUF file, and --reference compares only with a "
+                "checkpoint in transformers' layout"
+            )
         tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
         dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
         opening = f"--reference needs the checkpoint {model['source']}: "
         with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
             revision = manifest["built"]["recipe"][role].get("revision")
+            if "adapter" in model:  # the recipe's revision may be either's
+                revision = model.get("revision")
             original = load_original(  # other forms of attention may ignore a cap on the scores
                 model["source"], revision, dtype=dtype, attn_implementation="eager"
             )
+            if "adapter" in model:
+                original = add_adapter(original, model["adapter"], model.get("adapter_revision"))
         with torch.no_grad():
             theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
         del original

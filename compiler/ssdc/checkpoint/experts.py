@@ -3,7 +3,6 @@
 A checkpoint stores a bank as one tensor, or as a tensor or two for each expert.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ssdc.checkpoint.layouts import Grid, Layout
-from ssdc.checkpoint.tensors import DTYPES, Stored
 
 _BANK = re.compile(r"(.*\.experts)\.(gate_up|down)_proj\.weight")
 
@@ -32,12 +30,6 @@ def bank_members(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]
         for expert in range(experts)
         for kind in kinds
     }
-
-
-def split_bank(bank: Stored) -> list[Stored]:
-    size = math.prod(bank.shape[1:]) * DTYPES[bank.stored_as].itemsize
-    starts = range(bank.offset, bank.offset + bank.shape[0] * size, size)
-    return [replace(bank, shape=bank.shape[1:], offset=start) for start in starts]
 
 
 class Joined:

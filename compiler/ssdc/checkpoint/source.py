@@ -3,6 +3,7 @@
 import re
 import warnings
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from huggingface_hub import errors as hub_errors
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime.textfile import read_json
 
+ADAPTER_CONFIG = "adapter_config.json"
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 TEMPLATE_FILES = (  # the tokenizer's in transformers' order of preference, and then a processor's
     "additional_chat_templates/default.jinja",
@@ -24,7 +26,7 @@ TEMPLATE_FILES = (  # the tokenizer's in transformers' order of preference, and 
 _OPTIONAL = sorted({"generation_config.json", *TOKENIZER_SETTINGS, *TEMPLATE_FILES})
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)(?:/tree/([^/]+))?/?")
-_WRONG_KIND = "; ssdc needs a model in transformers' layout, not GGUF, ONNX or an adapter"
+_WRONG_KIND = "; ssdc needs a model in transformers' layout, a PEFT adapter, or a GGUF file's name"
 _MENDS = {"tokenizer.json": "; transformers writes one when it loads a tokenizer and saves it"}
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -33,6 +35,8 @@ class Source(ABC):
     """The files of one checkpoint, fetched one by one as they are needed."""
 
     name: str
+    is_path = False  # whether the name is a path on this machine
+    revision: str | None = None
     _absence = ""  # ends the message for a missing file
 
     @abstractmethod
@@ -41,6 +45,14 @@ class Source(ABC):
 
     @abstractmethod
     def _locate(self, filename: str) -> Path | None: ...
+
+    def origin(self) -> dict[str, str | None]:
+        """For the manifest: where to find it again."""
+        return {"source": self.name}
+
+    def has(self, filename: str) -> bool:
+        """It fetches nothing."""
+        return self.is_local(filename)
 
     def is_local(self, filename: str) -> bool:
         """Whether the file can be read with no download."""
@@ -72,6 +84,8 @@ class Source(ABC):
 
 
 class FolderSource(Source):
+    is_path = True
+
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)
         self._folder = folder
@@ -96,15 +110,32 @@ class FolderSource(Source):
 
 
 class HubSource(Source):
-    def __init__(self, repository: str, revision: str | None = None) -> None:
-        self.name = repository
-        # Every later file is taken from the commit that config.json came from.
-        self._snapshot = self._download("config.json", revision).parent
+    def __init__(self, repository: str, revision: str | None = None, first: str = "") -> None:
+        self.name, self.revision = repository, revision
+        # Every later file is taken from the commit that the first came from.
+        path = self._download(first, revision) if first else self._download_config()
+        self._snapshot = path.parents[first.count("/")]
+
+    def _download_config(self) -> Path:
+        """A model's, or else an adapter's."""
+        try:
+            return self._download("config.json", self.revision)
+        except BuildError as error:
+            with suppress(BuildError, ValueError):  # which is for a malformed id
+                if isinstance(error.__cause__, hub_errors.RemoteEntryNotFoundError):
+                    return self._download(ADAPTER_CONFIG, self.revision)
+                cached = huggingface_hub.try_to_load_from_cache(
+                    self.name, ADAPTER_CONFIG, revision=self.revision
+                )
+                if isinstance(cached, str):
+                    return Path(cached)
+            raise
 
     def identity(self) -> str:
         # A bundle that was built offline without one of these is stale once it can be fetched.
         present = [filename for filename in _OPTIONAL if self._locate(filename)]
-        if self._absence and not {"generation_config.json", "tokenizer_config.json"} <= {*present}:
+        is_whole = {"generation_config.json", "tokenizer_config.json"} <= {*present}
+        if self._absence and not is_whole and self.is_local("config.json"):
             warnings.warn(
                 f"the hub cannot be reached, and the cached copy of {self.name} may lack its end "
                 "tokens, sampling defaults or chat template",
@@ -112,11 +143,15 @@ class HubSource(Source):
             )
         return f"{self.name}@{self._snapshot.name}:{present}"
 
+    def has(self, filename: str) -> bool:
+        return self.is_local(filename) or filename in self._published
+
     def is_local(self, filename: str) -> bool:
         return (self._snapshot / filename).is_file()
 
     def download_bytes(self, weight_bytes: int) -> int:
-        cached = sum(path.stat().st_size for path in self._snapshot.glob("*.safetensors"))
+        files = [*self._snapshot.glob("*.safetensors")] or self._snapshot.glob("*.bin")
+        cached = sum(path.stat().st_size for path in files)
         return max(0, weight_bytes - cached)
 
     def _locate(self, filename: str) -> Path | None:
@@ -177,8 +212,8 @@ def refuse_model_file(path: Path) -> None:
     """Say what a file of weights is, if one stands where a model's folder or a recipe should."""
     if path.suffix.lower() == ".gguf":
         raise BuildError(
-            f"{path} is a GGUF file, which ssdc does not read; name the hub id or folder of the "
-            "model that it was converted from"
+            f"{path} is a GGUF file, which can only be a recipe's `model`; `ssdc init` writes a "
+            "recipe for it"
         )
     if path.suffix.lower() in (".safetensors", ".bin", ".pt", ".pth", ".onnx") and path.is_file():
         raise BuildError(

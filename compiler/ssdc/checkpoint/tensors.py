@@ -1,19 +1,17 @@
-"""The tensors in a checkpoint's safetensors files."""
+"""A checkpoint's tensors, and their usual names."""
 
-import json
+import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
 
 from ssdc.checkpoint.source import Source
-from ssdc.errors import BuildError
 
 GPTQ_CONFIG = "quantize_config.json"
 FLOATS = ("F32", "F16", "BF16", "F64")
@@ -61,6 +59,11 @@ class Stored:
     def floats(self, start: int, stop: int) -> NDArray[np.float32]:
         return self.mapped()[start:stop].astype(np.float32)
 
+    def part(self, index: int) -> "Stored":
+        """What has this index on the first axis."""
+        size = math.prod(self.shape[1:]) * DTYPES[self.stored_as].itemsize
+        return replace(self, shape=self.shape[1:], offset=self.offset + index * size)
+
     def expect(self, kinds: Collection[str], *shapes: tuple[int, ...]) -> "Stored":
         if self.stored_as not in kinds:
             raise ValueError(f"{self.name} is stored as {self.stored_as}, not {' or '.join(kinds)}")
@@ -69,16 +72,6 @@ class Stored:
                 f"{self.name} has shape {self.shape}, not {' or '.join(map(str, shapes))}"
             )
         return self
-
-
-def list_tensors(
-    source: Source, modules: Collection[str], *, by_index: bool = False
-) -> dict[str, Stored]:
-    """Fetch the files that hold any tensor of `modules`, and list all that is in them."""
-    files = fetch_files(source, modules, by_index=by_index)
-    tensors = [tensor for file in files for tensor in list_file(file)]
-    tensors.sort(key=lambda tensor: tensor.name == usual_name(tensor.name))  # that one wins
-    return {usual_name(tensor.name): tensor for tensor in tensors}
 
 
 def usual_name(tensor: str) -> str:
@@ -103,54 +96,3 @@ def is_extended(source: Source) -> bool:
     """
     index = source.read_json(INDEX, optional=True).get("weight_map")
     return isinstance(index, dict) and "model.safetensors" in index.values()
-
-
-def fetch_files(
-    source: Source, modules: Collection[str] | None = None, *, by_index: bool = False
-) -> list[Path]:
-    """Those that hold any tensor of `modules`, or all. No code and no pickle is fetched.
-
-    With `by_index`, an index goes before model.safetensors.
-    """
-    # The same order of preference as transformers, and no other file in the folder is read.
-    named = str(source.read_json("config.json", optional=True).get("transformers_weights") or "")
-    if not named and not by_index and (single := source.find("model.safetensors")):
-        return [single]
-    is_index = named.endswith(".index.json") and named == PurePosixPath(named).name
-    index = source.read_json(named if is_index else INDEX, optional=True).get("weight_map")
-    if named and not is_index:
-        names = {named}
-    elif isinstance(index, dict):
-        held = ((module_of(usual_name(name)), str(file)) for name, file in index.items())
-        names = {file for module, file in held if modules is None or module in modules}
-    elif stem := source.read_json(GPTQ_CONFIG, optional=True).get("model_file_base_name"):
-        names = {f"{stem}.safetensors"}  # as AutoGPTQ saves
-    else:
-        raise BuildError(
-            f"{source.name} has neither model.safetensors nor a model.safetensors.index.json "
-            "that lists shards; ssdc reads weights from safetensors only, and not from GGUF or "
-            "PyTorch files"
-        )
-    for name in names:
-        path = PurePosixPath(name)
-        if path.suffix != ".safetensors" or path.is_absolute() or ".." in path.parts:
-            raise BuildError(
-                f"{source.name} lists {name}, which is not a safetensors file of its own"
-            )
-    return [source.require(name) for name in sorted(names)]
-
-
-def list_file(file: Path) -> list[Stored]:
-    try:
-        with safetensors.safe_open(file, framework="numpy"):  # checks every size and offset
-            pass
-    except safetensors.SafetensorError as error:
-        raise BuildError(f"{file} is damaged or cut short; fetch it again ({error})") from error
-    with file.open("rb") as stream:
-        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        start = stream.tell()
-    return [
-        Stored(name, file, tuple(entry["shape"]), entry["dtype"], start + entry["data_offsets"][0])
-        for name, entry in header.items()
-        if name != "__metadata__"
-    ]

@@ -6,16 +6,17 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.checkpoint.experts import Joined, bank_members, is_bank, join, split_bank
+from ssdc.checkpoint.experts import Joined, bank_members, is_bank, join
+from ssdc.checkpoint.files import list_tensors
 from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
 from ssdc.checkpoint.scheme import Scheme, read_scheme
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, is_extended, list_tensors, module_of
+from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored, is_extended, module_of
 from ssdc.errors import BuildError, listing
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -24,10 +25,14 @@ EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
 _BLOCK_VALUES = 1 << 20
-_NEVER_USED = re.compile(  # what reads images or sound, an MTP head, and what ssdc computes itself
+NEVER_USED = re.compile(  # what reads images or sound, an MTP head, and what ssdc computes itself
     r"vision|visual|audio|image_newline|multi_modal_projector|connector|^mtp\."
     r"|rotary_emb|\.[qkv]v?_(scale|zero)"
 )
+
+
+class Rows(Protocol):
+    def floats(self, start: int, stop: int) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Weight:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # one that holds its values exactly
-    values: Stored | Layout | Joined | None = None  # None has a shape and no rows, as in a plan
+    values: Rows | None = None  # None has a shape and no rows, as in a plan
     grid: Grid | None = None  # if the checkpoint has it quantised
     spared: bool = False  # a layer's matrix that a quantised checkpoint left as it was
     shift: float = 0.0  # it reads as (value + shift) * factor
@@ -92,6 +97,8 @@ class Weight:
         elif isinstance(self.values, Stored):
             block = self.values.mapped()[start:stop, self.first_column :][:, : self.shape[1]]
             block = block.astype(np.float32)
+        elif not self.grid:
+            block = self.values.floats(start, stop)[:, self.first_column :][:, : self.shape[1]]
         else:
             raise BuildError(f"{self.name} is quantised, and ssdc reads that table only in floats")
         if not np.isfinite(block).all():
@@ -153,12 +160,6 @@ def open_weights(
     Only tensors whose names begin with `among` count.
     """
     scheme = read_scheme(source)
-    if source.find("adapter_config.json"):
-        warnings.warn(
-            f"{source.name} has an adapter (adapter_config.json), which ssdc does not apply; "
-            "merge it into the weights, if they do not hold it already",
-            stacklevel=1,
-        )
     members = [member for bank in expected.items() for member in bank_members(*bank)]
     wanted = {*map(module_of, [*expected, *optional, *members])}
     tensors = list_tensors(source, wanted, by_index=bool(among) and is_extended(source))
@@ -169,6 +170,9 @@ def open_weights(
     has_only_head = EMBEDDING not in tensors and HEAD in tensors
     if is_tied and has_only_head and tensors[HEAD].stored_as in FLOATS:
         tensors[EMBEDDING] = tensors.pop(HEAD)  # of the two names, AutoAWQ saves the head's
+    both = [tensors[name] for name in (EMBEDDING, HEAD) if name in tensors]
+    if is_tied and len(both) == 2 and replace(both[0], name=both[1].name) == both[1]:
+        del tensors[HEAD]  # a PyTorch file has one tensor under both names
     modules = {*map(module_of, tensors)}
     present = {name: shape for name, shape in optional.items() if module_of(name) in modules}
     weights, problems = {}, []
@@ -208,7 +212,7 @@ def _open_bank(
 ) -> Weight:
     parts: list[Any]
     if name in tensors:
-        parts, size = split_bank(tensors[name].expect(FLOATS, shape)), shape[1:]
+        parts, size = [*map(tensors[name].expect(FLOATS, shape).part, range(shape[0]))], shape[1:]
     else:
         members = [_open(*member, tensors, scheme) for member in bank_members(name, shape).items()]
         parts, size = [member.values for member in members], members[0].shape
@@ -231,7 +235,7 @@ def _unused(
     return [
         name
         for name in sorted(tensors.keys() - weights.keys())
-        if not _NEVER_USED.search(name) and not is_harmless(name)
+        if not NEVER_USED.search(name) and not is_harmless(name)
     ]
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
+from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
-from ssdc.checkpoint.source import FolderSource, Source, open_source
+from ssdc.checkpoint.source import Source
 from ssdc.cli.terminal import print_json
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import kind_of, read_drafter, shared_tokens
@@ -45,13 +46,13 @@ def _print_schema(context: click.Context, option: click.Parameter, wanted: bool)
     help="Print the JSON Schema of recipes, for an editor.",
 )
 def init(target: str, draft: str | None, output: Path | None, force: bool) -> None:
-    """Write a commented recipe for TARGET and DRAFT, which are hub ids or folders.
+    """Write a commented recipe for TARGET and DRAFT, which are hub ids, folders or GGUF files.
 
     It checks a folder as a build would, and fetches no model's weights. Prints the recipe's path.
     With no DRAFT, a target's own MTP head drafts if it has one.
     """
     names = {"target": target} | ({"draft": draft} if draft else {})
-    sources = {role: open_source(name, Path()) for role, name in names.items()}
+    sources = {role: open_model(name, Path()) for role, name in names.items()}
     network, drafter = LanguageModel(sources["target"]), None
     model = network.family
     schemes = {role: read_scheme(source) for role, source in sources.items()}
@@ -86,7 +87,7 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
 
 def _as_seen_from(folder: Path, source: Source, typed: str) -> str:
     """A recipe's folders are relative to it, and not to where the command was typed."""
-    if isinstance(source, FolderSource) and not Path(typed).expanduser().is_absolute():
+    if source.is_path and not Path(typed).expanduser().is_absolute():
         with suppress(ValueError):  # another drive
             relative = Path(os.path.relpath(source.name, folder.resolve())).as_posix()
             return relative if relative.startswith("../") else f"./{relative}"

@@ -1,9 +1,12 @@
 """A whole model of some family. Its graphs serve prompt chunks, single tokens and trees alike."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from ssdc.checkpoint.adapter import AdaptedSource, warn_of_unused_adapter
+from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.weights import open_weights
@@ -34,9 +37,23 @@ class LanguageModel(Network):
         return self.family.tensor_shapes()
 
     def open_weights(self, target: Weights) -> Weights:
-        return open_weights(self.source, self.tensor_shapes(), self.family.optional_shapes())
+        source = self.source
+        if not isinstance(source, AdaptedSource):
+            warn_of_unused_adapter(source)
+            return open_weights(source, self.tensor_shapes(), self.family.optional_shapes())
+        base = read_model(source.base)
+        weights = open_weights(source.base, base.tensor_shapes(), base.optional_shapes())
+        return source.lora.merge(weights, self.tensor_shapes())
 
     def conversion(self, layout: Layout, weights: Weights) -> Conversion | None:
+        base = self.source.base if isinstance(self.source, AdaptedSource) else self.source
+        kinds = base.quantised_types() if isinstance(base, PackedSource) else []
+        if kinds and layout.format.prequantised:  # which only floating-point formats lack
+            warnings.warn(
+                f"{base.name} is quantised already ({', '.join(kinds)}), and {layout.precision} "
+                "rounds it a second time; a floating-point precision would keep its values",
+                stacklevel=1,
+            )
         if not (scheme := read_scheme(self.source)):
             return None
         head = self.family.head_weight(weights)

@@ -8,8 +8,9 @@ import copy
 import math
 from dataclasses import replace
 
+from ssdc.checkpoint.files import list_file
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import INDEX, is_extended, list_file
+from ssdc.checkpoint.tensors import INDEX, is_extended
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, open_weights
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage

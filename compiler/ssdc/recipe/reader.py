@@ -22,6 +22,7 @@ _ELSEWHERE_CALLED = {  # by other tools
     "context": ("max_model_len", "max_length", "max_seq_len", "n_ctx", "ctx", "context_length"),
     "model": ("path", "name", "id", "repo", "repo_id", "checkpoint"),
     "revision": ("branch", "commit", "tag"),
+    "adapter": ("lora", "peft", "lora_path", "adapters"),
     "platform": ("backend",),
     "slots": ("batch", "batch_size", "max_num_seqs"),
     "depth": ("k", "gamma", "num_speculative_tokens"),

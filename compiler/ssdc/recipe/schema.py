@@ -16,9 +16,11 @@ class Section(pydantic.BaseModel):
 
 class ModelSection(Section):
     model: values.Text
-    """A hub id, or a folder relative to the recipe."""
+    """A hub id, or a folder or GGUF file relative to the recipe."""
     revision: values.Text | None = None
     """A branch, tag or commit of a hub model."""
+    adapter: values.Text | None = None
+    """A PEFT LoRA to merge into the model: a hub id, or a folder relative to the recipe."""
     precision: values.Precision | None = None
     """By default that of a quantised checkpoint, else fp32 on a CPU and fp16 on a GPU."""
     devices: values.Devices = (0,)

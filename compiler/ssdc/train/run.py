@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ssdc.bench.prompts import read_prompts
-from ssdc.checkpoint.source import Source, open_source
+from ssdc.checkpoint.opening import open_model
+from ssdc.checkpoint.source import Source
 from ssdc.errors import BuildError
 from ssdc.progress import Progress
 from ssdc.recipe import read_recipe
@@ -52,7 +53,8 @@ def train(
     default = folders.recipe_heads(document, path) or Path("artifacts", f"{path.stem}-medusa")
     folder = Path(output or default).expanduser().resolve()
     folders.check_replaceable(folder)
-    source = open_source(document.target.model, path.parent, document.target.revision)
+    section = document.target
+    source = open_model(section.model, path.parent, section.revision, section.adapter)
     quantised = document.target.precision in ("int8", "int4")
     try:
         with torch.enable_grad():

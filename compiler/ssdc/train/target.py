@@ -14,10 +14,11 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from ssdc.bench.prompts import encode_prompt
+from ssdc.checkpoint.adapter import AdaptedSource
+from ssdc.checkpoint.files import PackedSource, fetch_files
 from ssdc.checkpoint.original import load_original
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import fetch_files
 from ssdc.checkpoint.text import read_text_settings
 from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.errors import BuildError, as_build_error
@@ -55,6 +56,16 @@ class Target:
             raise BuildError(
                 f"{source.name} is a {scheme.method} checkpoint, which training cannot run; train "
                 "on the model that it was made from, and use those heads with either"
+            )
+        if isinstance(source, PackedSource):
+            raise BuildError(
+                f"{source.name} is a GGUF file, which training cannot run; train on the model that "
+                "it was made from, and use those heads with either"
+            )
+        if isinstance(source, AdaptedSource):
+            raise BuildError(
+                f"training cannot apply the adapter {source.adapter.name}; train on its base, or "
+                "on the model that peft's merge_and_unload gives, and use those heads with either"
             )
         tokenizer = read_tokenizer(source)
         text = read_text_settings(

@@ -1,0 +1,1 @@
+"""A GGUF file, read as the checkpoint that it was converted from."""
