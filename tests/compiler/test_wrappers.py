@@ -8,7 +8,7 @@ import transformers
 import ssdc
 from ssdc.checkpoint.original import load_original
 from ssdc_runtime import Generator
-from toys import checkpoints, reference
+from toys import checkpoints, layers, reference
 
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VISION = TOWER | {"num_attention_heads": 1, "image_size": 28, "patch_size": 14}
@@ -23,12 +23,24 @@ TOWERS = {  # with the family of the text model that each is published with
     "internvl": ("qwen3", {"vision_config": VISION}),
     "qwen2_audio": ("qwen2", {"audio_config": AUDIO}),
     "voxtral": ("llama", {"audio_config": TOWER | {"num_attention_heads": 1}}),
+    "qwen3_5": ("qwen3_5_text", {"vision_config": TOWER | {"depth": 1, "num_heads": 1}}),
+    "gemma4": ("gemma4_text", {"vision_config": TOWER | {"position_embedding_size": 4}}),
+    "gemma4_unified": (
+        "gemma4_unified_text",
+        {"vision_config": {"mm_embed_dim": 16, "output_proj_dims": 16, "patch_size": 2}},
+    ),
+}
+TEXTS = {
+    "qwen3_5": layers.QWEN3_5,
+    "gemma4": layers.GEMMA4 | {"pad_token_id": 258},
+    "gemma4_unified": layers.GEMMA4_UNIFIED | {"pad_token_id": 258},
 }
 CASES = [pytest.param(kind, kind == "smolvlm", marks=pytest.mark.slow) for kind in TOWERS]
 
 
 def wrapped(kind, family, tied):
-    text = checkpoints.random_model(family=family, tie_word_embeddings=tied).config.to_dict()
+    settings = TEXTS.get(kind, {}) | {"tie_word_embeddings": tied}
+    text = checkpoints.random_model(family=family, **settings).config.to_dict()
     config = transformers.AutoConfig.for_model(
         kind, text_config=text, tie_word_embeddings=tied, pad_token_id=None, **TOWERS[kind][1]
     )

@@ -149,6 +149,18 @@ def test_a_transformers_that_lacks_the_model_is_named(tmp_path, monkeypatch, unk
         ssdc.plan(recipe)
 
 
+@pytest.mark.slow
+def test_the_plan_offers_no_second_device_beside_an_assistant(tmp_path):
+    unshared = layers.GEMMA4 | {"num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0}
+    target = checkpoints.random_model(family="gemma4_text", **unshared)
+    head = own_heads.Assistant(target)
+    recipe = own_heads.write_recipe(tmp_path, target, head, "fp16", platform="cuda")
+    checkpoints.edit_json(tmp_path / "target/config.json", intermediate_size=1 << 22)
+    with pytest.raises(ssdc.BuildError, match="precision: int") as raised:
+        ssdc.build(recipe, tmp_path / "bundle", memory="16GiB")
+    assert "devices:" not in str(raised.value)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -152,6 +152,8 @@ def _single_changes(
     is_jetson = any(place.platform.name == "jetpack6" for place in spec.placements.values())
     if is_jetson or any(gpu.capability in _SOLE_GPUS for gpu in gpus.values()):
         return
+    if spec.drafter and spec.drafter.reads_caches:  # which must then be on its one device
+        return
     layers = {
         role: model.dimensions.layers
         for role, (model, layout) in spec.models.items()
