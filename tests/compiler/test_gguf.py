@@ -1,6 +1,7 @@
 """A GGUF file gives the gguf library's values, and the model and tokenizer that went into it."""
 
 import json
+import sys
 import threading
 
 import numpy as np
@@ -169,6 +170,14 @@ def test_what_is_not_implemented_is_named(tmp_path, target, keys, tensors, messa
     ggufs.write(tmp_path / "m.gguf", target, keys=keys, tensors=tensors)
     with pytest.raises(ssdc.BuildError, match=message):
         check_folders(LanguageModel(open_model("m.gguf", tmp_path)), None)
+
+
+def test_the_librarys_absence_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    for name in [name for name in sys.modules if name.startswith("ssdc.checkpoint.gguf.")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ssdc.BuildError, match="pip install gguf"):
+        open_model("m.gguf", tmp_path)
 
 
 def test_a_damaged_or_foreign_file_is_named(tmp_path, target):

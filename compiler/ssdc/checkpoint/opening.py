@@ -43,7 +43,12 @@ def _open_gguf(model: str, recipe_folder: Path, revision: str | None) -> Source 
     """A file beside the recipe wins over one on the hub."""
     if not model.lower().endswith(".gguf"):
         return None
-    from ssdc.checkpoint.gguf.source import GgufSource  # slow to import
+    try:
+        from ssdc.checkpoint.gguf.source import GgufSource
+    except ImportError as error:
+        raise BuildError(
+            f"{model} is a GGUF file, and reading one needs gguf: run `pip install gguf`"
+        ) from error
 
     with as_build_error(f"the model {model} cannot be read: ", RuntimeError, OSError):
         path = recipe_folder / Path(model.replace("\\", "/")).expanduser()
