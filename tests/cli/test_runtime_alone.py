@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import onnx
@@ -15,6 +16,7 @@ import ssdc.cli
 from ssdc_runtime.cli import main
 from ssdc_runtime.doctor import trial
 from ssdc_runtime.doctor.product import product_graph
+from ssdc_runtime.installation import extra_advice
 from standins.machine import install_gpu
 
 CHECKOUT = Path(__file__).parents[2]
@@ -68,6 +70,18 @@ def test_what_needs_the_compiler_is_sent_to_it(tmp_path, monkeypatch, command, n
         Path(name).write_text("{}")
     result = CliRunner().invoke(main, [command[0], named, *command[1:]])
     assert (result.exit_code, "`ssdc build`" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("file", "folder"), [("__init__.py", "."), ("README.md", "./runtime")])
+def test_a_mere_folder_named_ssdc_is_not_the_compiler(tmp_path, monkeypatch, file, folder):
+    (tmp_path / "ssdc").mkdir()
+    (tmp_path / "ssdc" / file).touch()
+    monkeypatch.delitem(sys.modules, "ssdc")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setattr(sys, "meta_path", [PathFinder])
+    advice = extra_advice("serve")
+    monkeypatch.undo()
+    assert f'pip install "{folder}[serve]"' in advice
 
 
 def test_only_the_compilers_help_offers_a_recipe():

@@ -14,7 +14,8 @@ def installed_version() -> str:
 
 def extra_advice(extra: str) -> str:
     """How to add an extra, without bringing in the compiler where there is none."""
-    folder = "." if importlib.util.find_spec("ssdc") else "./runtime"
+    compiler = importlib.util.find_spec("ssdc")  # any folder of that name has one, with no origin
+    folder = "." if compiler and compiler.origin else "./runtime"
     return f'run `pip install "{folder}[{extra}]"` in the ssdc checkout'
 
 
