@@ -55,7 +55,8 @@ def finished(tmp_path_factory, target):
     with pytest.MonkeyPatch.context() as patch:
         remove_gpus(patch)
         export = command("build", recipe, "--platform", "tensorrt", "-o", folder / "my bundle")
-        assert export.stderr.endswith(f"ssdc build '{folder}/my bundle'\n")
+        for program in ("ssdc", "ssdc-runtime"):
+            assert f": {program} build '{folder}/my bundle'\n" in export.stderr
         assert not list(folder.glob("*/*.plan"))
         assert "built on its GPU" in command("build", folder / "my bundle").stderr
         bundle = (folder / "my bundle").rename(tmp_path_factory.mktemp("device") / "bundle")

@@ -63,9 +63,11 @@ def _next_step(bundle: Path, summary: dict[str, Any]) -> str | None:
         done, command = (
             ("No engine was built", "build") if unbuilt else ("Nothing was run", "check")
         )
+        named = shlex.quote(str(bundle))
         return (
             f"{done}, because {error}.\n"
-            f"Copy it to the device, and there run: ssdc {command} {shlex.quote(str(bundle))}"
+            f"Copy it to the device, and there run: ssdc {command} {named}\n"
+            f"Or, if it has the runtime alone: ssdc-runtime build {named}"
         )
     return None
 
