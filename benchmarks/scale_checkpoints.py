@@ -25,6 +25,7 @@ SIZES = {
     "0.6b": (1024, 3072, 28, 16),
     "30b-a3b": (2048, 6144, 48, 32),
     "35b-a3b": (2048, 512, 40, 16),
+    "26b-a4b": (2816, 2112, 30, 16),
     "8x7b": (4096, 14336, 32, 32),
     "3b-a800m": (1536, 512, 32, 24),
 }
@@ -39,6 +40,17 @@ MIXTURES: dict[str, dict[str, Any]] = {
         "norm_topk_prob": True,
     },
     "35b-a3b": {"model_type": "qwen3_5_moe_text", "vocab_size": 248320, "num_key_value_heads": 2},
+    "26b-a4b": {
+        "model_type": "gemma4_text",
+        "vocab_size": 262144,
+        "hidden_size_per_layer_input": 0,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 2,
+        "enable_moe_block": True,
+        "num_experts": 128,
+        "top_k_experts": 8,
+        "moe_intermediate_size": 704,
+    },
     "8x7b": {"model_type": "mixtral", "vocab_size": 32000},
     "3b-a800m": {"model_type": "granitemoe", "num_local_experts": 40, "num_experts_per_tok": 8},
 }

@@ -80,7 +80,6 @@ MODELS = {
     "qwen3_5_text": layers.QWEN3_5,
     "granite": MULTIPLIERS | {"mlp_bias": True, "tie_word_embeddings": True},
     "granitemoe": MULTIPLIERS | {"num_local_experts": 8, "num_experts_per_tok": 3},
-    # Rounding may break a tie between two experts the other way. These toys meet no such tie.
     "mixtral": {"num_local_experts": 6, "sliding_window": 3},
     "qwen3_moe": {
         "num_experts": 24,
@@ -91,6 +90,7 @@ MODELS = {
         "sliding_window": 9,
     },
     "qwen3_5_moe_text": layers.QWEN3_5_MOE,
+    "gemma4_text with experts": layers.GEMMA4_MOE,
     "olmo2": {"attention_bias": True},
     "olmo3": {
         "sliding_window": 3,
@@ -115,7 +115,18 @@ def _export_only(monkeypatch):
 
 @cache
 def toy_of(family):
-    return checkpoints.random_model(family=family, intermediate_size=128, **MODELS[family])
+    return checkpoints.random_model(
+        family=family.split()[0], intermediate_size=128, **MODELS[family]
+    )
+
+
+@cache
+def smooth_toy_of(family):
+    """Rounding can decide a near-tie between experts either way, so here tokens choose them all."""
+    settings = {"intermediate_size": 128} | MODELS[family]
+    if experts := settings.get("num_experts") or settings.get("num_local_experts"):
+        settings["top_k_experts" if "gemma" in family else "num_experts_per_tok"] = experts
+    return checkpoints.random_model(family=family.split()[0], **settings)
 
 
 def assert_matches(generator, model, tolerance, lengths=(1, 7, 150)):
@@ -125,7 +136,7 @@ def assert_matches(generator, model, tolerance, lengths=(1, 7, 150)):
 
 
 def test_every_family_is_tested():
-    assert {*MODELS, "gemma3"} == {*FAMILIES}
+    assert {*(name.split()[0] for name in MODELS), "gemma3"} == {*FAMILIES}
 
 
 @pytest.mark.parametrize("family", NEW)
@@ -146,7 +157,7 @@ def test_fp32_decodes_as_transformers_does(build, family):
 @pytest.mark.parametrize("family", ON_EVERY_LOWERING)
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])  # cuda's fp16 is tensorrt's
 def test_fp16_matches_transformers(build, family, platform):
-    model = toy_of(family)
+    model = smooth_toy_of(family)
     bundle = build(model, None, "fp16", platform=platform)
     assert_matches(parity.on_the_cpu(bundle), model, 0.03, lengths=(1, 150))
 
@@ -157,7 +168,7 @@ def test_fp16_matches_transformers(build, family, platform):
     [("cpu", "int8", 0.01), ("cuda", "int8", 0.01), ("cpu", "int4", 0.25)],
 )
 def test_rounded_weights_stay_close(build, family, platform, precision, most_kl):
-    model = toy_of(family)
+    model = smooth_toy_of(family)
     generator = parity.on_the_cpu(build(model, None, precision, platform=platform))
     ours, theirs = parity.tree_logits(generator, model, reference.random_prompt(80))
     assert 0 < reference.mean_kl(theirs, ours) < most_kl

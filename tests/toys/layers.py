@@ -38,3 +38,11 @@ GEMMA4 = GEMMA4_UNIFIED | {
     "hidden_size_per_layer_input": 64,
     "vocab_size_per_layer_input": 259,
 }
+GEMMA4_MOE = GEMMA4_UNIFIED | {
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 12,
+    "top_k_experts": 5,
+    "moe_intermediate_size": 64,
+    "initializer_range": 0.1,
+}

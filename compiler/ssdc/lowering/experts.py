@@ -81,7 +81,8 @@ def _weighted(ops: Operations, both: Tensor, routes: Routes, experts: Experts) -
     shares = where(is_chosen, routes.shares.unsqueeze(1), 0.0).reduce("Sum")
     inner = ops.gate(both.reshape(-1, count, 2 * size), size, experts.activation)
     # An expert may overflow on a token that it was never meant for.
-    return where(shares > 0, inner * shares.cast(inner.dtype), 0.0).reshape(-1, count * size)
+    weighted = where(shares.apply("Abs") > 0, inner * shares.cast(inner.dtype), 0.0)
+    return weighted.reshape(-1, count * size)
 
 
 def _times(weights: Tensor, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from ssdc.models.family import Family
 from ssdc.models.gemma2 import Gemma2
 from ssdc.models.gemma3 import Gemma3
 from ssdc.models.gemma4 import Gemma4
+from ssdc.models.gemma4_moe import Gemma4Moe
 from ssdc.models.granite import Granite, GraniteMoe
 from ssdc.models.llama import Llama
 from ssdc.models.ministral3 import Ministral3
@@ -86,6 +87,8 @@ def read_model(source: Source, context: int | None = None) -> Family:
         own = config.get_text_config()
         own.tie_word_embeddings = getattr(config, "tie_word_embeddings", own.tie_word_embeddings)
         family = family or _family(source, "a text_config of model_type", own.model_type)
+        if family is Gemma4 and getattr(own, "enable_moe_block", False):  # of the same model_type
+            family = Gemma4Moe
         if {key for keys in by_layer.values() for key in keys} - {*family.by_layer}:
             raise ValueError(f"per_layer_config {by_layer!r:.60} is not supported")
         return family(own, context or DEFAULT_CONTEXT)

@@ -39,8 +39,11 @@ class Gemma3(SlidingLlama):
         layer = Layer(ops, weights, index)
         x = self.attend(layer, self.layer_norm(layer, hidden, "input_layernorm"))
         hidden = hidden + self.layer_norm(layer, x, "post_attention_layernorm")
-        x = self.feed_forward(layer, self.layer_norm(layer, hidden, "pre_feedforward_layernorm"))
+        x = self.norm_and_feed(layer, hidden)
         return hidden + self.layer_norm(layer, x, "post_feedforward_layernorm")
+
+    def norm_and_feed(self, layer: Layer, hidden: Tensor) -> Tensor:
+        return self.feed_forward(layer, self.layer_norm(layer, hidden, "pre_feedforward_layernorm"))
 
     def norm(self, ops: Operations, x: Tensor, gain: Weight) -> Tensor:
         kind, epsilon, factor = gain.name.split(".")[-2], self.config.rms_norm_eps, 1.0

@@ -28,8 +28,6 @@ class Gemma4(Gemma3):
     }
 
     def __init__(self, config: Any, context: int) -> None:
-        if getattr(config, "enable_moe_block", False):
-            raise ValueError("enable_moe_block is true, and ssdc reads only the dense Gemma 4")
         self._own = getattr(config, "hidden_size_per_layer_input", 0) or 0  # a layer's embedding
         if self._own and config.vocab_size_per_layer_input < config.vocab_size:
             raise ValueError("vocab_size_per_layer_input is below vocab_size")

@@ -40,7 +40,7 @@ class MixtureLlama(Llama):
         if not self.has_experts(layer.index):
             return super().feed_forward(layer, x)
         ops, mixture = layer.ops, self.mixture
-        routes = ops.route(_unrounded(layer, x, _ROUTER), mixture)
+        routes = ops.route(unrounded(layer, x, _ROUTER), mixture)
         banks = Experts(mixture, layer.weight(_GATE_UP), layer.weight(_DOWN), self.activation)
         mixed = ops.experts(x, routes, banks)
         if not self.shared_size:
@@ -49,10 +49,10 @@ class MixtureLlama(Llama):
         inner = ops.gate(both, self.shared_size, self.activation)
         shared = layer.project(inner, f"{_SHARED}.down_proj")
         hidden = self.dimensions.hidden
-        gates = _unrounded(layer, x, _SHARED_GATE).apply("Expand", x.graph.constant([1, hidden]))
+        gates = unrounded(layer, x, _SHARED_GATE).apply("Expand", x.graph.constant([1, hidden]))
         return mixed + ops.gate(concatenate([gates, shared]), hidden, "sigmoid")
 
 
-def _unrounded(layer: Layer, x: Tensor, name: str) -> Tensor:
+def unrounded(layer: Layer, x: Tensor, name: str) -> Tensor:
     """Such a matrix is small, and an error in it would choose other experts."""
     return layer.ops.linear(x, [replace(layer.weight(name), grid=None, spared=True)])
