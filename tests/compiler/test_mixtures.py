@@ -101,14 +101,15 @@ def test_a_quantised_checkpoint_keeps_its_levels(tmp_path, model, platform, form
 
 @slow
 @pytest.mark.timeout(300, method="thread")
-@pytest.mark.parametrize("precision", ["int4", "int8"])
+@pytest.mark.parametrize("precision", ["fp16", "int4", "int8"])
 def test_tensorrt_rtx_reads_chosen_experts_in_place_and_stores_them_once(
     build, tmp_path, precision
 ):
     import gpu_kernels
 
     sizes = EXPERTS | {"num_experts": 64, "hidden_size": 256, "moe_intermediate_size": 1024}
-    model = checkpoints.random_model(family="qwen3_moe", num_hidden_layers=1, **sizes)
+    sizes |= {"num_hidden_layers": 1, "layer_types": ["full_attention"], "head_dim": 32}
+    model = checkpoints.random_model(family="qwen3_5_moe_text", **sizes)
     bundle = build(model, None, precision, platform="tensorrt")
     graph = read_manifest(bundle)["graphs"]["target"]
     narrow, wide = graph["profiles"][0], graph["profiles"][-1]

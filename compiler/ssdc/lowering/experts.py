@@ -59,12 +59,15 @@ def by_width(
     narrow = width * (width < widest_narrow(mixture) + 1).cast(INT64)
 
     wide, *wide_routes = (part.slice(narrow, width, axis=0) for part in (x, *routes))
+    # This changes nothing. But TensorRT-RTX 1.7 joins the matrices that share an input, such as
+    # the router's or a shared expert's, and would so keep a second copy of the bank.
+    wide = where(wide_routes[1].column(0) >= 0, wide, 0.0)
     both, gate_up = multiply(wide, experts.gate_up)
     inner = _weighted(ops, both, Routes(*wide_routes), experts)
     of_wide, down = multiply(inner, as_multiplied(experts.down))
 
     x, shares, choices = (part.slice(0, narrow, axis=0) for part in (x, *routes))
-    # Were this matrix reshaped, TensorRT-RTX 1.7 would keep a second copy of it.
+    # Were this matrix reshaped, that version would again keep a second copy of it.
     rows = choices.unsqueeze(2) * (2 * size) + x.graph.constant(np.arange(2 * size), INT32)
     both = _sum(_times(gate_up().take(rows), x.unsqueeze(1, 2)))
     inner = ops.gate(both, size, experts.activation) * shares.unsqueeze(2)
