@@ -86,6 +86,7 @@ def estimate(spec: Specification) -> Plan:
         if spec.placements[graph["placement"]].platform.engines
     }
     devices = sorted({_device(spec, name) for name in spec.placements})
+    has_experts = any(layout.experts for _, layout in spec.models.values())
     return Plan(
         spec=spec,
         devices={device: _memory(spec, program, sizes | engines, device) for device in devices},
@@ -95,7 +96,7 @@ def estimate(spec: Specification) -> Plan:
             model.source.download_bytes(sum(map(stored_bytes, weights[role].values())))
             for role, model in models.items()
         ),
-        engine_peak_bytes=builder_peak(max(engines.values())) if engines else 0,
+        engine_peak_bytes=builder_peak(max(engines.values()), has_experts) if engines else 0,
     )
 
 

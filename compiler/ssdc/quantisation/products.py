@@ -20,7 +20,7 @@ from ssdc.graphs.builder import Tensor
 
 ROW = 0  # among the sizes of blocks: all of a row's inputs
 _MICROSOFT = "com.microsoft"
-_HELD_BYTES = 256 << 20  # a larger matrix is transposed through a temporary file
+_HELD_BYTES = 128 << 20  # a larger matrix is transposed through a temporary file
 _BAND = 512  # rows of a transposed matrix that are gathered at once
 
 

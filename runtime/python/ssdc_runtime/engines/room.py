@@ -14,11 +14,13 @@ from ssdc_runtime.store.staging import partial_folder
 # Above TensorRT-RTX 1.7's peaks: 1.47 GiB for a graph of 0.25 GiB, and 5.8 GiB for one of 2 GiB.
 _BUILDER_BYTES = 1 << 30
 _BUILDER_FACTOR = 2.7  # times the weights of the largest engine
+_BANK_FACTOR = 1.7  # times their first GiB again, since a mixture has few and large matrices
 
 
-def builder_peak(graph_bytes: int) -> int:
+def builder_peak(graph_bytes: int, has_experts: bool = False) -> int:
     """The memory that TensorRT takes to build an engine from a graph of this size."""
-    return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes)
+    banks = _BANK_FACTOR * min(graph_bytes, 1 << 30) * has_experts
+    return int(_BUILDER_BYTES + _BUILDER_FACTOR * graph_bytes + banks)
 
 
 def export_problems(
@@ -29,7 +31,8 @@ def export_problems(
     sized = [(placements[g["placement"]], onnx_bytes(manifest, name)) for name, g in graphs.items()]
     engines = [size for place, size in sized if place.platform.engines]
     disk = sum(size for _, size in sized) + sum(engines)
-    yield from room_problems(builder_peak(max(engines)), disk, bundle)
+    has_experts = any("experts" in model for model in manifest["models"].values())
+    yield from room_problems(builder_peak(max(engines), has_experts), disk, bundle)
     sized += [(placements[b["placement"]], buffer_bytes(b)) for b in manifest["buffers"].values()]
     for gpu in gpus.values():
         needed = sum(size for p, size in sized if p.platform.gpu and p.device == gpu.ordinal)
