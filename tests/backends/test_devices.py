@@ -268,9 +268,11 @@ def test_a_build_whose_engine_computes_wrong_values_replaces_nothing(bundle, mon
 
 
 def test_the_check_on_a_gpu_compares_its_sampling_graphs(bundle, monkeypatch):
+    rows, candidates = read_manifest(bundle)["buffers"]["propose.tokens"]["shape"]
+
     def spoil(graph, addresses):
-        if graph == "propose.coupled":
-            ctypes.memset(addresses["propose.tokens"], 0, 4)
+        for row in range(0, rows, 2) if graph == "propose.coupled" else ():
+            ctypes.memset(addresses["propose.tokens"] + 4 * row * candidates, 0, 4)
 
     install_gpu(monkeypatch, **H100).after = spoil
     wrong = [line for line in command("check", bundle).stdout.splitlines() if "WRONG" in line]
@@ -301,7 +303,7 @@ def test_the_check_outlives_onnx_runtime(bundle, monkeypatch, no_onnx_runtime):
     with pytest.warns(UserWarning, match="not compared with the CPU.*ended with status -9"):
         assert command("check", bundle).exit_code == 0
     remove_gpus(monkeypatch)
-    assert "ended with status -9; `ssdc doctor`" in command("check", bundle).stderr
+    assert "ended with status -9; `ssdc-runtime doctor`" in command("check", bundle).stderr
 
 
 def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(

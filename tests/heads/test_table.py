@@ -35,7 +35,7 @@ class Echo(Drafter):
 
     def stages(self, layout, progress):
         def write(graph, layout, weights):
-            features = layout.wanted_rows(read_features(graph, layout))
+            features = layout.wanted_rows(read_features(graph, layout, self.features))
             layout.write_logits(layout.operations(graph).linear(features, [weights["output"]]))
 
         return [Stage(names.DRAFT, write)]

@@ -43,7 +43,8 @@ def test_a_runtime_without_the_kernels_runs_the_bundle(build, precision, most_kl
 
 
 def test_only_a_bundle_with_our_kernels_needs_the_newer_format(build, target, large):
-    for bundle, expected in ((large, 2), (build(target, platform="cuda", precision="fp16"), 1)):
+    fused = build(target, platform="cuda", precision="fp16", attention="fused")
+    for bundle, expected in ((large, 2), (fused, 1)):
         assert json.loads((bundle / "manifest.json").read_text())["format"] == expected
 
 
