@@ -10,8 +10,8 @@
 
 namespace ssdc {
 
-inline constexpr double kTargetSeconds = 1,
-                        kDraftSeconds = 0.2;  // the budgets for timing their passes
+// The budgets for timing their passes, which every load waits for. Rounds refine the costs later.
+inline constexpr double kTargetSeconds = 0.3, kDraftSeconds = 0.1;
 
 // A platform gets room for the tree that costs a little over two plain passes.
 inline double assumed_node(const Manifest& manifest) { return 1.2 / manifest.tree.nodes; }
