@@ -135,8 +135,11 @@ void OnnxSteps::run(int step) {
 void* OnnxSteps::load(const Call& graph) {
   Handle& session = sessions_[graph.onnx];
   if (session) return session.get();
-  // Our kernels bring their threads. Graphs that only move rows need none, and each slot has one.
-  const bool is_stock = !graph.own_kernels && graph.graph.rfind(names::COMPACT.format(""), 0) != 0;
+  // Our kernels bring their threads. Graphs that only move or mask rows need none of their own.
+  const bool is_light = graph.graph.rfind(names::COMPACT.format(""), 0) == 0 ||
+                        graph.graph == names::MASK.format(names::VERIFY) ||
+                        graph.graph == names::MASK.format(names::PROPOSE);
+  const bool is_stock = !graph.own_kernels && !is_light;
   const Handle options =
       make(ort::CloneSessionOptions, ort::ReleaseSessionOptions, session_options_.get());
   call(ort::SetIntraOpNumThreads, options.get(), is_stock ? threads_ : 1);
