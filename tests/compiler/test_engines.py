@@ -46,7 +46,7 @@ def already_built():
 @pytest.mark.parametrize(
     ("platform", "precision"),
     [
-        (name, precision)
+        pytest.param(name, precision, marks=() if precision == "int4" else pytest.mark.slow)
         for name in ("tensorrt", "jetpack6")
         for precision in PLATFORMS[name].formats
     ],

@@ -104,7 +104,7 @@ MODELS = {
     },
 }
 NEW = [family for family in MODELS if family != "llama"]  # which test_lowerings.py covers
-QUICK = ("mistral", "ministral", "qwen2", "qwen3", "smollm3", "phi3", "gemma3_text")
+QUICK = ("mistral", "phi3", "gemma3_text")
 ON_EVERY_LOWERING = [f if f in QUICK else pytest.param(f, marks=pytest.mark.slow) for f in NEW]
 
 

@@ -24,7 +24,8 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize(
-    ("platform", "precision", "tolerance"), [("cpu", "fp32", 1e-4), ("rtx", "fp16", 0.03)]
+    ("platform", "precision", "tolerance"),
+    [("cpu", "fp32", 1e-4), pytest.param("rtx", "fp16", 0.03, marks=pytest.mark.slow)],
 )
 def test_logits_match_transformers(build, platform, precision, tolerance, variant):
     model = checkpoints.random_model(**VARIANTS[variant])

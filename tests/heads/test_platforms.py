@@ -52,6 +52,7 @@ def test_the_loop_runs_and_the_check_passes(
         np.testing.assert_allclose(*logits, atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "precision", "slots"), [("tensorrt", "int4", 2), ("jetpack6", "fp16", 1)]
 )
