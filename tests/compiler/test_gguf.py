@@ -164,6 +164,8 @@ def test_sentencepiece_joins_by_score_and_falls_back_to_bytes():
         ({}, {"blk.0.attn_gate.weight": np.ones(8, np.float32)}, "tensor blk.0.attn_gate"),
         ({}, {"rope_freqs.weight": np.arange(1, 9, dtype=np.float32)}, "not Llama 3's"),
         ({}, {"output.bias": np.ones(8, np.int32)}, "stored as I32"),
+        ({}, {"blk.0.attn_q.bias": np.ones(64, np.float32)}, "k_proj.bias is missing"),
+        ({}, {"blk.1.ffn_up.bias": np.ones(96, np.float32)}, "gate_proj.bias is missing"),
     ],
 )
 def test_what_is_not_implemented_is_named(tmp_path, target, keys, tensors, message):

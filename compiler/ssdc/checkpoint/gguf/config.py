@@ -56,8 +56,8 @@ def read_config(file: File) -> dict[str, Any]:
         "num_key_value_heads": keys.get("attention.head_count_kv", heads),
         "head_dim": size,
         "tie_word_embeddings": "output.weight" not in file.tensors,
-        "attention_bias": "blk.0.attn_output.bias" in file.tensors,
-        "mlp_bias": "blk.0.ffn_down.bias" in file.tensors,
+        "attention_bias": _is_biased(file, "attn"),
+        "mlp_bias": _is_biased(file, "ffn"),
         "rope_parameters": _rope(file, keys, size),
     }
 
@@ -65,6 +65,11 @@ def read_config(file: File) -> dict[str, Any]:
 def read_sampling(file: File) -> dict[str, Any]:
     given = {_SAMPLING.get(key, key): v for key, v in file.keys("general.sampling.").items()}
     return given | {"do_sample": bool(given.keys() & {"temperature", "top_k", "top_p", "min_p"})}
+
+
+def _is_biased(file: File, block: str) -> bool:
+    """By any of its matrices, so that a file with only some biases is refused, and none is lost."""
+    return any(f".{block}_" in name and name.endswith(".bias") for name in file.tensors)
 
 
 def _rope(file: File, keys: Mapping[str, Any], size: int) -> dict[str, Any]:
