@@ -19,8 +19,9 @@ MODELS = {
     "fp32 mixture": {"family": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48},
     "int8 hybrid mixture": {"family": "qwen3_5_moe_text", **layers.QWEN3_5_MOE},
     "int4 mixture": {"family": "granitemoe", "num_attention_heads": 6},
+    "int8 gemma mixture": {"family": "gemma4_text", **layers.GEMMA4_MOE},
 }
-SLOW = ("fp32 mixture", "int8 hybrid mixture", "int4 mixture")
+SLOW = ("fp32 mixture", "int8 hybrid mixture", "int4 mixture", "int8 gemma mixture")
 CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
 
 
