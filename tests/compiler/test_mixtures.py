@@ -123,10 +123,15 @@ def test_tensorrt_rtx_reads_chosen_experts_in_place_and_stores_them_once(
 
 
 @slow
-def test_the_check_allows_for_a_tie_between_experts(build, model):
-    report = check(build(model, model, "fp16", platform="cuda", speculation=parity.TREE))
+@pytest.mark.parametrize(
+    ("platform", "precision", "margin"), [("cuda", "fp16", 0.3), ("cpu", "fp32", 0.001)]
+)
+def test_the_check_allows_for_a_tie_between_experts_only_in_16_bits(
+    build, model, platform, precision, margin
+):
+    report = check(build(model, model, precision, platform=platform, speculation=parity.TREE))
     assert report.passed
-    assert min(comparison.margin for comparison in report.comparisons) == 0.3
+    assert min(comparison.margin for comparison in report.comparisons) == margin
 
 
 def test_experts_in_activation_order_are_rounded_again_with_a_warning(tmp_path, model):

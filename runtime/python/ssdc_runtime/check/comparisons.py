@@ -30,7 +30,7 @@ Logits = NDArray[np.float32]
 # by 1.4. The saved logits already have a GPU's rounded weights, so there only activations count.
 _CPU_MARGINS = {"fp32": 0.001, "int8": 0.4, "int4": 0.8}
 _GPU_MARGIN, _BF16_MARGIN = 0.05, 0.2
-_MIXTURE_MARGIN = 0.3  # at the least, since a near-tie between two experts can go either way
+_MIXTURE_MARGIN = 0.3  # on a GPU, whose 16 bits can decide a near-tie between two experts
 _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "greedy": {"temperature": 0.0},
     "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
@@ -80,10 +80,11 @@ def compare(bundle: Path, generator: Generator, device: str) -> Report:
 
 def _margin(manifest: Mapping[str, Any], role: str) -> float:
     model = manifest["models"][role]
-    least = _MIXTURE_MARGIN if "reads" in model else 0
     if platform_of(manifest, role) == "cpu":
-        return max(least, _CPU_MARGINS[model["precision"]])
-    return max(least, _BF16_MARGIN if model["precision"] == "bf16" else _GPU_MARGIN)
+        return _CPU_MARGINS[model["precision"]]
+    if "reads" in model:
+        return _MIXTURE_MARGIN
+    return _BF16_MARGIN if model["precision"] == "bf16" else _GPU_MARGIN
 
 
 def _error(ours: Logits, expected: Logits) -> float:
