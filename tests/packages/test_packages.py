@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import subprocess
+import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,16 @@ PYTHON = BUILD / "tools/bin/python"
 PIP = (PYTHON, "-m", "pip", "--quiet", "--disable-pip-version-check")
 PROCESSORS = os.environ["SSDC_PACKAGE_PROCESSORS"].split()
 TEXT = "Once upon a time"
+# qemu shows a program the host's description of its cores, and ONNX Runtime 1.32 for Arm crashes
+# on an x86's as it loads. These files describe one Cortex-A76 in its place.
+ARM_CORE = {
+    "proc/cpuinfo": "processor\t: 0\nFeatures\t: fp asimd asimddp\nCPU implementer\t: 0x41\n"
+    "CPU architecture: 8\nCPU variant\t: 0x4\nCPU part\t: 0xd0b\nCPU revision\t: 1\n\n",
+    "sys/devices/system/cpu/possible": "0\n",
+    "sys/devices/system/cpu/present": "0\n",
+    "sys/devices/system/cpu/cpu0/topology/cluster_cpus_list": "0\n",
+    "sys/devices/system/cpu/cpu0/cache/index2/shared_cpu_list": "0\n",
+}
 
 
 @dataclass(frozen=True)
@@ -41,10 +52,18 @@ class Machine:
         return f"{self.processor}-linux-gnu-g++" if self.is_emulated else "g++"
 
     def run(self, *command, **settings):
-        emulator = [f"qemu-{self.processor}", "-L", f"/usr/{self.processor}-linux-gnu"]
-        if self.processor == "aarch64":
-            emulator += ["-cpu", "cortex-a76"]  # the nearest to an Orin's
-        return native.run(*(emulator if self.is_emulated else ()), *command, **settings)
+        if not self.is_emulated:
+            return native.run(*command, **settings)
+        with tempfile.TemporaryDirectory() as root:  # whose files qemu prefers to the host's
+            emulator = [f"qemu-{self.processor}", "-L", root]
+            for folder in Path(f"/usr/{self.processor}-linux-gnu").glob("lib*"):
+                Path(root, folder.name).symlink_to(folder)
+            if self.processor == "aarch64":
+                emulator += ["-cpu", "cortex-a76"]  # the nearest to an Orin's
+                for name, content in ARM_CORE.items():
+                    Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(root, name).write_text(content)
+            return native.run(*emulator, *command, **settings)
 
     def wheel(self, name):
         tag = BUILD.name.replace("python", "cp").replace(".", "")
