@@ -21,6 +21,16 @@ def pytest_configure():
     transformers.logging.disable_progress_bar()
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first") and not item.get_closest_marker("slow"):
+            if item.function in seen:
+                item.add_marker("slow")
+            seen.add(item.function)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_kernel_caches(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

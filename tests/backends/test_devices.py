@@ -87,6 +87,7 @@ def built(monkeypatch, finished):
     return names
 
 
+@pytest.mark.slow
 def test_a_step_is_one_graph_launch_and_contexts_share_their_memory(bundle, monkeypatch, target):
     trt = install_gpu(monkeypatch, **H100)
     generator = Generator(bundle, devices={"target.1": 0})
@@ -133,6 +134,7 @@ def test_ssd_runs_with_the_draft_on_any_gpu(bundle, monkeypatch, draft_device, s
         Generator(bundle, draft_device="cpu")
 
 
+@pytest.mark.slow
 def test_the_draft_may_be_built_for_the_cpu_beside_a_gpu(monkeypatch, tmp_path, target):
     trt = install_gpu(monkeypatch, **H100)
     recipe = checkpoints.write_recipe(
@@ -167,6 +169,7 @@ def test_a_draft_moved_to_another_kind_of_gpu_is_sent_to_the_recipe(bundle, monk
         Generator(bundle, draft_device=2)
 
 
+@pytest.mark.slow
 def test_tensorrt_rtx_compiles_a_kernel_once_on_a_machine(bundle, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
@@ -285,6 +288,7 @@ def no_onnx_runtime(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
 
 
+@pytest.mark.slow
 def test_a_tensorrt_bundle_never_loads_onnx_runtime(bundle, monkeypatch, built, no_onnx_runtime):
     install_gpu(monkeypatch, **H100 | {"version": "10.16.1"})
     with warnings.catch_warnings():
@@ -306,6 +310,7 @@ def test_the_check_outlives_onnx_runtime(bundle, monkeypatch, no_onnx_runtime):
     assert "ended with status -9; `ssdc-runtime doctor`" in command("check", bundle).stderr
 
 
+@pytest.mark.slow
 def test_a_jetpack6_bundle_is_built_and_checked_with_what_tensorrt_10_3_has(
     tmp_path, target, monkeypatch
 ):

@@ -38,6 +38,7 @@ def form_of(bundle):
         ("cuda", "fused", "fused"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_every_form_gives_the_same_logits(build, target, monkeypatch, platform, asked, expected):
     remove_gpus(monkeypatch)
     bundle = build(

@@ -66,6 +66,7 @@ def test_a_full_disk_loses_nothing(recipe, bundle):
 
 
 @pytest.mark.parametrize("moment", ["ssdc.progress.Progress.track", "pathlib.Path.rename"])
+@pytest.mark.slow_after_first
 def test_a_killed_build_loses_nothing(recipe, bundle, moment):
     """On a file system that cannot exchange two folders, and so takes two renames."""
     before = contents(bundle)
@@ -91,6 +92,7 @@ def test_two_builds_cannot_share_an_output(recipe, bundle):
 
 @pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
 @pytest.mark.parametrize("folder", ["out/bundle", "elsewhere"])
+@pytest.mark.slow_after_first
 def test_a_folder_with_other_files_is_refused(recipe, bundle, folder, name):
     output = recipe.parent / folder
     output.mkdir(exist_ok=True)

@@ -98,6 +98,7 @@ def test_logits_that_are_not_finite_fail(bundle):
 
 
 @pytest.mark.parametrize("context", [2, 30, 2048])
+@pytest.mark.slow_after_first
 def test_without_a_gpu_the_graphs_are_checked_on_the_cpu_and_it_says_so(
     build, monkeypatch, context
 ):

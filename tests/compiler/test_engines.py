@@ -51,6 +51,7 @@ def already_built():
         for precision in PLATFORMS[name].formats
     ],
 )
+@pytest.mark.slow_after_first
 def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform, precision):
     attention = "fused" if (platform, precision) in FUSED else "primitives"
     bundle = export(platform=platform, precision=precision, attention=attention)
@@ -77,6 +78,7 @@ def test_every_graph_becomes_an_engine(export, already_built, tmp_path, platform
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
+@pytest.mark.slow_after_first
 def test_a_decoder_with_several_slots_becomes_an_engine(build, monkeypatch, tmp_path, platform):
     remove_gpus(monkeypatch)
     model = checkpoints.random_model(head_dim=64, num_hidden_layers=1)

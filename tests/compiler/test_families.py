@@ -140,6 +140,7 @@ def test_every_family_is_tested():
 
 
 @pytest.mark.parametrize("family", NEW)
+@pytest.mark.slow_after_first
 def test_fp32_decodes_as_transformers_does(build, family):
     model = toy_of(family)
     bundle = build(model, checkpoints.blurred(model, 0.01), speculation=parity.TREE)
@@ -167,6 +168,7 @@ def test_fp16_matches_transformers(build, family, platform):
     ("platform", "precision", "most_kl"),
     [("cpu", "int8", 0.01), ("cuda", "int8", 0.01), ("cpu", "int4", 0.25)],
 )
+@pytest.mark.slow_after_first
 def test_rounded_weights_stay_close(build, family, platform, precision, most_kl):
     model = smooth_toy_of(family)
     generator = parity.on_the_cpu(build(model, None, precision, platform=platform))

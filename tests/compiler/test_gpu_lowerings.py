@@ -69,6 +69,7 @@ def assert_decodes_like(model, generator, length):
         *(("cuda", precision) for precision in ("int8", "int4", "fp8")),
     ],
 )
+@pytest.mark.slow_after_first
 def test_the_loop_matches_transformers(build, model, platform, precision):
     draft = checkpoints.blurred(model, amount=0.005)
     bundle = build(model, draft, precision, platform=platform, speculation=parity.TREE)
@@ -97,6 +98,7 @@ def test_rounding_is_within_half_a_level(quantiser, worst):
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
+@pytest.mark.slow_after_first
 def test_attention_reads_a_window_that_follows_the_filled_length(build, model, platform):
     draft = checkpoints.blurred(model, amount=0.005)
     bundle = build(model, draft, "fp16", platform=platform, context=2048, speculation=parity.TREE)
@@ -122,6 +124,7 @@ def test_an_idle_slot_may_hold_more_than_the_window_that_is_read(build, model):
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", "jetpack6"])
+@pytest.mark.slow_after_first
 def test_groups_of_layers_run_on_two_backends(tmp_path, platform):
     model = checkpoints.random_model(num_hidden_layers=4)
     draft = checkpoints.blurred(model, amount=0.005)
@@ -184,6 +187,7 @@ def test_a_long_prompt_takes_wide_passes_and_a_short_one_narrow_passes(build, mo
 
 
 @pytest.mark.parametrize("verify", ["coupled", "rejection"])
+@pytest.mark.slow_after_first
 def test_the_quicker_sampling_graphs_draw_the_same_tokens(build, model, tmp_path, verify):
     draft = checkpoints.blurred(model, amount=0.005)
     bundle = build(model, draft, "fp16", platform="tensorrt", speculation=parity.TREE)

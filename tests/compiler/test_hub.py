@@ -59,6 +59,7 @@ def fetch(hub, tmp_path):
     return fetch
 
 
+@pytest.mark.slow
 def test_revisions_tokens_and_a_warm_cache(hub, fetch, models):
     names = ("toy/open", "toy/open@v2", f"toy/open@{commit_of('v2')}")
     *online, no_revision, misspelt, gated = fetch(*names, "toy/open@v3", "toy/opne", "toy/gated")

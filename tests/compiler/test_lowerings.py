@@ -27,6 +27,7 @@ VARIANTS = {
     ("platform", "precision", "tolerance"),
     [("cpu", "fp32", 1e-4), pytest.param("rtx", "fp16", 0.03, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow_after_first
 def test_logits_match_transformers(build, platform, precision, tolerance, variant):
     model = checkpoints.random_model(**VARIANTS[variant])
     generator = parity.on_the_cpu(
@@ -37,6 +38,7 @@ def test_logits_match_transformers(build, platform, precision, tolerance, varian
         np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_bf16_graphs_match_transformers(build):
     model = checkpoints.random_model()
     # The reference gets the same rounded weights and rotary tables, so little else may differ.

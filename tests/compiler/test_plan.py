@@ -63,6 +63,7 @@ def with_hybrid_configs(name, folder):
 @pytest.mark.parametrize(
     "name", sorted(p.stem for p in RECIPES.glob("*.yaml") if "smol" not in p.stem)
 )
+@pytest.mark.slow_after_first
 def test_a_shipped_recipe_fits_the_device_that_it_names(tmp_path, name):
     write = with_hybrid_configs if name in HYBRIDS else with_configs_only
     result = dry_run(write(name, tmp_path), "--json")
@@ -86,6 +87,7 @@ def test_the_largest_recipe_has_no_more_profiles_or_contexts_than_at_first(tmp_p
     assert sum(len(step["graphs"]) for step in steps if "window" in step["sizes"]) <= 240
 
 
+@pytest.mark.slow
 def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
     recipe = with_configs_only("rtx-llama8b-1b", tmp_path)
     roomy = ssdc.plan(recipe)["device_bytes"]
@@ -102,6 +104,7 @@ def test_a_plan_that_does_not_fit_says_what_would(tmp_path):
     assert dry_run(recipe, "--memory", short).exit_code == 0
 
 
+@pytest.mark.slow
 def test_heads_stay_on_one_device_when_a_plan_spreads_their_target(tmp_path):
     result = dry_run(with_configs_only("llama8b-eagle3", tmp_path), "--memory", "7GiB")
     assert "devices: [0, 1] for the target (" in result.stderr
@@ -149,6 +152,7 @@ def test_an_absurd_memory_is_answered_plainly(tmp_path, target, memory, message)
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cpu", "int8"), ("cuda", "int4")])
+@pytest.mark.slow_after_first
 def test_the_plan_counts_what_is_built(tmp_path, platform, precision):
     model = checkpoints.random_model(hidden_size=512, intermediate_size=2048)
     recipe = checkpoints.write_recipe(tmp_path, model, model, precision, platform=platform)

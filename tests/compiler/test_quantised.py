@@ -112,6 +112,7 @@ def test_values_are_read_exactly_and_kept_wherever_they_fit(tmp_path, monkeypatc
         ("fp8 by block", "cpu", "fp32"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_a_bundle_takes_the_checkpoints_precision(tmp_path, form, platform, precision):
     recipe, model = write(tmp_path, form, platform=platform, spare=("v_proj",))
     bundle = ssdc.build(recipe, tmp_path / "bundle")

@@ -43,6 +43,7 @@ def bundles(build, target):
 
 
 @pytest.mark.parametrize("platform", ["tensorrt", pytest.param("jetpack6", marks=pytest.mark.slow)])
+@pytest.mark.slow_after_first
 def test_rounds_replay_captured_graphs_and_give_the_cpus_tokens(card, bundles, platform):
     generator, cpu = Generator(bundles(platform)), parity.on_the_cpu(bundles(platform))
     card.calls.clear()

@@ -13,6 +13,7 @@ SAMPLES = 1500
 
 
 @pytest.mark.parametrize("shape", ["tree", "adaptive"])
+@pytest.mark.slow_after_first
 def test_greedy_output_is_the_targets(generator_with, base, prompt, kind, shape):
     result = generator_with(kind, shape).generate(
         prompt, deterministic=True

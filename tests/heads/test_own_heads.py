@@ -71,6 +71,7 @@ def assert_drafts_as_its_reference(generator, kind, tolerance, length):
 
 
 @pytest.mark.parametrize("kind", PAIRS)
+@pytest.mark.slow_after_first
 def test_it_matches_its_reference_after_partly_accepted_rounds(bundle_of, kind):
     generator, (target, head) = Generator(bundle_of(kind), threads=1), pair_of(kind)
     np.testing.assert_allclose(*heads.tree_logits(generator, head, target), atol=1e-4)

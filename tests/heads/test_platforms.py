@@ -38,6 +38,7 @@ def rounded(model):
         ("cuda", "int4"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_the_loop_runs_and_the_check_passes(
     build_head, fitted, base, prompt, kind, platform, precision
 ):

@@ -25,6 +25,7 @@ def large(build):
 
 
 @pytest.mark.parametrize(("precision", "most_kl"), [("fp32", 1e-9), ("int8", 1e-3), ("int4", 1e-3)])
+@pytest.mark.slow_after_first
 def test_a_runtime_without_the_kernels_runs_the_bundle(build, precision, most_kl):
     model = checkpoints.random_model(intermediate_size=128)
     bundle = build(model, checkpoints.blurred(model), precision=precision, slots=2)

@@ -48,6 +48,7 @@ def answer(generator, prompt, **options):
 
 
 @pytest.mark.parametrize("path", _core.usable_cpu_paths())
+@pytest.mark.slow_after_first
 def test_trees_chunks_and_threads_change_no_bit(bundle, path, monkeypatch):
     monkeypatch.setenv("SSDC_CPU", path)
     alone, shared, chance = Generator(bundle, 1), Generator(bundle, 3), random.Random(0)

@@ -129,6 +129,7 @@ def test_a_repeatable_request_ignores_timings_and_history(bundle, options):
 
 
 @pytest.mark.parametrize("verify", ["rejection", "coupled"])
+@pytest.mark.slow_after_first
 def test_lookup_and_draft_in_one_tree_keep_the_distribution(build, tmp_path, verify):
     # With three live tokens, lookup always has a match, and draws often repeat its token.
     target = checkpoints.random_model(seed=2, num_hidden_layers=1)

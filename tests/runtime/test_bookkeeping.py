@@ -11,6 +11,7 @@ from toys.backends import AuditedBackend, WatchedBackend
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow_after_first
 def test_every_token_sees_its_own_path_and_nothing_else(build, target, seed):
     chance = random.Random(seed)
     depth, context = chance.randint(1, 6), chance.choice([12, 40, 100])

@@ -82,6 +82,7 @@ def test_extreme_settings_are_greedy(toy, expected, options, verify):
         {"mode": "ssd", "fallback": "redraft"},
     ],
 )
+@pytest.mark.slow_after_first
 def test_nan_left_in_the_caches_has_no_effect(build, head_dim, precision, options):
     model, backend = checkpoints.random_model(head_dim=head_dim), WatchedBackend()
     generator = Generator(
@@ -97,6 +98,7 @@ def test_nan_left_in_the_caches_has_no_effect(build, head_dim, precision, option
 @pytest.mark.parametrize(
     "options", [{}, {"temperature": 1}, {"temperature": 1, "verify": "rejection"}]
 )
+@pytest.mark.slow_after_first
 def test_logits_that_are_not_finite_are_an_error(build, target, precision, options):
     generator = Generator(build(overflowing(258), target, precision=precision))
     before = generator.generate(PROMPT, max_tokens=8, deterministic=True).tokens

@@ -56,6 +56,7 @@ def test_with_a_perfect_draft_most_rounds_are_hits(build, target):
     assert result.stats.accepted > result.stats.rounds
 
 
+@pytest.mark.slow
 def test_slots_look_ahead_together_beside_other_modes(build, target, draft):
     generator, _, _ = beside_a_slow_target(build(target, draft, slots=4))
     options = {"max_tokens": 40, "temperature": 0.4, "presence_penalty": 0.5, "seed": 2}
@@ -71,6 +72,7 @@ def test_slots_look_ahead_together_beside_other_modes(build, target, draft):
     assert sum(future.result().stats.cache_hits for future in futures[:2]) > 0
 
 
+@pytest.mark.slow
 def test_a_slot_that_has_filled_its_cache_leaves_room_to_be_idle(build, target, draft):
     generator, _, _ = beside_a_slow_target(build(target, draft, slots=2), seconds=0.15)
     prompts = [reference.random_prompt(length) for length in (9, 170)]

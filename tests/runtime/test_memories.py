@@ -59,6 +59,7 @@ def assert_greedy(model, prompt, tokens):
 
 @families
 @pytest.mark.parametrize("is_fixed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow_after_first
 def test_every_mode_has_one_text_far_past_a_window(bundle_of, family, is_fixed):
     generator = Generator(bundle_of(family, True) if is_fixed else bundle_of(family), threads=1)
     prompts = [reference.random_prompt(length, length) for length in (1, 200)]

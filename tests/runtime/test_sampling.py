@@ -56,11 +56,13 @@ def p_value(target):
 
 @both_rules
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow_after_first
 def test_trees_keep_the_distribution(toy, p_value, case, verify):
     assert p_value(toy("partial", "tree"), *CASES[case], verify=verify) > SIGNIFICANCE
 
 
 @both_rules
+@pytest.mark.slow_after_first
 def test_chains_keep_the_distribution(toy, p_value, verify):
     assert p_value(toy("partial", "chain"), *TOP_2, verify=verify) > SIGNIFICANCE
 
@@ -113,11 +115,13 @@ def without_noise(settings):
         pytest.param({"propose.settings": without_noise}, 3, id="judges ranked children as drawn"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_a_wrong_verifier_fails_the_same_test(toy_bundle, p_value, fault, deepest):
     generator = Generator(toy_bundle("partial", "tree"), backend=WatchedBackend(fault))
     assert p_value(generator, *TOP_2, deepest, verify="rejection") < SIGNIFICANCE / 1000
 
 
+@pytest.mark.slow
 def test_children_judged_as_point_masses_are_exact(toy_bundle, p_value):
     ranked = {"propose.settings": without_noise, "verify.drawn": lambda data: bytes(len(data))}
     generator = Generator(toy_bundle("partial", "tree"), backend=WatchedBackend(ranked))

@@ -77,6 +77,7 @@ def test_requests_may_join_leave_and_displace_each_other_in_any_order(bundle, al
     ("head_dim", "platform", "precision"),
     [(8, "cpu", "fp32"), (16, "jetpack6", "fp16"), (16, "cuda", "fp16")],
 )
+@pytest.mark.slow_after_first
 def test_every_attention_lowering_keeps_slots_apart(build, head_dim, platform, precision):
     model = checkpoints.random_model(head_dim=head_dim)
     bundle = build(

@@ -102,6 +102,7 @@ def test_the_draft_works_while_the_target_does_and_stops_when_it_is_done(toy_bun
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow_after_first
 def test_every_guess_sees_its_own_path_and_nothing_else(build, target, seed):
     chance = random.Random(seed)
     depth, context = chance.randint(1, 6), chance.choice([14, 60])

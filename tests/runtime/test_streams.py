@@ -68,6 +68,7 @@ def interrupted(action, after):
 
 @pytest.mark.parametrize("mode", ["sd", "ssd"])
 @pytest.mark.parametrize("stops", [False, True])
+@pytest.mark.slow_after_first
 def test_ctrl_c_at_any_line_loses_nothing(generator, mode, stops):
     options = OPTIONS | {"mode": mode, "max_tokens": 8}
     if stops:
@@ -288,6 +289,7 @@ assert status_of_child(attempt) == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_threads_do_not_grow_with_slots(build, target):
     program = """
 Generator(sys.argv[1], backend=OnnxRuntimeBackend(1))  # libraries may start threads of their own

@@ -64,6 +64,7 @@ def chat_tokens(prompt):
     return checkpoints.byte_tokenizer().encode(text, add_special_tokens=False).ids
 
 
+@pytest.mark.slow
 def test_the_written_heads_predict_later_tokens_of_prompts_they_never_saw(tmp_path):
     # Small weights make a toy whose next token follows mostly from the last, so there is a rule.
     # One layer can learn that rule only if it is about as wide as the vocabulary.
@@ -314,6 +315,7 @@ def test_code_in_a_checkpoint_is_not_run(inputs, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_torch_is_imported_only_to_train_and_its_absence_is_explained():
     script = (
         "import sys, ssdc.train, ssdc.cli; assert 'torch' not in sys.modules;"
