@@ -6,6 +6,7 @@ and transformers, so add them without their dependencies, to an environment of t
 
     pip install '.[test]' accelerate compressed-tensors==0.21.0
     BUILD_CUDA_EXT=0 pip install --no-deps --no-build-isolation auto-gptq==0.7.1 autoawq==0.2.9
+    pip install nvidia-modelopt==0.47.0
 """
 
 import copy
@@ -15,6 +16,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -150,6 +152,37 @@ def transformers_fp8(model: Any, folder: Path) -> Matrices:
     return matrices
 
 
+def modelopt(model: Any, folder: Path, preset: str, fp8_attention: bool = False) -> Matrices:
+    library, export, stored = (
+        importlib.import_module(f"modelopt.torch.{part}")
+        for part in ("quantization", "export", "quantization.qtensor")
+    )
+    config = copy.deepcopy(getattr(library, preset))
+    if fp8_attention:
+        fp8 = {"num_bits": (4, 3), "axis": None}
+        names = (f"*self_attn*{side}_quantizer" for side in ("weight", "input"))
+        config["quant_cfg"] += [{"quantizer_name": name, "cfg": fp8} for name in names]
+    shapes = {name: layer.weight.shape for name, layer in _linears(model).items()}
+    tokens = torch.tensor([transformers.AutoTokenizer.from_pretrained(_SMALL).encode(TEXT)])
+    with redirect_stdout(sys.stderr):
+        library.quantize(model, config, lambda model: model(tokens))
+        export.export_hf_checkpoint(model, export_dir=folder)
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    matrices = {}
+    for name, shape in shapes.items():
+        levels, scale = tensors[f"{name}.weight"], tensors[f"{name}.weight_scale"]
+        if levels.dtype == torch.uint8:
+            outer = tensors[f"{name}.weight_scale_2"]
+            kind, rest = stored.NVFP4QTensor, {"double_scale": outer, "block_sizes": {-1: 16}}
+        elif scale.ndim == 4:
+            kind, rest = stored.FP8QTensor, {"block_sizes": {-1: 128, -2: 128}}
+            scale = scale[:, 0, :, 0]
+        else:
+            kind, rest, scale = stored.FP8QTensor, {}, scale.reshape(-1, 1)
+        matrices[name] = kind(shape, torch.float32, levels).dequantize(scale=scale, **rest)
+    return matrices
+
+
 WRITERS: dict[str, Callable[[Any, Path], Matrices]] = {
     "gptq": partial(auto_gptq, bits=4, size=64, sym=True, order=False),
     "gptq-ordered": partial(auto_gptq, bits=4, size=128, sym=True, order=True),
@@ -164,6 +197,12 @@ WRITERS: dict[str, Callable[[Any, Path], Matrices]] = {
     "fp8-dynamic": partial(compressed_tensors, preset="FP8_DYNAMIC"),
     "fp8-block": partial(compressed_tensors, preset="FP8_BLOCK"),
     "fp8-transformers": transformers_fp8,
+    "modelopt-fp8": partial(modelopt, preset="FP8_DEFAULT_CFG"),
+    "modelopt-fp8-rows": partial(modelopt, preset="FP8_PER_CHANNEL_PER_TOKEN_CFG"),
+    "modelopt-fp8-block": partial(modelopt, preset="FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG"),
+    "modelopt-nvfp4": partial(modelopt, preset="NVFP4_DEFAULT_CFG"),
+    "modelopt-nvfp4-weights": partial(modelopt, preset="W4A16_NVFP4_CFG"),
+    "modelopt-mixed": partial(modelopt, preset="NVFP4_DEFAULT_CFG", fp8_attention=True),
 }
 
 

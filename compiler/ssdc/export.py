@@ -1,12 +1,13 @@
 """Writing the part of a bundle that needs the checkpoints: graphs, tokenizer and saved logits."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ssdc.bundle.assembly import assemble
 from ssdc.bundle.manifest import describe_bundle
@@ -109,4 +110,14 @@ def _write_probe(
     logits = values_of(model.reference(layout, probe))[-SAVED_ROWS:, : layout.outputs]
     tapped: dict[str, Any] = {"taps": np.stack([*map(values_of, taps)])} if layout.taps else {}
     tapped |= {f"cache.{layer}": ops.caches[layer] for layer in lent if layout.taps}
+    if form.rounds_inputs:  # what that does to this model sets the margin of its check
+        tapped["unrounded"] = _without_rounded_inputs(model, layout, probe, ops, head_ops)
     np.savez(folder / probe_file(layout.role), tokens=tokens, logits=logits, **tapped)
+
+
+def _without_rounded_inputs(
+    model: Network, layout: Layout, probe: Probe, *both: EagerOperations
+) -> NDArray[np.float32]:
+    ops, head_ops = (replace(each, rounds_inputs=False, caches=dict(each.caches)) for each in both)
+    again = replace(probe, ops=ops, head_ops=head_ops, taps=list(probe.taps))
+    return values_of(model.reference(layout, again))[-SAVED_ROWS:, : layout.outputs]

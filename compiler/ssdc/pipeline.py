@@ -56,7 +56,7 @@ class _Job:
         recipe = read_recipe(path)
         if memory is not None:
             recipe = recipe.model_copy(update={"memory": read_size(memory)})
-        self.platform = choose_platform(platform or recipe.platform, recipe, progress)
+        self.platform = choose_platform(platform or recipe.platform, recipe, progress, path.parent)
         self.placements = recipe_placements(recipe, self.platform)
         self.gpus = find_gpus(self.placements)  # empty unless the bundle can run on GPUs here
         self.sources, sections = {}, {}
@@ -68,7 +68,9 @@ class _Job:
                 section.model, path.parent, section.revision, section.adapter
             )
             sections[role] = _as_checkpoint_says(section, self.sources[role], own)
-            precision = own.precision(sections[role].precision, role)
+            precision = own.precision(
+                sections[role].precision, role, read_scheme(self.sources[role])
+            )
             check_gpus(role, precision, self.placements, self.gpus)
         self.recipe = recipe.model_copy(update=sections)
         self.bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
@@ -177,7 +179,7 @@ def _refuse_kind_as_model(model: str, folder: Path) -> None:
 def _as_checkpoint_says(section: ModelSection, source: Source, platform: Platform) -> ModelSection:
     """With a draft's kind, and a quantised checkpoint's precision where the recipe has none."""
     scheme, found = read_scheme(source), {}
-    if scheme and not section.precision and scheme.precision in platform.formats:
+    if scheme and not section.precision and platform.keeps(scheme):
         found["precision"] = scheme.precision
     if isinstance(section, DraftSection):
         found["kind"] = kind_of(source, section.kind)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from onnx_ir import DataType
 
+from ssdc.checkpoint.scheme import Scheme
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.graphs.sampler import STANDARD, Sampler
@@ -20,10 +21,11 @@ from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
 from ssdc.lowering.standard import StandardLowering
 from ssdc.quantisation import prequantised as kept
+from ssdc.quantisation.activations import FP8_INPUTS, NVFP4_INPUTS
 from ssdc.quantisation.quantisers import FP8, HALVED_INT8, INT4, INT8, N_BIT_INT4, N_BIT_INT8
 from ssdc_runtime import placements
 
-_NEAREST = {"fp8": "int8", "fp32": "fp16", "fp16": "fp32", "bf16": "fp32"}
+_NEAREST = {"fp8": "int8", "nvfp4": "int4", "fp32": "fp16", "fp16": "fp32", "bf16": "fp32"}
 
 FUSED, PRIMITIVES = "fused", "primitives"  # forms of attention
 
@@ -38,19 +40,36 @@ class Platform(placements.Platform):
     attention: tuple[str, ...] = ()  # the forms that a recipe may choose; the first is the safe one
     experts: tuple[str, ...] = ()  # likewise, for the experts that a narrow pass reads
     engine_size: float = math.inf  # the most weights in one graph, which bounds a builder's memory
+    # Formats that round activations too, each only for a checkpoint that was published so.
+    published: Mapping[str, Format] = field(default_factory=dict)
+    prefers_published: bool = True  # whether such a checkpoint gets its own by default
 
     @property
     def opset(self) -> int:
         """Of the graphs that hold no weights."""
         return next(iter(self.formats.values())).opset
 
-    def precision(self, requested: str | None, role: str) -> str:
+    def format(self, precision: str) -> Format:
+        return self.formats.get(precision) or self.published[precision]
+
+    def keeps(self, scheme: Scheme) -> bool:
+        """Whether a quantised checkpoint's own precision is its default."""
+        is_published = self.prefers_published and self._is_published(scheme.precision, scheme)
+        return is_published or scheme.precision in self.formats
+
+    def _is_published(self, precision: str, scheme: Scheme | None) -> bool:
+        own = scheme.precision if scheme and scheme.inputs else None
+        return precision == own and precision in self.published
+
+    def precision(self, requested: str | None, role: str, scheme: Scheme | None = None) -> str:
         precision = requested or next(iter(self.formats))
-        if precision not in self.formats:
+        if precision not in self.formats and not self._is_published(precision, scheme):
             nearest = _NEAREST.get(precision)
+            unless = f" unless the checkpoint has {precision} weights and activations"
             raise BuildError(
                 f"{role}.precision is {precision}, which the platform {self.name} does not "
-                f"support; choose {' or '.join(self.formats)}"
+                f"support{unless * (precision in self.published)}; "
+                f"choose {' or '.join(self.formats)}"
                 + (f". The nearest is {nearest}" if nearest in self.formats else "")
             )
         return precision
@@ -72,12 +91,20 @@ class Platform(placements.Platform):
 
 
 def _tensorrt_formats(lowering: type[StandardLowering]) -> dict[str, Format]:
-    """There is no fp8, since no TensorRT documents it without rounding the activations too."""
+    """No TensorRT documents fp8 without rounding the activations too, so it is not among them."""
     return {
         "fp16": Format(lowering, DataType.FLOAT16),
         "bf16": Format(lowering, DataType.BFLOAT16),
         "int8": Format(lowering, DataType.FLOAT16, HALVED_INT8, HALVED_INT8, kept.TENSORRT_INT8),
         "int4": Format(lowering, DataType.FLOAT16, INT4, HALVED_INT8, kept.TENSORRT_INT4),
+    }
+
+
+def _published_formats(int8: Format) -> dict[str, Format]:
+    """The output head, and any matrix that cannot be kept, are as in `int8`."""
+    return {
+        "fp8": replace(int8, prequantised=FP8_INPUTS, picking=None),
+        "nvfp4": replace(int8, prequantised=NVFP4_INPUTS, picking=None),
     }
 
 
@@ -103,6 +130,7 @@ _CUDA = _STANDARD | {
     "int4": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT4, N_BIT_INT8, kept.CUDA_INT4),
     "fp8": Format(StandardLowering, DataType.FLOAT16, FP8, FP8, kept.ROW_FP8),
 }
+_PUBLISHED = _published_formats(_STANDARD["int8"])
 _GPU: dict[str, Any] = {
     "chunk": 512,
     "tree": GPU_TREE,
@@ -113,12 +141,14 @@ _GPU: dict[str, Any] = {
 _GRAPHS: dict[str, dict[str, Any]] = {
     "cpu": {"formats": _CPU, "chunk": 64, "tree": CPU_TREE, "sampler": KernelSampler()},
     "cuda": _GPU | {"formats": _CUDA, "experts": (ALL,)},  # it would copy the chosen ones
-    "rtx": _GPU | {"formats": _RTX, "engine_size": 2 << 30},
-    "tensorrt": _GPU | {"formats": _STANDARD, "engine_size": 2 << 30},
+    "rtx": _GPU | {"formats": _RTX, "published": _PUBLISHED, "engine_size": 2 << 30},
+    "tensorrt": _GPU | {"formats": _STANDARD, "published": _PUBLISHED, "engine_size": 2 << 30},
     # An Orin's builder shares a small memory with everything else.
     "jetpack6": _GPU
     | {
         "formats": _JETPACK6,
+        "published": _published_formats(_JETPACK6["int8"]),
+        "prefers_published": False,  # a Thor has those formats, and an Orin has neither
         "engine_size": 512 << 20,
         "attention": (PRIMITIVES,),
         "experts": (ALL, CHOSEN),

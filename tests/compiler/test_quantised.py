@@ -177,7 +177,7 @@ def test_autoawqs_older_file_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("filename", "settings", "name"),
     [
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "modelopt nvfp4"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "W4A8_AWQ"),
         ("config.json", {"quantization": {"bits": 4}}, "mlx"),
         ("config.json", {"quantization": {"bits": 4}, "quantization_config": {"bits": 4}}, "mlx"),
         ("config.json", {"quantization_config": {"load_in_8bit": True}}, "bitsandbytes"),

@@ -5,6 +5,7 @@ benchmarks/quantised_formats.py checks the same readers against each format's ow
 
 import copy
 
+import ml_dtypes
 import numpy as np
 import safetensors.torch
 import torch
@@ -107,6 +108,35 @@ def compressed_fp8(strategy="channel"):
 
     kind = {"type": "float", "num_bits": 8, "strategy": strategy, "block_structure": [48, 64]}
     return write, compressed_config("float-quantized", **kind)
+
+
+def modelopt(algorithm="FP8", peak=6.0, **settings):
+    """`peak` is the calibrated size of inputs, or a function that gives one for a matrix."""
+
+    def write(weight):
+        largest = np.abs(weight).max(axis=1 if "CHANNEL" in algorithm else None, keepdims=True)
+        if "NVFP4" in algorithm:
+            outer, limit = largest / np.float32(6 * 448), 6 * 448
+            blocks = weight.reshape(len(weight), -1, 16)
+            scales = torch.tensor(np.abs(blocks).max(axis=2) / (6 * outer)).to(torch.float8_e4m3fn)
+            spread = (scales.float().numpy() * outer).repeat(16, axis=1)
+            levels = (weight / spread).clip(-6, 6).astype(ml_dtypes.float4_e2m1fn)
+            codes = torch.tensor(levels.view(np.uint8))
+            exact = levels.astype(np.float32) * spread
+            tensors = {"weight": codes[:, ::2] + 16 * codes[:, 1::2], "weight_scale": scales}
+            tensors["weight_scale_2"] = torch.tensor(outer).squeeze()
+        else:
+            scales, limit = torch.tensor(largest / np.float32(448)), 448
+            levels = (torch.tensor(weight) / scales).to(torch.float8_e4m3fn)
+            exact = (levels.float() * scales).numpy()
+            tensors = {"weight": levels, "weight_scale": scales.squeeze()}
+        if algorithm in ("FP8", "NVFP4"):
+            tensors["input_scale"] = torch.tensor(
+                (peak(weight) if callable(peak) else peak) / limit
+            )
+        return exact, tensors
+
+    return write, {"quant_method": "modelopt", "quant_algo": algorithm} | settings
 
 
 def quantise(folder, model, form, spare=()):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.decoder.layout import Layout
@@ -99,7 +100,7 @@ def specify(
             role=role,
             dimensions=model.dimensions,
             platform=own,
-            precision=own.precision(section.precision, role),
+            precision=own.precision(section.precision, role, read_scheme(model.source)),
             placements=placement_names(role, len(section.devices)),
             engine_size=recipe.engine_size or own.engine_size,
             outputs=known[0] if model is target else common,

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ssdc.checkpoint.original import add_adapter, load_original
+from ssdc.checkpoint.scheme import read_scheme
+from ssdc.checkpoint.source import open_source
 from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
@@ -64,6 +66,12 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
             revision = manifest["built"]["recipe"][role].get("revision")
             if "adapter" in model:  # the recipe's revision may be either's
                 revision = model.get("revision")
+            scheme = read_scheme(open_source(model["source"], Path(), revision))
+            if scheme and scheme.method == "modelopt":  # it would take levels for weights
+                raise BuildError(
+                    f"{model['source']} is a ModelOpt checkpoint, which transformers cannot load, "
+                    "so --reference has nothing to compare with"
+                )
             original = load_original(  # other forms of attention may ignore a cap on the scores
                 model["source"], revision, dtype=dtype, attn_implementation="eager"
             )

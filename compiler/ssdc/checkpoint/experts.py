@@ -60,7 +60,15 @@ class _JoinedLayout(Joined, Layout):
             part.groups = first.groups
         offsets = (first.groups.max() + 1) * np.arange(count, dtype=np.int32)
         self.precision, self.groups = first.precision, (offsets[:, None] + first.groups).ravel()
-        self.grid = replace(first.grid, symmetric=all(p.grid.symmetric for p in self.parts))
+        grids = [part.grid for part in self.parts]
+        self.grid = replace(
+            first.grid,
+            symmetric=all(grid.symmetric for grid in grids),
+            rounds_inputs=all(grid.rounds_inputs for grid in grids),
+            # The experts read one input, and this scale clips it for none of them.
+            input_scale=max(grid.input_scale or 0 for grid in grids) or None,
+            outer=tuple(grid.outer[0] for grid in grids) if all(g.outer for g in grids) else (),
+        )
 
     def _levels(self, start: int, stop: int) -> NDArray[Any]:
         return np.concatenate([p._levels(*rows) for p, rows in self._cut(start, stop)], self._axis)

@@ -2,25 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ssdc.checkpoint.scheme import Scheme
+from ssdc.checkpoint.scheme import NVFP4_BLOCK, STATIC, Scheme
 from ssdc.checkpoint.tensors import FLOATS, Stored
 
 _AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]  # where each of eight outputs lies in its word
 _BITS = (4, 8)
+_FLOATING = ("fp8", "nvfp4")
 
 
 class Levels(NamedTuple):
     """Some rows of a quantised matrix."""
 
-    levels: NDArray[Any]  # [rows, inputs], int8 or fp8
+    levels: NDArray[Any]  # [rows, inputs], int8, fp8 or fp4
     scales: NDArray[Any]  # [rows, groups]
     zeros: NDArray[np.int8] | None = None  # [rows, groups]
 
@@ -29,10 +31,14 @@ class Levels(NamedTuple):
 class Grid:
     """The values that a quantised matrix can take, which decides who can keep them."""
 
-    precision: str  # int4, int8 or fp8
+    precision: str  # int4, int8, fp8 or nvfp4
     run: int  # inputs in `order` share a scale in runs of a multiple of this
     symmetric: bool  # whether every zero is 0
     order: bytes | None = None  # the inputs sorted by group, as int32, unless they are already
+    rounds_inputs: bool = False  # whether its publisher meant them to be in `precision` too
+    input_scale: float | None = None  # calibrated for that; without one, each token has its own
+    # A factor of all the scales of each stored tensor, where there is one. A bank has many tensors.
+    outer: tuple[float, ...] = field(default=(), compare=False)
 
 
 class Layout(ABC):
@@ -40,6 +46,7 @@ class Layout(ABC):
 
     precision: str
     groups: NDArray[np.int32]  # of each input
+    _outer: tuple[float, ...] = ()
 
     def __init__(
         self, module: str, shape: tuple[int, ...], tensors: Mapping[str, Stored], scheme: Scheme
@@ -63,18 +70,23 @@ class Layout(ABC):
         if not np.isfinite(scales).all():
             raise ValueError(f"the scales of {self._module} hold NaN or infinite values")
         order = np.argsort(self.groups, kind="stable").astype(np.int32)
+        own = self._scheme.of(self._module) or self._scheme
+        inputs = own.inputs if self.precision in _FLOATING else None
         return Grid(
             precision=self.precision,
             run=math.gcd(*np.bincount(self.groups).tolist()),
-            symmetric=self.precision == "fp8" or not (zeros.any() or (scales < 0).any()),
+            symmetric=self.precision in _FLOATING or not (zeros.any() or (scales < 0).any()),
             order=order.tobytes() if (np.diff(self.groups) < 0).any() else None,
+            rounds_inputs=bool(inputs),
+            input_scale=self._scalar("input_scale") or None if inputs == STATIC else None,
+            outer=self._outer,
         )
 
     def read(self, start: int, stop: int) -> Levels:
         """With no scale negative."""
         levels, (scales, zeros) = self._levels(start, stop), self._scales_and_zeros(start, stop)
         if (flipped := scales < 0).any():  # as AutoRound writes; TensorRT refuses them
-            opposite = -levels if self.precision == "fp8" else ~levels  # ~n is -1 - n
+            opposite = -levels if self.precision in _FLOATING else ~levels  # ~n is -1 - n
             levels = np.where(flipped.take(self.groups, axis=1), opposite, levels)
             zeros = np.where(flipped, ~zeros, zeros)
         return Levels(levels, np.abs(scales), None if self.grid.symmetric else zeros)
@@ -94,6 +106,12 @@ class Layout(ABC):
         if not (found := self._find(*names)):
             raise ValueError(f"{self._module}.{names[0]} is missing")
         return found
+
+    def _scalar(self, name: str) -> float:
+        stored = self._require(name).expect(FLOATS, (), (1,))
+        if not 0 <= (value := float(stored.mapped().item())) < math.inf:
+            raise ValueError(f"{stored.name} is {value}, which cannot be a scale")
+        return value
 
     def _read_bits(self, words: Stored, shapes: Mapping[int, tuple[int, ...]]) -> None:
         words.expect(["I32"], *shapes.values())
@@ -184,7 +202,10 @@ class Compressed(Layout):
             self.precision = "int8" if self._data.stored_as == "I8" else "fp8"
         # The `fp8` method multiplies by what it calls the inverse.
         self._scales = self._require("weight_scale", "weight_scale_inv").expect(FLOATS)
-        self._tiles = (*self._scales.shape, 1, 1)[:2]
+        shape = self._scales.shape  # ModelOpt gives blocks [rows, 1, columns, 1]
+        self._tiles = shape[::2] if shape[1::2] == (1, 1) else (*shape, 1, 1)[:2]
+        if math.prod(shape) == 1 and (only := abs(float(self._scales.mapped().item()))):
+            self._outer = (only,)
         self._height = self._read_groups(self._scales, self._tiles, self._find("weight_g_idx"))
         self._zeros = None if self.precision == "fp8" else self._find("weight_zero_point")
         if self._zeros and self._packed and self._zeros.stored_as == "I32":
@@ -210,6 +231,31 @@ class Compressed(Layout):
         return scales, self._unpack(needed.T).T[rows - rows[0] // each * each]
 
 
+class Nvfp4(Layout):
+    """[outputs, inputs], two to a byte. A block's fp8 scale is times one for the whole matrix."""
+
+    precision = "nvfp4"
+
+    def _open(self) -> None:
+        if self._inputs % NVFP4_BLOCK:
+            raise ValueError(f"{self._module} has {self._inputs} inputs, which are no whole blocks")
+        self._data = self._require("weight").expect(["U8"], (self._outputs, self._inputs // 2))
+        blocks = self._outputs, self._inputs // NVFP4_BLOCK
+        self._scales = self._require("weight_scale").expect(["F8_E4M3"], blocks)
+        self._factor = np.float32(self._scalar("weight_scale_2"))
+        self._outer = (float(self._factor) or 1.0,)
+        self.groups = np.arange(self._inputs, dtype=np.int32) // NVFP4_BLOCK
+
+    def _levels(self, start: int, stop: int) -> NDArray[Any]:
+        data = self._data.mapped()[start:stop]
+        codes = np.stack([data & 15, data >> 4], axis=-1).reshape(len(data), -1)
+        return np.asarray(codes.view(ml_dtypes.float4_e2m1fn))
+
+    def _scales_and_zeros(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        scales = self._scales.floats(start, stop) * self._factor
+        return scales, np.zeros(scales.shape, np.int8)
+
+
 def open_layout(
     module: str, shape: tuple[int, ...], tensors: Mapping[str, Stored], scheme: Scheme
 ) -> Layout | None:
@@ -217,8 +263,22 @@ def open_layout(
     plain = tensors.get(f"{module}.weight")
     if plain and plain.stored_as in FLOATS:
         return None
-    layout = {"gptq": Gptq, "gptq_v2": Gptq, "awq": Awq}.get(scheme.method, Compressed)
-    return layout(module, shape, tensors, scheme)
+    layouts: dict[str, Callable[..., Layout]]
+    layouts = {"gptq": Gptq, "gptq_v2": Gptq, "awq": Awq, "modelopt": _open_modelopt}
+    return layouts.get(scheme.method, Compressed)(module, shape, tensors, scheme)
+
+
+def _open_modelopt(
+    module: str, shape: tuple[int, ...], tensors: Mapping[str, Stored], scheme: Scheme
+) -> Layout:
+    if (smoothing := f"{module}.pre_quant_scale") in tensors:
+        raise ValueError(f"{smoothing} belongs to AWQ or SmoothQuant, which ssdc does not read")
+    if not (levels := tensors.get(f"{module}.weight")):
+        raise ValueError(f"{module}.weight is missing")
+    levels.expect(
+        sorted({"U8" if tile == (1, NVFP4_BLOCK) else "F8_E4M3" for tile in scheme.tiles})
+    )
+    return (Nvfp4 if levels.stored_as == "U8" else Compressed)(module, shape, tensors, scheme)
 
 
 def _words(count: int, bits: int) -> int:

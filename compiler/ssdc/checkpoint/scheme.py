@@ -1,15 +1,18 @@
 """How a checkpoint says that it was quantised. What ssdc cannot read is refused by name."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tensors import GPTQ_CONFIG
+from ssdc.checkpoint.tensors import GPTQ_CONFIG, usual_name
 from ssdc.errors import as_build_error
 
 Config = Mapping[str, Any]
 
+NVFP4_BLOCK = 16
+STATIC, DYNAMIC = "static", "dynamic"  # a matrix's inputs have a calibrated scale, or each token's
 _COMPRESSED_FORMATS = (
     "pack-quantized",
     "float-quantized",
@@ -24,10 +27,25 @@ class Scheme:
     """What the config promises. Layers may differ, so each matrix is read by its own tensors."""
 
     method: str
-    precision: str  # int4, int8 or fp8
+    precision: str  # int4, int8, fp8 or nvfp4
     tiles: tuple[tuple[int, int], ...]  # outputs and inputs that share a scale; 0 is all
     symmetric: bool = True
-    unused: tuple[str, ...] = ()  # what else it quantises, which ssdc does not
+    others: tuple[str, ...] = ()  # what it quantises besides weights
+    inputs: str | None = None  # their kind of scale, if they are rounded to the weights' format
+    modules: Mapping[str, "Scheme | None"] = field(default_factory=dict)  # exceptions, by pattern
+
+    def of(self, module: str) -> "Scheme | None":
+        """None for a module that the config excludes. A pattern also covers what is inside it."""
+        parts = module.split(".")
+        for outer in (".".join(parts[:count]) for count in range(len(parts), 0, -1)):
+            if outer in self.modules:
+                return self.modules[outer]
+        wild = (own for name, own in self.modules.items() if "*" in name and _covers(name, module))
+        return next(wild, self)
+
+
+def _covers(pattern: str, module: str) -> bool:
+    return fnmatchcase(module, pattern) or fnmatchcase(module, f"{pattern}.*")
 
 
 def read_scheme(source: Source) -> Scheme | None:
@@ -37,6 +55,7 @@ def read_scheme(source: Source) -> Scheme | None:
         if not (found := _find_settings(source)):
             return None
         method = str(found.get("quant_method")).lower()
+        method = "modelopt" if method in _MODELOPT_ALIASES else method
         return _METHODS[_one_of("quant_method", method, *_METHODS)](found)
 
 
@@ -55,9 +74,9 @@ def _find_settings(source: Source) -> Config | None:
     if "w_bit" in (awq := source.read_json("quant_config.json", optional=True)):
         renamed = {"bits": awq["w_bit"], "group_size": awq["q_group_size"]}
         return {"quant_method": "awq"} | renamed | awq
-    modelopt = source.read_json("hf_quant_config.json", optional=True).get("quantization") or {}
-    if algorithm := modelopt.get("quant_algo"):
-        return {"quant_method": f"modelopt {algorithm}"}
+    modelopt = source.read_json("hf_quant_config.json", optional=True) or found
+    if "quant_algo" in modelopt or "quantization" in modelopt:
+        return {**modelopt, "quant_method": "modelopt"}
     return found
 
 
@@ -95,7 +114,8 @@ def _compressed_tensors(config: Config) -> Scheme:
     for group in groups:
         _one_of("format", group.get("format") or config["format"], *_COMPRESSED_FORMATS)
     kinds = [f"{part['type'].replace('float', 'fp')}{part['num_bits']}" for part in weights]
-    unused = {
+    inputs = {_compressed_inputs(group) for group in groups if group.get("weights")}
+    others = {
         "activations": any(group.get("input_activations") for group in groups),
         "caches": config.get("kv_cache_scheme"),
     }
@@ -104,8 +124,18 @@ def _compressed_tensors(config: Config) -> Scheme:
         precision=max(_one_of("the weights' type", kind, "int4", "int8", "fp8") for kind in kinds),
         tiles=tuple(map(_compressed_tile, weights)),
         symmetric=all(part.get("symmetric", True) for part in weights),
-        unused=tuple(name for name, used in unused.items() if used),
+        others=tuple(name for name, used in others.items() if used),
+        inputs=inputs.pop() if len(inputs) == 1 else None,
     )
+
+
+def _compressed_inputs(group: Config) -> str | None:
+    weights, inputs = group["weights"], group.get("input_activations") or {}
+    are_fp8 = weights["type"] == inputs.get("type") == "float" and inputs["num_bits"] == 8
+    if not are_fp8 or weights["strategy"] not in ("tensor", "channel"):
+        return None
+    kinds = {("tensor", False): STATIC, ("token", True): DYNAMIC}
+    return kinds.get((inputs.get("strategy", "tensor"), inputs.get("dynamic", False)))
 
 
 def _compressed_tile(weights: Config) -> tuple[int, int]:
@@ -118,7 +148,39 @@ def _compressed_tile(weights: Config) -> tuple[int, int]:
 
 def _fp8(config: Config) -> Scheme:
     outputs, inputs = config.get("weight_block_size") or (0, 0)
-    return Scheme("fp8", "fp8", ((outputs, inputs),), unused=("activations",))
+    kind = STATIC if config.get("activation_scheme") == STATIC else DYNAMIC
+    scheme = Scheme("fp8", "fp8", ((outputs, inputs),), others=("activations",))
+    return scheme if inputs else replace(scheme, inputs=kind)
+
+
+def _modelopt(config: Config) -> Scheme | None:
+    """config.json has the keys of hf_quant_config.json, some under other names."""
+    config = config.get("quantization") or config
+    if config["quant_algo"] is None:  # only its caches are quantised
+        return None
+    modules: dict[str, Scheme | None] = {}
+    if config["quant_algo"] == _MIXED:
+        modules = {name: _algorithm(own) for name, own in config["quantized_layers"].items()}
+    kinds = [*filter(None, modules.values())] or [_algorithm(config)]
+    modules |= dict.fromkeys(config.get("exclude_modules") or config.get("ignore") or ())
+    modules = {usual_name(f"{name}.").removesuffix("."): own for name, own in modules.items()}
+    others = {
+        "activations": any(kind.inputs for kind in kinds),
+        "caches": config.get("kv_cache_quant_algo") or config.get("kv_cache_scheme"),
+    }
+    return replace(
+        max(kinds, key=lambda kind: (bool(kind.inputs), kind.precision == "nvfp4")),
+        tiles=tuple(dict.fromkeys(kind.tiles[0] for kind in kinds)),
+        others=tuple(name for name, used in others.items() if used),
+        modules=modules | ({"*": None} if config["quant_algo"] == _MIXED else {}),
+    )
+
+
+def _algorithm(config: Config) -> Scheme:
+    name = _one_of("quant_algo", str(config["quant_algo"]).upper(), *_ALGORITHMS)
+    if (scheme := _ALGORITHMS[name]).precision == "nvfp4":
+        _one_of("group_size", config.get("group_size") or NVFP4_BLOCK, NVFP4_BLOCK)
+    return scheme
 
 
 def _one_of(key: str, value: Any, *known: Any) -> Any:
@@ -133,9 +195,19 @@ def _none_of(config: Config, *keys: str) -> None:
             raise ValueError(f"{key} is not supported")
 
 
-_METHODS: dict[str, Callable[[Config], Scheme]] = {
+_MIXED = "MIXED_PRECISION"  # each layer names its own algorithm
+_MODELOPT_ALIASES = ("modelopt_fp8", "modelopt_fp4", "modelopt_mixed")
+_ALGORITHMS = {
+    "FP8": Scheme("modelopt", "fp8", ((0, 0),), inputs=STATIC),
+    "FP8_PER_CHANNEL_PER_TOKEN": Scheme("modelopt", "fp8", ((1, 0),), inputs=DYNAMIC),
+    "FP8_PB_WO": Scheme("modelopt", "fp8", ((128, 128),)),
+    "NVFP4": Scheme("modelopt", "nvfp4", ((1, NVFP4_BLOCK),), inputs=STATIC),
+    "W4A16_NVFP4": Scheme("modelopt", "nvfp4", ((1, NVFP4_BLOCK),)),
+}
+_METHODS: dict[str, Callable[[Config], Scheme | None]] = {
     "gptq": _gptq,
     "awq": _awq,
     "compressed-tensors": _compressed_tensors,
     "fp8": _fp8,
+    "modelopt": _modelopt,
 }

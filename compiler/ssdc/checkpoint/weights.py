@@ -27,7 +27,7 @@ HEAD = "lm_head.weight"
 _BLOCK_VALUES = 1 << 20
 NEVER_USED = re.compile(  # what reads images or sound, an MTP head, and what ssdc computes itself
     r"vision|visual|audio|image_newline|multi_modal_projector|connector|^mtp\."
-    r"|rotary_emb|\.[qkv]v?_(scale|zero)"
+    r"|rotary_emb|\.[qkv]v?_(scale|zero)|_proj\.[kv]_bias"
 )
 
 
@@ -80,7 +80,9 @@ class Weight:
         values = self.values
         if isinstance(values, Joined):
             values = join(values.parts, values.part_shape, axis=1)[0]
-        return replace(self, shape=shape, values=values, experts=0)
+        # No calibration saw its input, which holds every expert's times that expert's share.
+        grid = self.grid and replace(self.grid, input_scale=None)
+        return replace(self, shape=shape, values=values, grid=grid, experts=0)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         shape = self.shape
@@ -131,15 +133,18 @@ def absent_weights(source: Source, shapes: Shapes) -> dict[str, Weight]:
     named = str(config.get("dtype") or config.get("torch_dtype"))
     dtype = DTYPES[{"float32": "F32", "float16": "F16"}.get(named, "BF16")]
 
-    def grid(name: str, shape: tuple[int, ...]) -> Grid | None:
-        if not scheme or not _is_layer_matrix(name, shape):
-            return None
-        return Grid(scheme.precision, math.gcd(scheme.tiles[0][1], shape[1]), scheme.symmetric)
-
     def weight(name: str, shape: tuple[int, ...]) -> Weight:
         experts = shape[0] if is_bank(name) else 0
+        module = module_of(next(iter(bank_members(name, shape)), name))
         shape = (experts * shape[1], shape[2]) if experts else shape
-        return Weight(name, shape, dtype, grid=grid(name, shape), experts=experts)
+        if not scheme or not _is_layer_matrix(name, shape):
+            return Weight(name, shape, dtype, experts=experts)
+        if not (own := scheme.of(module)):
+            return Weight(name, shape, dtype, spared=True, experts=experts)
+        run = math.gcd(own.tiles[0][1], shape[1])
+        outer = (1.0,) * (own.precision == "nvfp4" or own.tiles[0] == (0, 0))
+        grid = Grid(own.precision, run, own.symmetric, rounds_inputs=bool(own.inputs), outer=outer)
+        return Weight(name, shape, dtype, grid=grid, experts=experts)
 
     return {name: weight(name, shape) for name, shape in shapes.items()}
 
@@ -149,7 +154,8 @@ def stored_bytes(weight: Weight) -> int:
     values = math.prod(weight.shape)
     if not weight.grid:
         return values * weight.dtype.itemsize
-    return values * int(weight.grid.precision[-1]) // 8 + 2 * values // weight.grid.run
+    scale = 1 if weight.grid.precision == "nvfp4" else 2
+    return values * int(weight.grid.precision[-1]) // 8 + scale * values // weight.grid.run
 
 
 def open_weights(
@@ -202,6 +208,10 @@ def _open(
         packed = f"{module}.qweight" in tensors or f"{module}.weight_packed" in tensors
         hint = ", and is there quantised, but the config has no quantization_config"
         raise ValueError(f"{name} is missing{hint if packed and not scheme else ''}")
+    if not scheme and tensors[name].stored_as not in FLOATS and f"{name}_scale" in tensors:
+        raise ValueError(
+            f"{name} is quantised, but there is no quantization_config or hf_quant_config.json"
+        )
     stored = tensors[name].expect(FLOATS, shape)
     spared = bool(scheme) and _is_layer_matrix(name, shape)
     return Weight(name, shape, DTYPES[stored.stored_as], stored, spared=spared)

@@ -42,7 +42,7 @@ class Layout:
 
     @property
     def format(self) -> Format:
-        form = self.platform.formats[self.precision]
+        form = self.platform.format(self.precision)
         return form.picking if form.picking and self.experts == CHOSEN else form
 
     @property

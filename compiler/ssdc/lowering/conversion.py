@@ -40,7 +40,8 @@ def describe_conversion(
 
     parts = []
     if kept:
-        parts.append(f"{kept} matrices keep their calibrated values")
+        inputs = ", and their inputs are rounded to the same format" * form.rounds_inputs
+        parts.append(f"{kept} matrices keep their calibrated values{inputs}")
     if expanded:
         parts.append(f"{expanded} matrices keep their values, expanded to {precision}")
     if rounded:
@@ -57,8 +58,9 @@ def describe_conversion(
         parts.append(f"{spared} matrices that it left unquantised stay so")
     if head_error:
         parts.append(f"The output head is rounded to 8 bits, which changes it by {head_error:.1%}")
-    if scheme.unused:
-        parts.append(f"Its scales for {' and '.join(scheme.unused)} are not used")
+    used = ["activations"] * (form.rounds_inputs and kept > 0)
+    if unused := [name for name in scheme.others if name not in used]:
+        parts.append(f"Its scales for {' and '.join(unused)} are not used")
     text = f"quantised by {scheme.method}: {'. '.join(parts)}"
     return Conversion(kept, expanded, len(rounded), error, head_error, text)
 

@@ -58,15 +58,21 @@ class EagerOperations(Operations):
     quantiser: Quantiser | None
     caches: dict[int, NDArray[Any]] = field(default_factory=dict)  # [2, heads, tokens, size]
     first: int = 0  # the position of the first token
+    rounds_inputs: bool = True  # of products, where the format does
 
     def embedding(self, tokens: Tensor, table: Weight) -> Tensor:
         return eager(table.rows(values_of(tokens).tolist()))
 
     def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
-        columns = np.ascontiguousarray(values_of(x).T)
-        products = [rows @ columns for weight in weights for rows in self._as_held(weight)]
+        inputs = (np.ascontiguousarray(self._as_rounded(x, weight).T) for weight in weights)
+        pairs = zip(weights, inputs, strict=True)
+        products = [rows @ columns for weight, columns in pairs for rows in self._as_held(weight)]
         bias = np.concatenate([*row_blocks(biases)]) if biases else 0
         return eager(np.concatenate(products).T + bias)
+
+    def _as_rounded(self, x: Tensor, weight: Weight) -> NDArray[np.float32]:
+        kept = self.format.prequantised
+        return kept.rounded(values_of(x), weight) if kept and self.rounds_inputs else values_of(x)
 
     def _as_held(self, weight: Weight) -> Iterator[NDArray[np.float32]]:
         if self.quantiser and not weight.spared and not self.format.keeps(weight):

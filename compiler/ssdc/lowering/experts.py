@@ -18,6 +18,8 @@ CHOSEN, ALL = "chosen", "all"  # the experts that a narrow pass reads
 
 # x times a matrix, and a function that adds that matrix to the graph again, as [outputs, inputs].
 Multiply = Callable[[Tensor, Weight], tuple[Tensor, Callable[[], Tensor]]]
+# x, a matrix and the chosen experts, to x as that product would round it.
+Rounding = Callable[[Tensor, Weight, Tensor], Tensor]
 
 
 def widest_narrow(mixture: Mixture) -> int:
@@ -52,7 +54,12 @@ def by_all(ops: Operations, x: Tensor, routes: Routes, experts: Experts) -> Tens
 
 
 def by_width(
-    ops: Operations, multiply: Multiply, x: Tensor, routes: Routes, experts: Experts
+    ops: Operations,
+    multiply: Multiply,
+    rounded: Rounding,
+    x: Tensor,
+    routes: Routes,
+    experts: Experts,
 ) -> Tensor:
     mixture, width = experts.mixture, x.size()
     count, size, hidden = mixture.experts, mixture.size, experts.gate_up.shape[1]
@@ -64,13 +71,15 @@ def by_width(
     wide = where(wide_routes[1].column(0) >= 0, wide, 0.0)
     both, gate_up = multiply(wide, experts.gate_up)
     inner = _weighted(ops, both, Routes(*wide_routes), experts)
-    of_wide, down = multiply(inner, as_multiplied(experts.down))
+    of_wide, down = multiply(inner, last := as_multiplied(experts.down))
 
     x, shares, choices = (part.slice(0, narrow, axis=0) for part in (x, *routes))
     # Were this matrix reshaped, that version would again keep a second copy of it.
     rows = choices.unsqueeze(2) * (2 * size) + x.graph.constant(np.arange(2 * size), INT32)
+    x = rounded(x, experts.gate_up, choices)
     both = _sum(_times(gate_up().take(rows), x.unsqueeze(1, 2)))
     inner = ops.gate(both, size, experts.activation) * shares.unsqueeze(2)
+    inner = rounded(inner, last, choices)
     terms = _times(down().reshape(hidden, count, size).take(choices, axis=1), inner)
     return concatenate([_sum(_sum(terms)).transpose(1, 0).cast(x.dtype), of_wide], axis=0)
 

@@ -6,10 +6,12 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.weights import Weight
 from ssdc.lowering.standard import StandardLowering
+from ssdc.quantisation.activations import WithInputs
 from ssdc.quantisation.prequantised import Prequantised
 from ssdc.quantisation.quantisers import Quantiser
 
 _BLOCKED_OPSET = 21  # the first whose DequantizeLinear has blocks and int4
+_FP4_OPSET = 23
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Format:
         return bool(self.prequantised and self.prequantised.block(weight))
 
     @property
+    def rounds_inputs(self) -> bool:
+        return isinstance(self.prequantised, WithInputs)
+
+    @property
     def opset(self) -> int:
+        if self.prequantised and self.prequantised.storage == DataType.FLOAT4E2M1:
+            return max(self.lowering.opset, _FP4_OPSET)
         blocked = self.quantiser and any(self.quantiser.blocks)
         return max(self.lowering.opset, _BLOCKED_OPSET) if blocked else self.lowering.opset

@@ -79,7 +79,9 @@ class StandardLowering(Operations):
 
     def experts(self, x: Tensor, routes: Routes, experts: Experts) -> Tensor:
         if self.picks_experts:
-            return by_width(self, self._multiply_and_lend, x, routes, experts)
+            return by_width(
+                self, self._multiply_and_lend, self._rounded_for_chosen, x, routes, experts
+            )
         return by_all(self, x, routes, experts)
 
     def _multiply_and_lend(self, x: Tensor, weight: Weight) -> tuple[Tensor, Callable[[], Tensor]]:
@@ -88,6 +90,9 @@ class StandardLowering(Operations):
             return self.multiply_unrounded(x, [weight]), lambda: self.stored([weight])
         matrix = rounding.matrix([weight], x.dtype)
         return rounding.product(x, matrix), matrix.expand
+
+    def _rounded_for_chosen(self, x: Tensor, bank: Weight, choices: Tensor) -> Tensor:
+        return self.prequantised.rounded_for_chosen(x, bank, choices) if self.prequantised else x
 
     def rms_norm(self, x: Tensor, gain: Weight, epsilon: float) -> Tensor:
         return x.apply("RMSNormalization", self.stored([gain]), axis=-1, epsilon=float(epsilon))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx_ir import DataType
 
 from ssdc.checkpoint.layouts import Levels
@@ -32,6 +33,14 @@ class Prequantised:
             return None
         sizes = (size or weight.shape[1] for size in self.blocks)
         return next((size for size in sizes if grid.run % size == 0), None)
+
+    def rounded(self, x: NDArray[np.float32], weight: Weight) -> NDArray[np.float32]:
+        """What becomes of x in a product with the weight."""
+        return x
+
+    def rounded_for_chosen(self, x: Tensor, bank: Weight, choices: Tensor) -> Tensor:
+        """The same in a graph, for the matrix that `Matrix.expand` gives of a bank."""
+        return x
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         """x times weights that have one grid, stacked."""

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from ssdc.drafters import DRAFTERS
 from ssdc.errors import BuildError
 
-PrecisionName = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4"]
+PrecisionName = Literal["fp32", "fp16", "bf16", "fp8", "nvfp4", "int8", "int4"]
 NamedPlatform = Literal["cpu", "cuda", "rtx", "tensorrt", "jetpack6"]
 PlatformName = Literal["auto", NamedPlatform]
 KindName: Any = Literal[tuple(DRAFTERS)]

@@ -51,7 +51,10 @@ Driver open_cuda_driver() {
 }
 
 void check_precision(const std::string& precision, const Gpu& gpu) {
-  const int least = precision == "fp8" ? 89 : precision == "bf16" ? 80 : 0;
+  const int least = precision == "nvfp4"  ? 100
+                    : precision == "fp8"  ? 89
+                    : precision == "bf16" ? 80
+                                          : 0;
   if (gpu.capability < least)
     throw DeviceError(precision + " needs " + describe_capability(least) + ", and " + gpu.name +
                       " has " + describe_capability(gpu.capability) +

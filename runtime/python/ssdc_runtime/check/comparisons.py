@@ -31,6 +31,10 @@ Logits = NDArray[np.float32]
 _CPU_MARGINS = {"fp32": 0.001, "int8": 0.4, "int4": 0.8}
 _GPU_MARGIN, _BF16_MARGIN = 0.05, 0.2
 _MIXTURE_MARGIN = 0.3  # on a GPU, whose 16 bits can decide a near-tie between two experts
+# The saved logits have rounded activations too, but the least error can tip one to the next level.
+# So the margin grows by a multiple of what that rounding does to them, and stays short of 1.4.
+_ROUNDINGS, _WIDEST_MARGIN = 2.5, 1.0
+_ONLY_ON_A_GPU = {"bf16": "a bf16 bundle", "nvfp4": "an nvfp4 bundle"}
 _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "greedy": {"temperature": 0.0},
     "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
@@ -65,8 +69,9 @@ def open_generator(bundle: Path) -> tuple[Generator, str]:
     try:
         gpus = require_gpus(bundle_placements(manifest))
     except DeviceError as error:
-        if any(model["precision"] == "bf16" for model in manifest["models"].values()):
-            raise DeviceError(f"a bf16 bundle can be checked only on a GPU, but {error}") from error
+        for model in manifest["models"].values():
+            if kind := _ONLY_ON_A_GPU.get(model["precision"]):
+                raise DeviceError(f"{kind} can be checked only on a GPU, but {error}") from error
         generator = Generator(bundle, backend=cpu_backend(manifest))
         return generator, f"the CPU, from the ONNX graphs and no engine, because {error}"
     return Generator(bundle), " and ".join(gpu.name for gpu in gpus.values()) or "the CPU"
@@ -93,6 +98,23 @@ def _error(ours: Logits, expected: Logits) -> float:
         return float(np.max((ours - expected).std(axis=-1) / (expected.std(axis=-1) + 1e-30)))
 
 
+def _read_probe(
+    bundle: Path, manifest: Mapping[str, Any], role: str
+) -> tuple[list[int], Logits, float]:
+    """Tokens, their saved logits, and how far any rounding of activations moved those."""
+    if probe_file(role) not in manifest["files"]:
+        raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
+    try:
+        with np.load(bundle / probe_file(role)) as saved:
+            logits = saved["logits"]
+            scored, rounding = logits[0] != UNSCORED, 0.0
+            if "unrounded" in saved:
+                rounding = _error(logits[:, scored], saved["unrounded"][:, scored])
+            return saved["tokens"].tolist(), logits, rounding
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
+
+
 class _Subject:
     """One model of a loaded bundle."""
 
@@ -101,17 +123,14 @@ class _Subject:
     ) -> None:
         self._manifest, self._generator, self._role = manifest, generator, role
         self._logits = partial(generator.logits, role=role)
-        if probe_file(role) not in manifest["files"]:
-            raise BundleError(f"{bundle} has no {probe_file(role)}; build it again")
-        try:
-            with np.load(bundle / probe_file(role)) as saved:
-                self._tokens, self._saved = saved["tokens"].tolist(), saved["logits"]
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise BundleError(f"{bundle / probe_file(role)} is damaged; copy it again") from error
+        self._tokens, self._saved, rounding = _read_probe(bundle, manifest, role)
         self._reads_features = "features" in manifest["models"][role]
         self._margin = _margin(manifest, role)
         if self._reads_features:  # its error adds to theirs
             self._margin += _margin(manifest, names.TARGET)
+            rounding += _read_probe(bundle, manifest, names.TARGET)[2]
+        if rounding:
+            self._margin = min(self._margin + _ROUNDINGS * rounding, _WIDEST_MARGIN)
         self._scored = self._saved[0] != UNSCORED
 
     def comparisons(self) -> Iterator[Comparison]:
