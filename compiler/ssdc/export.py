@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from ssdc.bundle.assembly import assemble
 from ssdc.bundle.manifest import describe_bundle
 from ssdc.bundle.specification import Specification
+from ssdc.calibration.forms import form_of
+from ssdc.calibration.job import Request, calibrate
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_tokens
@@ -39,16 +41,22 @@ def libraries_key() -> str:
 
 
 def export(
-    spec: Specification, cache: BuildCache, fingerprint: str, progress: Progress
+    spec: Specification, cache: BuildCache, fingerprint: str, request: Request, progress: Progress
 ) -> dict[str, Any]:
     """Returns the manifest so far."""
     tokenizer, text = read_target_text(spec.target, spec.recipe.stop_at_tokenizer_eos)
-    weights, compiler = open_all_weights(spec.target, spec.drafter), compiler_key()
+    weights, compiler = dict(open_all_weights(spec.target, spec.drafter)), compiler_key()
     origins, conversions = {}, {}
     for role, (model, layout) in spec.models.items():
         origins[role] = [model.source.identity(), layout.precision]
         if model.features:  # it may borrow weights, and its probe reads the target's
             origins[role] += origins[names.TARGET]
+        if sample := request.key(role):
+            made_for = form_of(layout.format), model.variant, tokenizer, text
+            origins[role].append(key := key_of(compiler, origins[role], sample, made_for))
+            weights[role] = calibrate(
+                spec, role, weights[role], request, key, (tokenizer, text), progress
+            )
         if conversion := model.conversion(layout, weights[role]):
             conversions[role] = asdict(conversion)
             tell = warnings.warn if conversion.rounded else progress.note

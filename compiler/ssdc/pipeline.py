@@ -1,10 +1,12 @@
 """The whole build, in order: recipe, plan, checkpoints, graphs, engines, check, bundle."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 from ssdc.bundle.specification import read_models
+from ssdc.calibration.job import advice, read_request
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
@@ -74,6 +76,7 @@ class _Job:
             check_gpus(role, precision, self.placements, self.gpus)
         self.recipe = recipe.model_copy(update=sections)
         self.bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
+        self.calibration = read_request(recipe, path.parent, self.bundle)
 
 
 @as_build_error("", DeviceError)
@@ -105,7 +108,7 @@ def build(
 
     job = _Job(path, output, platform, memory, progress)
     builders = open_builders(job.placements, job.gpus)
-    identities = {role: source.identity() for role, source in job.sources.items()}
+    identities = {r: (source.identity(), job.calibration.key(r)) for r, source in job.sources.items()}
     settings = job.recipe.model_dump_json(exclude={"platform", "memory"})
     fingerprint = key_of(settings, job.platform.name, identities, compiler_key(), libraries_key())
     current = not force and is_current(job.bundle, fingerprint, builders, afresh=reread)
@@ -128,11 +131,14 @@ def build(
     check_replaceable(job.bundle)
     if problems := list(host_problems(plan, job.bundle, engines=bool(builders))):
         raise BuildError("; ".join(problems))
+    if hint := advice(plan.spec):
+        progress.note(hint)
     spec = choose_attention(plan.spec, job.gpus, check, progress)
     with staging(job.bundle, afresh=force) as cache:
         if force:
             cache.ignore_previous()
-        manifest = export(spec, cache, fingerprint, progress)
+            shutil.rmtree(job.calibration.folder, ignore_errors=True)
+        manifest = export(spec, cache, fingerprint, job.calibration, progress)
         manifest["built"]["activation_bytes"] = sum(m.activations for m in plan.devices.values())
         manifest["built"]["trials"] = describe_trials(spec)
         complete(cache, manifest, builders, check and bool(job.gpus), progress)
@@ -160,6 +166,7 @@ def plan(
     return sizes.as_document() | {
         "limits": {device_name(device): limit for device, limit in limits.items()},
         "limit_bytes": min(limits.values(), default=None),
+        "advice": advice(sizes.spec),
         "fits": problem is None,
         "problem": problem,
         "host_problems": list(host_problems(sizes, job.bundle, engines=engines)),

@@ -115,9 +115,27 @@ def specify(
             slides=not model.features,
         )
         models[role] = model, layout
+        if section.is_calibrated:
+            _check_calibration(model, layout)
     if drafter:
         drafter.check_layout(models[names.DRAFT][1], models[names.TARGET][1])
     return Specification(recipe, target, drafter, models, placements)
+
+
+def _check_calibration(model: Network, layout: Layout) -> None:
+    key = f"{layout.role}.calibration"
+    if not isinstance(model, LanguageModel):
+        raise BuildError(f"{key} applies to a whole model, and not to {model.kind} heads")
+    if scheme := read_scheme(model.source):
+        raise BuildError(
+            f"{key} needs a model's unrounded weights, and {model.source.name} is quantised "
+            f"already, by {scheme.method}; remove it, or name the model that this was made from"
+        )
+    if layout.precision != "int4":
+        raise BuildError(
+            f"{key} applies to int4, and {layout.role}.precision is {layout.precision}; remove "
+            "it, or set `precision: int4`"
+        )
 
 
 def _widest_chunk(platform: Platform, pair: Pair, context: int) -> int:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ssdc.checkpoint.calibrated import Calibrated
 from ssdc.checkpoint.experts import Joined, bank_members, is_bank, join
 from ssdc.checkpoint.files import list_tensors
 from ssdc.checkpoint.layouts import Grid, Layout, Levels, open_layout
@@ -49,6 +50,8 @@ class Weight:
     factor: float = 1.0
     experts: int = 0  # of a bank, whose rows are those of each expert in turn
     first_column: int | None = None  # if it is only some of a table's columns
+    calibrated: Calibrated | None = None  # its int4, if calibration chose that
+    finer: bool = False  # whether calibration keeps it in int8
 
     def columns(self, start: int, stop: int) -> "Weight":
         return replace(self, shape=(self.shape[0], stop - start), first_column=start)

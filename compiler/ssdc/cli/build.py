@@ -8,6 +8,7 @@ import click
 
 from ssdc import pipeline
 from ssdc.bundle.summary import summarise
+from ssdc.calibration.job import readable_time
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc.errors import BuildError
 from ssdc.recipe import PlatformName
@@ -78,6 +79,8 @@ def _show_plan(plan: dict[str, Any], as_json: bool) -> None:
     else:
         for label, value in _plan_rows(plan):
             click.echo(f"{label:<12}{value}")
+        if plan["advice"]:
+            click.echo(plan["advice"], err=True)
     for problem in plan["host_problems"]:
         click.echo(f"It cannot be built here: {problem}", err=True)
     if not plan["fits"]:
@@ -88,6 +91,13 @@ def _describe_model(model: dict[str, Any]) -> str:
     is_mixture = model["active_parameters"] < model["parameters"]
     active = " ({active_parameters:,} for each token)" if is_mixture else ""
     return ("{name}, {parameters:,} parameters" + active + ", {precision}").format(**model)
+
+
+def _describe_calibration(role: str, needs: dict[str, int]) -> str:
+    return (
+        f"{role}, about {readable_time(needs['seconds'])} on this machine's CPU, and "
+        f"{readable_size(needs['disk_bytes'])} more disk"
+    )
 
 
 def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
@@ -103,5 +113,6 @@ def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
         ),
         ("Download", readable_size(plan["download_bytes"])),
         ("Disk", readable_size(plan["disk_bytes"])),
+        *(("Calibration", _describe_calibration(*pair)) for pair in plan["calibration"].items()),
         ("Build host", f"about {readable_size(plan['host_peak_bytes'])} at its peak"),
     ]

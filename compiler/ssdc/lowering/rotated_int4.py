@@ -3,7 +3,8 @@
 Three things make it more accurate than plain rounding, and none needs sample text. An input whose
 weights are large is scaled down in the weights and up in the activations, so that it does not set
 the scale for its whole block. Blocks are turned as for int8. And each block's scale is searched
-for. The output head suffers most from rounding, so it stays in int8.
+for. The output head suffers most from rounding, so it stays in int8. A calibrated matrix has the
+same form, and brings its own balance, levels and scales.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,13 @@ from onnx_ir import DataType
 
 from ssdc.checkpoint.layouts import Levels
 from ssdc.checkpoint.weights import Weight, row_blocks
-from ssdc.graphs.builder import Tensor
+from ssdc.graphs.builder import FLOAT, Tensor
 from ssdc.kernels.products import INT4_BLOCK, INT4_SCALES, int4_product
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering, turn
 from ssdc.quantisation.products import Matrix
+from ssdc.quantisation.quantisers import calibrated_levels
 
-_ROTATION = 64
+ROTATION = 64
 _LOWEST, _HIGHEST = -8, 7
 _PEAKS = (7.6, 8.3, 9.0)  # where a block's largest value is tried; past 8 it is clipped
 _BLOCKS_IN_CACHE = 2048
@@ -32,24 +34,28 @@ class RotatedInt4Lowering(RotatedInt8Lowering):
             return super().restored(weight)
         balance = _balance([weight])
         parts = [p.levels * p.scales.repeat(INT4_BLOCK, 1) for p in _round([weight], balance)]
-        return turn(np.concatenate(parts), _ROTATION) * balance
+        return turn(np.concatenate(parts), ROTATION) * balance
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         if _stays_int8(weights[0]):
             return super().multiply(x, weights)
-        balance = _balance(weights)
-        matrix = Matrix(weights, DataType.INT4, INT4_BLOCK, _round(weights, balance))
-        return int4_product(x, matrix, balance, _ROTATION)
+        if calibrated := weights[0].calibrated:
+            balance, parts = calibrated.read("gains"), calibrated_levels(weights, FLOAT)
+        else:
+            balance = _balance(weights)
+            parts = _round(weights, balance)
+        matrix = Matrix(weights, DataType.INT4, INT4_BLOCK, parts)
+        return int4_product(x, matrix, balance, ROTATION)
 
 
 def _stays_int8(weight: Weight) -> bool:
-    return bool(weight.shape[1] % _ROTATION) or ".layers." not in weight.name
+    return weight.finer or bool(weight.shape[1] % ROTATION) or ".layers." not in weight.name
 
 
 def _round(weights: Sequence[Weight], balance: NDArray[np.float32]) -> Iterator[Levels]:
     step = max(1, _BLOCKS_IN_CACHE * INT4_BLOCK // len(balance))
     for rows in row_blocks(weights):
-        turned = turn(rows / balance, _ROTATION)
+        turned = turn(rows / balance, ROTATION)
         for start in range(0, len(rows), step):
             part = turned[start : start + step]
             levels, scales = round_blocks(part.reshape(-1, INT4_BLOCK))

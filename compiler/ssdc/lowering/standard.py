@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,9 @@ class StandardLowering(Operations):
         return self.stored([table]).take(tokens)
 
     def linear(self, x: Tensor, weights: Sequence[Weight], biases: Sequence[Weight] = ()) -> Tensor:
-        if len({(weight.grid, weight.spared) for weight in weights}) > 1:  # they cannot be stacked
-            product = concatenate([self.linear(x, [weight]) for weight in weights])
+        stacks = [[*alike] for _, alike in groupby(weights, lambda w: (w.grid, w.spared, w.finer))]
+        if len(stacks) > 1:
+            product = concatenate([self.linear(x, stack) for stack in stacks])
         elif weights[0].spared:
             product = self.multiply_unrounded(x, weights)
         elif self.prequantised and all(map(self.prequantised.block, weights)):

@@ -7,8 +7,9 @@ from typing import Any
 from huggingface_hub import constants
 
 from ssdc.bundle.specification import LEAST_CHUNK, Pair, specify
+from ssdc.calibration.job import folder_of, torch_problem
 from ssdc.errors import BuildError
-from ssdc.planning.estimate import EXPORT_BYTES, HOST, Plan, estimate
+from ssdc.planning.estimate import HOST, Plan, estimate
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
 from ssdc_runtime.backends.cuda import Gpu
@@ -71,8 +72,12 @@ def _shortage(plan: Plan, gpus: Mapping[int, Gpu]) -> tuple[int, int] | None:
 
 def host_problems(plan: Plan, output: Path, *, engines: bool) -> Iterator[str]:
     """Why this machine cannot export the bundle, or also build its `engines`."""
-    peak = max(EXPORT_BYTES, plan.engine_peak_bytes if engines else 0)
+    peak = max(plan.export_peak_bytes, plan.engine_peak_bytes if engines else 0)
     disk = plan.onnx_bytes + (plan.engine_bytes if engines else 0)
+    if not folder_of(output).exists():  # else it holds some of that already
+        disk += sum(needs.disk_bytes for needs in plan.calibrations.values())
+    if problem := torch_problem(plan.spec.recipe):
+        yield problem
     cache = Path(constants.HF_HUB_CACHE)
     if file_system(cache) == file_system(output):
         disk += plan.download_bytes

@@ -5,12 +5,15 @@ and the build's own memory are estimates; docs/performance.md compares them with
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ssdc.bundle.assembly import assemble
 from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification
+from ssdc.calibration.forms import form_of
+from ssdc.calibration.job import needs_of
+from ssdc.calibration.needs import Needs, as_if_calibrated
 from ssdc.checkpoint.weights import absent_weights, stored_bytes
 from ssdc.decoder.layout import Layout
 from ssdc.lowering.caches import CACHE, is_cache
@@ -45,6 +48,11 @@ class Plan:
     engine_bytes: int
     download_bytes: int
     engine_peak_bytes: int
+    calibrations: Mapping[str, Needs]  # by role
+
+    @property
+    def export_peak_bytes(self) -> int:
+        return max([EXPORT_BYTES, *(needs.peak_bytes for needs in self.calibrations.values())])
 
     def as_document(self) -> dict[str, Any]:
         memory = {
@@ -70,14 +78,18 @@ class Plan:
             "devices": {device_name(device): part.total for device, part in self.devices.items()},
             "disk_bytes": self.onnx_bytes + self.engine_bytes,
             "download_bytes": self.download_bytes,
-            "host_peak_bytes": max(EXPORT_BYTES, self.engine_peak_bytes),
-            "export_peak_bytes": EXPORT_BYTES,
+            "host_peak_bytes": max(self.export_peak_bytes, self.engine_peak_bytes),
+            "export_peak_bytes": self.export_peak_bytes,
+            "calibration": {role: asdict(needs) for role, needs in self.calibrations.items()},
         }
 
 
 def estimate(spec: Specification) -> Plan:
     models = {role: model for role, (model, _) in spec.models.items()}
     weights = {role: absent_weights(m.source, m.tensor_shapes()) for role, m in models.items()}
+    calibrated = [role for role, section in spec.recipe.models.items() if section.is_calibrated]
+    for role in calibrated:
+        weights[role] = as_if_calibrated(weights[role], form_of(spec.models[role][1].format))
     program = assemble(spec, weights, Progress())
     sizes = {name: sketch.size for name, sketch in program.sketches.items()}
     engines = {
@@ -97,6 +109,7 @@ def estimate(spec: Specification) -> Plan:
             for role, model in models.items()
         ),
         engine_peak_bytes=builder_peak(max(engines.values()), has_experts) if engines else 0,
+        calibrations={role: needs_of(spec, role) for role in calibrated},
     )
 
 

@@ -1,5 +1,5 @@
 """Weight-only quantisation: symmetric, with positive scales, as TensorRT requires. Activations stay
-in 16 bits, so no calibration is needed.
+in 16 bits, so they need no scales.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +27,7 @@ class Quantiser:
     limit: float  # what the largest weight under a scale becomes
     product: Callable[[Tensor, Matrix], Tensor]
     blocks: tuple[int, ...] = (ROW,)  # inputs that may share a scale, by preference
+    finer: "Quantiser | None" = None  # for the matrices that calibration keeps in int8
 
     def block(self, weight: Weight) -> int:
         inputs = weight.shape[1]
@@ -58,13 +59,17 @@ class Quantiser:
 
     def restored(self, weight: Weight, dtype: DataType) -> Iterator[NDArray[np.float32]]:
         """The values that a graph computes with, a block of rows at a time."""
-        for rows in weight.blocks():
-            levels, scales = self.round(rows, self.block(weight), dtype)
-            yield (levels.astype(np.float32) * scales.astype(np.float32)).reshape(rows.shape)
+        matrix = self._for(weight).matrix([weight], dtype)
+        for levels, scales, _ in matrix.parts:
+            yield levels.astype(np.float32) * scales.astype(np.float32).repeat(matrix.block, axis=1)
 
     def multiply(self, x: Tensor, weights: Sequence[Weight]) -> Tensor:
         """x times the tensors, stacked into one [outputs, inputs] matrix."""
-        return self.product(x, self.matrix(weights, x.dtype))
+        own = self._for(weights[0])
+        return own.product(x, own.matrix(weights, x.dtype))
+
+    def _for(self, weight: Weight) -> "Quantiser":
+        return self.finer if self.finer and weight.finer else self
 
     def matrix(self, weights: Sequence[Weight], dtype: DataType) -> Matrix:
         block = self.block(weights[0])
@@ -74,14 +79,22 @@ class Quantiser:
                 levels, scales = self.round(rows, block, dtype)
                 yield Levels(levels.reshape(rows.shape), scales[..., 0])
 
-        return Matrix(weights, self.storage, block, parts())
+        chosen = calibrated_levels(weights, dtype) if weights[0].calibrated else parts()
+        return Matrix(weights, self.storage, block, chosen)
+
+
+def calibrated_levels(weights: Sequence[Weight], dtype: DataType) -> Iterator[Levels]:
+    for weight in weights:
+        assert weight.calibrated
+        for part in weight.calibrated.levels(weight.shape):
+            yield part._replace(scales=part.scales.astype(dtype.numpy()))
 
 
 INT8 = Quantiser(DataType.INT8, 127, by_rows)
 HALVED_INT8 = Quantiser(DataType.INT8, TOP_LEVEL + 0.5, by_halves, (*BLOCKS, ROW))
 FP8 = Quantiser(DataType.FLOAT8E4M3FN, 448, by_rows)
-INT4 = Quantiser(DataType.INT4, 7.5, by_blocks, (64,))  # TensorRT takes 64 or 128
+INT4 = Quantiser(DataType.INT4, 7.5, by_blocks, (64,), HALVED_INT8)  # TensorRT takes 64 or 128
 # On ONNX Runtime's CUDA provider, `DequantizeLinear` would expand the whole matrix on every pass.
 # ONNX Runtime's CUDA kernel for several tokens takes only blocks of 32.
 N_BIT_INT8 = Quantiser(DataType.INT8, 127, by_n_bits, (32,))
-N_BIT_INT4 = replace(INT4, product=by_n_bits, blocks=(32,))
+N_BIT_INT4 = replace(INT4, product=by_n_bits, blocks=(32,), finer=N_BIT_INT8)

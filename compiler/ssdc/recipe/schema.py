@@ -23,8 +23,14 @@ class ModelSection(Section):
     """A PEFT LoRA to merge into the model: a hub id, or a folder relative to the recipe."""
     precision: values.Precision | None = None
     """By default that of a quantised checkpoint, else fp32 on a CPU and fp16 on a GPU."""
+    calibration: values.Calibration | None = None
+    """The text that int4 is rounded for: none, auto (the model's own answers), or a text file."""
     devices: values.Devices = (0,)
     """The GPUs that share the model's layers, in order."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibration not in (None, "none")
 
     @pydantic.field_validator("devices")
     @classmethod

@@ -25,6 +25,7 @@ _PRECISIONS = {
     "int4": ("4bit", "w4a16"),
 }
 _PLATFORMS = {"tensorrt": ("trt",), "rtx": ("tensorrtrtx",)}
+_CALIBRATIONS = {"none": ("none", "no", "off", "false"), "auto": ("auto", "yes", "on", "true")}
 _WHOLE = r"\+?(\d{1,18}|\d{1,3}([,_ ]\d{3}){1,5})(\.0)?"  # but not 4.000, which may be thousands
 _MULTIPLE = r"(\d{1,9}(\.\d{1,2})?) ?([kKmM])"
 _SIZE = r"(\d{1,18}(\.\d{1,9})?) ?([kKmMgGtT][iI]?)?[bB]?"
@@ -76,6 +77,12 @@ def _devices(value: Any) -> Any:
     return devices
 
 
+def _calibration(value: Any) -> Any:
+    """Anything but these words is a file."""
+    word = str(value).strip().lower()
+    return next((name for name, words in _CALIBRATIONS.items() if word in words), value)
+
+
 def whole(
     least: int, most: int, read: Callable[[Any], Any] = _whole, pattern: str = _WHOLE
 ) -> BeforeValidator:
@@ -105,6 +112,7 @@ AttentionName = Literal["auto", "fused", "primitives"]
 Attention = Annotated[AttentionName, _spelt(AttentionName, {"primitive": "primitives"})]
 Kind = Annotated[KindName, _spelt(KindName, {})]
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+Calibration = Annotated[Text, BeforeValidator(_calibration, json_schema_input_type=Text | bool)]
 Context = Annotated[int, whole(2, 1 << 20, _tokens, f"{_WHOLE}|{_MULTIPLE}")]
 Size = Annotated[
     pydantic.ByteSize, Field(ge=1), BeforeValidator(_size, json_schema_input_type=_ANY_SIZE)

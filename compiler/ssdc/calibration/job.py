@@ -1,0 +1,124 @@
+"""Calibration as a step of a build. Only `calibrate` imports torch."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from ssdc.bundle.specification import Specification
+from ssdc.calibration.forms import form_of
+from ssdc.calibration.needs import AUTO, NONE, Needs, estimate_needs
+from ssdc.calibration.sample import PROMPTS, read_sample
+from ssdc.checkpoint.text import TextSettings
+from ssdc.checkpoint.weights import absent_weights
+from ssdc.decoder.language_model import LanguageModel
+from ssdc.errors import BuildError
+from ssdc.models.family import Weights
+from ssdc.progress import Progress
+from ssdc.recipe import Recipe
+from ssdc_runtime import names
+from ssdc_runtime.bundle import TOKENIZER
+from ssdc_runtime.store.cache import key_of
+from ssdc_runtime.text.tokenizer import Tokenizer
+
+Samples = Mapping[str, str | None]  # of the roles that are calibrated: a file's text, or None
+
+
+@dataclass(frozen=True)
+class Request:
+    samples: Samples
+    folder: Path  # which outlives the build, so that a changed recipe need not calibrate again
+
+    def key(self, role: str) -> str | None:
+        """Of the text, if the role is calibrated."""
+        return key_of(self.samples[role] or PROMPTS.read_bytes()) if role in self.samples else None
+
+
+def read_request(recipe: Recipe, beside: Path, bundle: Path) -> Request:
+    """Files are looked for `beside` the recipe."""
+    samples = {
+        role: None if setting == AUTO else read_sample(role, setting, beside)
+        for role, section in recipe.models.items()
+        if (setting := section.calibration or NONE) != NONE
+    }
+    return Request(samples, folder_of(bundle))
+
+
+def folder_of(bundle: Path) -> Path:
+    output = bundle.resolve()
+    return output.parent / f".{output.name}.calibration"
+
+
+def torch_problem(recipe: Recipe) -> str | None:
+    if find_spec("torch") or not any(s.is_calibrated for s in recipe.models.values()):
+        return None
+    return "calibration needs PyTorch: run `pip install torch`, or set `calibration: none`"
+
+
+def needs_of(spec: Specification, role: str) -> Needs:
+    (model, layout), setting = spec.models[role], spec.recipe.models[role].calibration
+    weights = absent_weights(model.source, model.tensor_shapes())
+    return estimate_needs(model, weights, form_of(layout.format), setting in (AUTO, NONE, None))
+
+
+def readable_time(seconds: int) -> str:
+    minutes = -(-seconds // 60)
+    count, unit = (minutes, "minute") if minutes < 120 else (round(minutes / 60), "hour")
+    return f"{count} {unit}{'s' * (count > 1)}"
+
+
+def advice(spec: Specification) -> str | None:
+    """For a target that is rounded plainly, unless its recipe asks for that."""
+    if spec.layout.precision != "int4" or spec.recipe.target.calibration:
+        return None
+    weights = absent_weights(spec.target.source, spec.target.tensor_shapes())
+    if any(weight.grid for weight in weights.values()):
+        return None
+    return (
+        "The target's int4 is rounded with no sample text. With `calibration: auto` it would stay "
+        "several times closer to its checkpoint, in KL, for up to an eighth more weight. That "
+        f"takes about {readable_time(needs_of(spec, names.TARGET).seconds)} on this machine's CPU, "
+        "and uses a GPU if PyTorch has one. `calibration: none` hides this note"
+    )
+
+
+def calibrate(
+    spec: Specification,
+    role: str,
+    weights: Weights,
+    request: Request,
+    key: str,
+    text: tuple[str, TextSettings],
+    progress: Progress,
+) -> Weights:
+    """`key` stands for all that the result depends on, and `text` is the bundle's tokenizer."""
+    import torch
+
+    from ssdc.calibration.run import Calibration
+    from ssdc.calibration.store import Store
+
+    (model, layout), (document, settings) = spec.models[role], text
+    assert isinstance(model, LanguageModel)
+    folder = request.folder / f"{role}.{key[:16]}"
+    for stale in {*request.folder.glob(f"{role}.*")} - {folder}:
+        shutil.rmtree(stale)
+    with tempfile.TemporaryDirectory() as scratch:  # to encode text as the runtime will
+        Path(scratch, TOKENIZER).write_text(document, encoding="utf-8")
+        tokenizer = Tokenizer(Path(scratch), asdict(settings))
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not folder.exists():
+        time = f"the CPU, which takes about {readable_time(needs_of(spec, role).seconds)}"
+        progress.note(
+            f"Calibrating the {role} on {time if device.type == 'cpu' else 'the GPU'}. The work is "
+            f"kept for later builds in {request.folder}, which you may delete afterwards"
+        )
+    work = Calibration(role, model.family, weights, form_of(layout.format), Store(folder), progress)
+    try:
+        return work.run(request.samples[role], tokenizer, settings.end_tokens, device)
+    except torch.OutOfMemoryError as error:
+        raise BuildError(
+            f"the GPU has too little free memory to calibrate the {role}; free some, or set "
+            "CUDA_VISIBLE_DEVICES= to export on the CPU. The finished layers are kept"
+        ) from error

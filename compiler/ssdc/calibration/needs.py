@@ -1,0 +1,76 @@
+"""How much text a calibration reads, and the time, memory and disk that it takes."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+
+from ssdc.calibration.choice import choose_finer
+from ssdc.calibration.forms import Form
+from ssdc.checkpoint.weights import Weight
+from ssdc.models.family import Model, Weights
+from ssdc_runtime.store.cache import key_of
+
+AUTO, NONE = "auto", "none"
+SEQUENCES = 96  # that are answered together
+ANSWER_TOKENS = 112
+LENGTH = 160  # of a sequence from a file, and of a usual prompt with its answer
+
+_WIDEST = 8192  # inputs whose errors make up for one another
+_PART_MULTIPLE = 64
+_TOKENS_PER_INPUT = 3
+
+# Fitted to benchmarks/calibration.py on an AMD EPYC with AVX-512.
+_OPERATIONS_PER_SECOND = 9e10  # of one core
+_READS_PER_SECOND = 2e9  # weights
+_USEFUL_CORES = 16
+_LIBRARY_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Needs:
+    tokens: int
+    seconds: int  # on this machine's CPU
+    peak_bytes: int
+    disk_bytes: int
+
+
+def input_parts(inputs: int) -> int:
+    """Wider inputs are cut into equal parts, which bounds the memory and the text they need."""
+    counts = range(-(-inputs // _WIDEST), inputs // _PART_MULTIPLE + 1)
+    return next((count for count in counts if inputs % (count * _PART_MULTIPLE) == 0), 1)
+
+
+def count_batches(weights: Weights, form: Form) -> int:
+    widths = [w.shape[1] // input_parts(w.shape[1]) for w in weights.values() if form.fits(w)]
+    return math.ceil(_TOKENS_PER_INPUT * max(widths, default=1) / (SEQUENCES * LENGTH))
+
+
+def estimate_needs(model: Model, weights: Weights, form: Form, answers: bool) -> Needs:
+    size, batches = model.dimensions, count_batches(weights, form)
+    tokens, matrices = batches * SEQUENCES * LENGTH, [*filter(form.fits, weights.values())]
+    values = sum(math.prod(weight.shape) for weight in matrices)
+    widths = {weight: weight.shape[1] // input_parts(weight.shape[1]) for weight in matrices}
+    rounding = sum(math.prod(weight.shape) * width for weight, width in widths.items())
+    # The layers run forwards twice and backwards once, and the moments cost about one more pass.
+    operations = 2 * model.active_parameters * tokens * (4 + answers) + rounding
+    reads = model.parameters * (3 + answers * batches * ANSWER_TOKENS)
+    cores = min(os.cpu_count() or 1, _USEFUL_CORES)
+    moments = sum(weight.shape[1] * width for weight, width in widths.items()) // size.layers
+    layer = values // size.layers + moments + 3 * max(widths.values(), default=0) ** 2
+    return Needs(
+        tokens=tokens,
+        seconds=math.ceil(operations / _OPERATIONS_PER_SECOND / cores + reads / _READS_PER_SECOND),
+        peak_bytes=_LIBRARY_BYTES + 4 * max(layer, size.vocabulary * (size.hidden + 1024)),
+        disk_bytes=2 * tokens * size.hidden * (size.layers + 3) + values * 5 // 8,
+    )
+
+
+def as_if_calibrated(weights: Weights, form: Form) -> dict[str, Weight]:
+    """For a plan: as many weights in int8 as a calibration would choose, spread over the layers."""
+    losses = {
+        name: math.prod(weight.shape) * float(int(key_of(name)[:8], 16))
+        for name, weight in weights.items()
+        if form.fits(weight) and not weight.experts
+    }
+    finer = choose_finer(losses, weights, form)
+    return {name: replace(weight, finer=name in finer) for name, weight in weights.items()}
