@@ -34,12 +34,15 @@ _SETTINGS = {
     "draft up to 6, p 0.6": "draft-simple --spec-draft-n-max 6 --spec-draft-p-min 0.6",
     "n-grams": "ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 4",
 }
-_PROGRAMS = ("llama-server", "llama-quantize")
 _LOAD_SECONDS = 120
 
 
 class LlamaCpp(Peer):
     speculative_settings = tuple(_SETTINGS)
+
+    def __init__(self, work: Path, threads: int, bits: int, model: str = TARGET) -> None:
+        super().__init__(work, threads, bits)
+        self._model = model
 
     @property
     def name(self) -> str:
@@ -50,8 +53,8 @@ class LlamaCpp(Peer):
         return f"Q{self.bits}_0"
 
     @property
-    def _target(self) -> Path:
-        return self.work / f"target-{self._format}.gguf"
+    def target(self) -> Path:
+        return self.work / f"{Path(self._model).name}-{self._format}.gguf"
 
     @property
     def _draft(self) -> Path:
@@ -66,12 +69,22 @@ class LlamaCpp(Peer):
         return self.work / "llama-build/bin"
 
     def prepare(self) -> None:
+        self._build("llama-server")
+        self.prepare_target()
+        self._convert(DRAFT, "Q8_0", self._draft)
+
+    def prepare_target(self) -> None:
+        """This is enough for `logits`."""
+        self._build("llama-quantize")
+        self._convert(self._model, self._format, self.target)
+
+    def _build(self, program: str) -> None:
         work, source = self.work, self._package / "vendor/llama.cpp"
         if not source.exists():
             pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--dest", work)
             run_logged(work, *pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={_VERSION}")
             shutil.unpack_archive(f"{self._package}.tar.gz", work)
-        if not all((self._programs / name).exists() for name in _PROGRAMS):
+        if not (self._programs / program).exists():
             build = self._programs.parent
             on = ("GGML_NATIVE", "BUILD_SHARED_LIBS")
             off = ("LLAMA_BUILD_TESTS", "LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI")
@@ -79,9 +92,7 @@ class LlamaCpp(Peer):
             run_logged(
                 work, "cmake", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *flags
             )
-            run_logged(work, "cmake", "--build", build, "--target", *_PROGRAMS, "-j", self.threads)
-        self._convert(TARGET, self._format, self._target)
-        self._convert(DRAFT, "Q8_0", self._draft)
+            run_logged(work, "cmake", "--build", build, "--target", program, "-j", self.threads)
 
     def _convert(self, name: str, weights: str, output: Path) -> None:
         if output.exists():
@@ -101,7 +112,7 @@ class LlamaCpp(Peer):
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         flags = f"--host 127.0.0.1 --port {port} -c {CONTEXT} -t {self.threads} -np 1 --cache-ram 0"
-        command = [str(self._programs / "llama-server"), "-m", str(self._target), *flags.split()]
+        command = [str(self._programs / "llama-server"), "-m", str(self.target), *flags.split()]
         if setting != PLAIN:
             command += f"--spec-type {_SETTINGS[setting]}".split()
         if "draft" in setting:
@@ -137,7 +148,7 @@ class LlamaCpp(Peer):
         from llama_cpp import Llama
 
         threads = {"n_threads": self.threads, "n_threads_batch": self.threads}
-        model = Llama(str(self._target), n_ctx=CONTEXT, logits_all=True, verbose=False, **threads)
+        model = Llama(str(self.target), n_ctx=CONTEXT, logits_all=True, verbose=False, **threads)
         for prompt, answer in examples:
             model.reset()
             model.eval(prompt + answer[:-1])

@@ -57,11 +57,7 @@ class Transformers(Peer):
         yield generate
 
     def logits(self, examples: Sequence[Example]) -> Iterator[NDArray[np.float32]]:
-        model = self._load(TARGET)
-        for prompt, answer in examples:
-            with torch.no_grad():
-                output = model(torch.tensor([prompt + answer[:-1]]), logits_to_keep=len(answer))
-            yield output.logits[0].numpy()
+        return answer_rows(self._load(TARGET), examples)
 
     def _load(self, name: str) -> Any:
         model = self._loaded.get(name)
@@ -69,6 +65,13 @@ class Transformers(Peer):
             model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         self._loaded[name] = model
         return model
+
+
+def answer_rows(model: Any, examples: Sequence[Example]) -> Iterator[NDArray[np.float32]]:
+    for prompt, answer in examples:
+        with torch.no_grad():
+            output = model(torch.tensor([prompt + answer[:-1]]), logits_to_keep=len(answer))
+        yield output.logits[0].numpy()
 
 
 def encode(texts: Sequence[str]) -> list[list[int]]:
