@@ -2,6 +2,7 @@
 target:
   model: google/gemma-4-E2B-it
   precision: int4
+  calibration: none  # auto keeps much more quality, and --dry-run says how long it takes
 draft:
   model: google/gemma-4-E2B-it-assistant
   precision: int8

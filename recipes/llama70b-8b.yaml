@@ -2,6 +2,7 @@
 target:
   model: meta-llama/Llama-3.3-70B-Instruct
   precision: int4
+  calibration: none  # auto keeps much more quality, and --dry-run says how long it takes
 draft:
   model: meta-llama/Llama-3.1-8B-Instruct
   precision: int4

@@ -2,6 +2,7 @@
 target:
   model: Qwen/Qwen3.5-2B
   precision: int4
+  calibration: none  # auto keeps much more quality, and --dry-run says how long it takes
 draft:
   kind: mtp
 context: 4096

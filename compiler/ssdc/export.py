@@ -52,8 +52,8 @@ def export(
         if model.features:  # it may borrow weights, and its probe reads the target's
             origins[role] += origins[names.TARGET]
         if sample := request.key(role):
-            made_for = form_of(layout.format), model.variant, tokenizer, text
-            origins[role].append(key := key_of(compiler, origins[role], sample, made_for))
+            rounded_for = form_of(layout.format), model.variant, tokenizer, text
+            origins[role].append(key := key_of(compiler, origins[role], sample, rounded_for))
             weights[role] = calibrate(
                 spec, role, weights[role], request, key, (tokenizer, text), progress
             )

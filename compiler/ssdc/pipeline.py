@@ -108,7 +108,9 @@ def build(
 
     job = _Job(path, output, platform, memory, progress)
     builders = open_builders(job.placements, job.gpus)
-    identities = {r: (source.identity(), job.calibration.key(r)) for r, source in job.sources.items()}
+    identities = {
+        r: (source.identity(), job.calibration.key(r)) for r, source in job.sources.items()
+    }
     settings = job.recipe.model_dump_json(exclude={"platform", "memory"})
     fingerprint = key_of(settings, job.platform.name, identities, compiler_key(), libraries_key())
     current = not force and is_current(job.bundle, fingerprint, builders, afresh=reread)

@@ -123,7 +123,9 @@ _RTX = _STANDARD | {
     "int8": Format(
         StandardLowering, DataType.FLOAT16, INT8, INT8, kept.ROW_INT8, picking=_STANDARD["int8"]
     ),
-    "int4": Format(StandardLowering, DataType.FLOAT16, replace(INT4, finer=INT8), INT8, kept.RTX_INT4),
+    "int4": Format(
+        StandardLowering, DataType.FLOAT16, replace(INT4, finer=INT8), INT8, kept.RTX_INT4
+    ),
 }
 _CUDA = _STANDARD | {
     "int8": Format(StandardLowering, DataType.FLOAT16, N_BIT_INT8, N_BIT_INT8, kept.CUDA_INT8),

@@ -77,9 +77,8 @@ def contents(bundle):
     ("platform", "family"),
     [
         ("cpu", "llama"),
-        ("tensorrt", "mixtral"),
         *(pytest.param(name, "llama", marks=SLOW) for name in ("cuda", "rtx", "jetpack6")),
-        *(pytest.param(name, "mixtral", marks=SLOW) for name in ("cpu", "cuda")),
+        *(pytest.param(name, "mixtral", marks=SLOW) for name in ("cpu", "cuda", "tensorrt")),
         *(pytest.param("cpu", f, marks=SLOW) for f in ("phi3", "gemma4_text", "qwen3_5_moe_text")),
     ],
 )
@@ -95,10 +94,11 @@ def test_it_stays_closer_than_plain_rounding_and_passes_the_check(tmp_path, plat
 
 
 @SLOW
-@pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_tensorrt_rtx_builds_it(tmp_path, family):
+def test_tensorrt_rtx_builds_a_mixture_with_both_widths_of_weight(tmp_path):
     pytest.importorskip("tensorrt_rtx")
-    bundle = ssdc.build(recipe_for(tmp_path, toy_of(family), platform="rtx"), tmp_path / "bundle")
+    bundle = ssdc.build(
+        recipe_for(tmp_path, toy_of("mixtral"), platform="rtx"), tmp_path / "bundle"
+    )
     graphs.assert_engine_builds(bundle, read_manifest(bundle)["graphs"]["target"], tmp_path)
 
 
@@ -121,17 +121,18 @@ def test_a_calibrated_pair_has_one_text_in_every_mode(tmp_path, model):
     assert all(other.tokens == plain.tokens and other.stats.accepted for other in others)
 
 
-@pytest.mark.slow_after_first
-@pytest.mark.parametrize("stop", [("Calibrating", 1), ("Running", 2), ("Answering", 100)])
-def test_a_stopped_build_goes_on_to_the_same_bundle(tmp_path, model, stop):
-    recipe = recipe_for(tmp_path, model, "auto")
-    whole = ssdc.build(recipe, tmp_path / "whole")
-    with pytest.raises(KeyboardInterrupt):
-        ssdc.build(recipe, tmp_path / "bundle", progress=(first := Watcher(stop)))
-    bundle = ssdc.build(recipe, tmp_path / "bundle", progress=(second := Watcher()))
-    assert contents(bundle) == contents(whole)
-    assert first.rounded() + second.rounded() == [2, 1, 0]
-    assert (("Answering", 0) in second.done) == (stop[0] == "Answering")
+@SLOW
+def test_a_build_that_is_stopped_in_each_stage_goes_on_to_the_same_bundle(tmp_path, model):
+    recipe, seen = recipe_for(tmp_path, model, "auto"), Watcher()
+    for stop in (("Answering", 100), ("Running", 2), ("Calibrating", 1)):
+        seen.stop = stop
+        with pytest.raises(KeyboardInterrupt):
+            ssdc.build(recipe, tmp_path / "bundle", progress=seen)
+    seen.stop = None
+    bundle = ssdc.build(recipe, tmp_path / "bundle", progress=seen)
+    assert contents(bundle) == contents(ssdc.build(recipe, tmp_path / "whole"))
+    assert seen.rounded() == [2, 1, 0]
+    assert seen.done.count(("Answering", 100)) == 1
 
 
 def test_it_is_done_again_only_if_its_text_or_its_files_have_changed(tmp_path, model):
@@ -176,11 +177,9 @@ def test_no_two_layers_are_held_together(tmp_path, model, monkeypatch):
 
 
 def test_the_plan_counts_it_and_plain_rounding_gets_a_note(tmp_path, model):
-    plans = {
-        choice: ssdc.plan(recipe_for(tmp_path, model, choice)) for choice in (None, "none", "auto")
-    }
-    assert "`calibration: auto`" in plans[None]["advice"]
-    assert not plans["none"]["advice"]
+    plans = {choice: ssdc.plan(recipe_for(tmp_path, model, choice)) for choice in ("none", "auto")}
+    assert "`calibration: auto`" in plans["none"]["advice"]
+    assert not plans["auto"]["advice"]
     assert not plans["none"]["calibration"]
     assert plans["auto"]["calibration"]["target"]["seconds"] > 0
     assert plans["auto"]["memory"]["weights"] > plans["none"]["memory"]["weights"]
@@ -191,11 +190,12 @@ def test_the_plan_counts_it_and_plain_rounding_gets_a_note(tmp_path, model):
 
 @pytest.mark.parametrize(
     ("written", "meant"),
-    [("Auto", "auto"), ("yes", "auto"), ("true", "auto"), ("None", "none"), ("off", "none")],
+    [("Auto", "auto"), ("yes", "auto"), ("true", "auto"), ("None", None), ("off", None)],
 )
 def test_the_choice_may_be_spelt_in_other_ways(tmp_path, written, meant):
     (path := tmp_path / "recipe.yaml").write_text(f"target: {{model: a/b, calibration: {written}}}")
-    assert read_recipe(path).target.calibration == meant
+    target = read_recipe(path).target
+    assert (target.calibration if target.is_calibrated else None) == meant
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_what_cannot_be_calibrated_is_refused_at_the_plan(tmp_path, model, monke
         with pytest.raises(ssdc.BuildError, match="needs PyTorch: run `pip install torch`"):
             ssdc.build(recipe, tmp_path / "bundle")
     checkpoints.edit_section(recipe, "target", precision="int8")
-    with pytest.raises(ssdc.BuildError, match="applies to int4, and target.precision is int8"):
+    with pytest.raises(ssdc.BuildError, match=r"applies to int4, and target\.precision is int8"):
         ssdc.plan(recipe)
     settings = {"quant_method": "gptq", "bits": 4, "group_size": 32}
     checkpoints.edit_json(tmp_path / "target/config.json", quantization_config=settings)

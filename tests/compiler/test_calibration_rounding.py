@@ -66,7 +66,9 @@ def test_it_loses_less_than_plain_rounding_on_other_inputs(monkeypatch, platform
     rounded = rounding.round_matrix(matrix, statistics_of(matrix_of(32), seen), form)
     steps = matrix.view(32, -1, form.block).abs().amax(2).repeat_interleave(form.block, 1) / 7.5
     plain = (matrix / steps).round().clamp(-8, 7) * steps
-    ours, theirs = ((unseen @ (w - matrix).T).square().sum() for w in (values_of(rounded, form), plain))
+    ours, theirs = (
+        (unseen @ (w - matrix).T).square().sum() for w in (values_of(rounded, form), plain)
+    )
     assert ours < theirs / 3
     assert form.turn or (rounded.scales > 0).all()
     assert 0.7 < rounded.errors.sum() * unseen.square().sum() / ours < 2

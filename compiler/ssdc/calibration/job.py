@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ssdc.bundle.specification import Specification
 from ssdc.calibration.forms import form_of
-from ssdc.calibration.needs import AUTO, NONE, Needs, estimate_needs
+from ssdc.calibration.needs import Needs, estimate_needs
 from ssdc.calibration.sample import PROMPTS, read_sample
 from ssdc.checkpoint.text import TextSettings
 from ssdc.checkpoint.weights import absent_weights
@@ -23,6 +23,7 @@ from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.store.cache import key_of
 from ssdc_runtime.text.tokenizer import Tokenizer
 
+AUTO = "auto"
 Samples = Mapping[str, str | None]  # of the roles that are calibrated: a file's text, or None
 
 
@@ -41,7 +42,7 @@ def read_request(recipe: Recipe, beside: Path, bundle: Path) -> Request:
     samples = {
         role: None if setting == AUTO else read_sample(role, setting, beside)
         for role, section in recipe.models.items()
-        if (setting := section.calibration or NONE) != NONE
+        if (setting := section.calibration) and section.is_calibrated
     }
     return Request(samples, folder_of(bundle))
 
@@ -58,9 +59,11 @@ def torch_problem(recipe: Recipe) -> str | None:
 
 
 def needs_of(spec: Specification, role: str) -> Needs:
-    (model, layout), setting = spec.models[role], spec.recipe.models[role].calibration
+    """Of the role's calibration, or of `auto` if it has none."""
+    (model, layout), section = spec.models[role], spec.recipe.models[role]
+    answers = section.calibration == AUTO or not section.is_calibrated
     weights = absent_weights(model.source, model.tensor_shapes())
-    return estimate_needs(model, weights, form_of(layout.format), setting in (AUTO, NONE, None))
+    return estimate_needs(model, weights, form_of(layout.format), answers)
 
 
 def readable_time(seconds: int) -> str:
@@ -70,8 +73,8 @@ def readable_time(seconds: int) -> str:
 
 
 def advice(spec: Specification) -> str | None:
-    """For a target that is rounded plainly, unless its recipe asks for that."""
-    if spec.layout.precision != "int4" or spec.recipe.target.calibration:
+    """For a target that is rounded to int4 with no calibration."""
+    if spec.layout.precision != "int4" or spec.recipe.target.is_calibrated:
         return None
     weights = absent_weights(spec.target.source, spec.target.tensor_shapes())
     if any(weight.grid for weight in weights.values()):
@@ -80,7 +83,7 @@ def advice(spec: Specification) -> str | None:
         "The target's int4 is rounded with no sample text. With `calibration: auto` it would stay "
         "several times closer to its checkpoint, in KL, for up to an eighth more weight. That "
         f"takes about {readable_time(needs_of(spec, names.TARGET).seconds)} on this machine's CPU, "
-        "and uses a GPU if PyTorch has one. `calibration: none` hides this note"
+        "and uses a GPU if PyTorch has one"
     )
 
 

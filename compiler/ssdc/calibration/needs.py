@@ -10,7 +10,6 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.models.family import Model, Weights
 from ssdc_runtime.store.cache import key_of
 
-AUTO, NONE = "auto", "none"
 SEQUENCES = 96  # that are answered together
 ANSWER_TOKENS = 112
 LENGTH = 160  # of a sequence from a file, and of a usual prompt with its answer

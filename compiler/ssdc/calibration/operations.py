@@ -206,5 +206,7 @@ def _delta_rule(
 
 
 def _mapped(stored: Stored) -> torch.Tensor:
-    data = np.memmap(stored.file, DTYPES[stored.stored_as], "c", stored.offset, stored.shape or (1,))
+    data = np.memmap(
+        stored.file, DTYPES[stored.stored_as], "c", stored.offset, stored.shape or (1,)
+    )
     return torch.from_numpy(data.view(np.uint8)).view(_STORED_TYPES[stored.stored_as])

@@ -95,7 +95,10 @@ class Passes:
         scale, start = statistics.input_size / 2 / int(torch.cat(self._scored).sum()), 0
         for weight in stack:
             rows = slice(start, start := start + weight.shape[0])
-            yield f"{weight.name}.levels", torch.from_numpy(pack(rounded.levels[rows].cpu().numpy()))
+            yield (
+                f"{weight.name}.levels",
+                torch.from_numpy(pack(rounded.levels[rows].cpu().numpy())),
+            )
             yield f"{weight.name}.scales", rounded.scales[rows]
             yield f"{weight.name}.gains", rounded.gains
             if not weight.experts:

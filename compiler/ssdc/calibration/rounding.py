@@ -1,6 +1,6 @@
 """Rounding inputs' weights in turn, so that later ones make up for the errors of earlier ones.
 
-This is GPTQ, in the form that needs one factorisation and no inverse. With the moments of the inputs
+This is GPTQ, in the form that needs one factorisation and no inverse. With the inputs' moments
 as U D U', where U is upper triangular with a unit diagonal, a column is rounded after U has added
 the earlier columns' errors to it. The error in the outputs is then each column's own, times D.
 """
@@ -41,7 +41,9 @@ def round_matrix(matrix: torch.Tensor, statistics: Statistics, form: Form) -> Ro
     parts, size = moments.shape[:2]
     _regularise(moments, statistics.tokens)
     by_expert = statistics.by_expert  # [parts, rows, size] in either case
-    split = matrix.view(parts, -1, size) if by_expert else matrix.view(-1, parts, size).movedim(1, 0)
+    split = (
+        matrix.view(parts, -1, size) if by_expert else matrix.view(-1, parts, size).movedim(1, 0)
+    )
     gains = _gains(split, moments, by_expert) if form.turn else moments.new_ones(parts, size)
     for part, own in zip(moments, gains, strict=True) if form.turn else ():
         part.copy_(_turn(_turn(part * own * own[:, None], form).T, form))

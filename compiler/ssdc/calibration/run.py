@@ -42,7 +42,9 @@ class Calibration:
         if left:
             runner = Runner(self.family, self.weights, device, quickest_type(device))
             with torch.no_grad():
-                text = self._cut(sample, tokenizer) if sample else self._ask(runner, tokenizer, ends)
+                text = (
+                    self._cut(sample, tokenizer) if sample else self._ask(runner, tokenizer, ends)
+                )
                 self._round(Passes(runner, store, *text, self.form), left)
         for layer in range(layers + 1):
             store.drop(HIDDEN.format(layer))

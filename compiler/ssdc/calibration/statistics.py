@@ -1,6 +1,7 @@
 """What a matrix's inputs are like, and how much the model's output depends on its own."""
 
 import os
+
 import torch
 
 from ssdc.calibration.needs import input_parts
@@ -20,7 +21,10 @@ class Statistics:
         weight = stack[0]
         self.by_expert = bool(weight.experts) and weight.name.endswith("down_proj.weight")
         self._cuts = 1 if self.by_expert else input_parts(weight.shape[1])
-        parts, size = weight.experts if self.by_expert else self._cuts, weight.shape[1] // self._cuts
+        parts, size = (
+            weight.experts if self.by_expert else self._cuts,
+            weight.shape[1] // self._cuts,
+        )
         self._moments = torch.zeros(parts, size, size, device=device)
         self._shares = torch.zeros(parts, 2, device=device)  # the sum of tokens', and of squares
         self._energy = torch.zeros((), device=device)

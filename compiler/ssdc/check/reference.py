@@ -17,7 +17,7 @@ from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
 
 _TOKENS = 64
 _MOST_IN_FP32 = 3e9  # parameters; a larger model is loaded as it is stored
-# int8 measures under 0.01 and over 90%, and int4 rounded by ssdc over 0.2 and 70% or less.
+# int8 measures under 0.01 and over 90%, and int4 with no calibration over 0.2 and 70% or less.
 _COSTLY_KL, _COSTLY_TOP1 = 0.05, 0.8
 
 
@@ -38,9 +38,11 @@ def precision_warning(manifest: Mapping[str, Any], found: Agreement) -> str | No
     cost = f"KL {found.kl:.2f}, and the same likeliest token at {found.top1:.0%} of places"
     if precision not in finer:
         return f"the target is far from transformers ({cost}); has its checkpoint changed?"
+    is_plain = manifest["built"]["recipe"][names.TARGET].get("calibration", "none") == "none"
+    first = "`calibration: auto` or " if precision == "int4" and is_plain else ""
     return (
         f"{precision} costs this target much of its quality ({cost}); set its "
-        f"`precision: {finer[precision]}` in the recipe, and build again"
+        f"{first}`precision: {finer[precision]}` in the recipe, and build again"
     )
 
 

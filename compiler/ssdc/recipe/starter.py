@@ -14,6 +14,8 @@ target:
   # One of fp32, int8 or int4 on a CPU, and of fp16, bf16, int8 or int4 on a GPU.
   # {default}
   # precision: {precision}
+  # With int4, auto keeps much more of the model's quality, and makes the first build slower.
+  # calibration: none
 """
 _DRAFT = """
 # A smaller model with the same tokenizer, or heads. It changes the speed, and never the output.
