@@ -42,7 +42,6 @@ from ssdc_runtime.bundle import read_manifest
 Row = tuple[float, Iterable[NDArray[np.float32]]]  # the bytes of the layers' matrices, and logits
 
 _ANSWER_TOKENS = 128
-_LONGEST_PROMPT = 384
 
 
 @dataclass
@@ -108,7 +107,7 @@ class Comparison:
         """On the very text that our calibration wrote."""
         if not (path := self.folder / "gptq.safetensors").exists():
             kept = folder_of(self.build("cpu", "int4", "auto"))
-            tokens = next(kept.glob("target.*/answers.0/tokens.npy"))
+            tokens = next(kept.glob("target.*/answers/tokens.npy"))
             compressor_gptq.quantise(self.work, checkpoint(self.model), tokens, path)
         model = self._original()
         assert not model.load_state_dict(safetensors.torch.load_file(path), False).unexpected_keys
@@ -160,13 +159,12 @@ def main() -> None:
 @main.command()
 @click.option("--size", type=click.Choice(["135M", "360M", "1.7B"]), default="360M")
 @click.option("--prompts", "file", type=click.Path(exists=True, path_type=Path))
-@click.option("--every", type=click.IntRange(1), default=1, help="Take every nth prompt.")
 @click.option("--row", "rows", type=click.Choice([*ROWS]), multiple=True, default=[*ROWS])
 @click.option("--work", type=click.Path(path_type=Path), default="artifacts/benchmarks")
-def quality(size: str, file: Path | None, every: int, rows: Sequence[str], work: Path) -> None:
+def quality(size: str, file: Path | None, rows: Sequence[str], work: Path) -> None:
     """The KL of SmolLM2 from fp32, and the bits that a weight of its layers takes."""
-    encoded = encode((read_prompts(file) if file else BUILT_IN)[::every])
-    prompts = [tokens for tokens in encoded if len(tokens) <= _LONGEST_PROMPT]
+    encoded = encode(read_prompts(file) if file else BUILT_IN)
+    prompts = [tokens for tokens in encoded if len(tokens) + _ANSWER_TOKENS < CONTEXT]
     both = Comparison(f"HuggingFaceTB/SmolLM2-{size}-Instruct", work.resolve(), prompts)
     both.folder.mkdir(parents=True, exist_ok=True)
     if [prompt for prompt, _ in both.examples] != prompts:

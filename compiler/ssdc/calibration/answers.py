@@ -1,6 +1,6 @@
 """The model answers our prompts. Each token takes one pass over the layers, read one at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import torch
 from ssdc.calibration.past import Past
 from ssdc.calibration.runner import Runner
 from ssdc.errors import BuildError
-from ssdc.progress import Progress
 
 _PASS_TOKENS = 1024  # of prompts
 _CANDIDATES = 50
@@ -22,19 +21,17 @@ def answer(
     ends: Collection[int],
     length: int,
     scratch: Path,
-    seed: int,
-    progress: Progress,
-    label: str,
-) -> dict[str, torch.Tensor]:
-    """A sequence of `tokens` for each prompt, and the places whose logits are `scored`.
+    places: Iterable[int],
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A sequence for each prompt, and whether an answer's token follows each of its tokens.
 
-    After an answer's end, its sequence goes on with another of the prompts.
+    After an answer's end, its sequence goes on with another prompt. `places` counts to `length`.
     """
-    noise, further = torch.Generator().manual_seed(seed), cycle(reversed(prompts))
+    noise, further = torch.Generator().manual_seed(0), cycle(reversed(prompts))
     sequences, ops, done = [[*prompt] for prompt in prompts], runner.ops, 0
     scored = torch.zeros(len(prompts), length, dtype=torch.bool)
     ops.past, width = Past(scratch, runner.device), max(1, _PASS_TOKENS // len(prompts))
-    for place in progress.track(range(length), label):
+    for place in places:
         waiting = [n for n, tokens in enumerate(sequences) if len(tokens) == place + 1]
         scored[waiting, place] = True
         if place + 1 == length or not (waiting or place + 1 - done == width):
@@ -45,7 +42,7 @@ def answer(
         for row, token in zip(waiting, _sample(runner, hidden[waiting], noise), strict=True):
             sequences[row] += [token, *(next(further) if token in ends else ())]
     ops.past, ops.first = None, 0
-    return {"tokens": torch.tensor([tokens[:length] for tokens in sequences]), "scored": scored}
+    return torch.tensor([tokens[:length] for tokens in sequences]), scored
 
 
 def _run(runner: Runner, tokens: torch.Tensor) -> torch.Tensor:

@@ -10,13 +10,12 @@ from ssdc.checkpoint.weights import Weight
 from ssdc.models.family import Model, Weights
 from ssdc_runtime.store.cache import key_of
 
-SEQUENCES = 96  # that are answered together
+SEQUENCES = 96
 ANSWER_TOKENS = 112
 LENGTH = 160  # of a sequence from a file, and of a usual prompt with its answer
 
 _WIDEST = 8192  # inputs whose errors make up for one another
 _PART_MULTIPLE = 64
-_TOKENS_PER_INPUT = 3
 
 # Fitted to benchmarks/calibration.py on an AMD EPYC with AVX-512.
 _OPERATIONS_PER_SECOND = 9e10  # of one core
@@ -39,20 +38,15 @@ def input_parts(inputs: int) -> int:
     return next((count for count in counts if inputs % (count * _PART_MULTIPLE) == 0), 1)
 
 
-def count_batches(weights: Weights, form: Form) -> int:
-    widths = [w.shape[1] // input_parts(w.shape[1]) for w in weights.values() if form.fits(w)]
-    return math.ceil(_TOKENS_PER_INPUT * max(widths, default=1) / (SEQUENCES * LENGTH))
-
-
 def estimate_needs(model: Model, weights: Weights, form: Form, answers: bool) -> Needs:
-    size, batches = model.dimensions, count_batches(weights, form)
-    tokens, matrices = batches * SEQUENCES * LENGTH, [*filter(form.fits, weights.values())]
+    size = model.dimensions
+    tokens, matrices = SEQUENCES * LENGTH, [*filter(form.fits, weights.values())]
     values = sum(math.prod(weight.shape) for weight in matrices)
     widths = {weight: weight.shape[1] // input_parts(weight.shape[1]) for weight in matrices}
     rounding = sum(math.prod(weight.shape) * width for weight, width in widths.items())
     # The layers run forwards twice and backwards once, and the moments cost about one more pass.
     operations = 2 * model.active_parameters * tokens * (4 + answers) + rounding
-    reads = model.parameters * (3 + answers * batches * ANSWER_TOKENS)
+    reads = model.parameters * (3 + answers * ANSWER_TOKENS)
     cores = min(os.cpu_count() or 1, _USEFUL_CORES)
     moments = sum(weight.shape[1] * width for weight, width in widths.items()) // size.layers
     layer = values // size.layers + moments + 3 * max(widths.values(), default=0) ** 2

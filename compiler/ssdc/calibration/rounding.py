@@ -5,7 +5,6 @@ as U D U', where U is upper triangular with a unit diagonal, a column is rounded
 the earlier columns' errors to it. The error in the outputs is then each column's own, times D.
 """
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,9 +17,9 @@ from ssdc.lowering.rotated_int8 import hadamard
 from ssdc.quantisation.quantisers import FP16_MAX, LEAST_SCALE
 
 _LOWEST, _HIGHEST = -8, 7
-_CLIPS = eval(os.environ.get("CLIPS", "(0.96, 1.0, 1.04, 1.08, 1.13, 1.19, 1.26, 1.35)"))
-_SHRINKAGE = float(os.environ.get("SHRINK", 0.1))
-_DAMPING = float(os.environ.get("DAMP", 0.005))
+_CLIPS = (0.96, 1.0, 1.04, 1.08, 1.13, 1.19, 1.26, 1.35)  # divide the scale that clips nothing
+_SHRINKAGE = 0.1
+_DAMPING = 0.005
 _COLUMNS = 64  # whose errors reach the later ones in one product
 _VALUES = 1 << 24  # that are rounded together
 _IN_CACHE = 1 << 17

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
 
 import torch
 
 from ssdc.calibration.answers import answer
 from ssdc.calibration.choice import choose_finer
 from ssdc.calibration.forms import Form
-from ssdc.calibration.needs import LENGTH, SEQUENCES, count_batches
+from ssdc.calibration.needs import LENGTH, SEQUENCES
 from ssdc.calibration.passes import GRADIENTS, HIDDEN, ROUNDED, Passes
 from ssdc.calibration.runner import Runner, quickest_type
 from ssdc.calibration.sample import cut_sample, encode_prompts
@@ -19,7 +18,7 @@ from ssdc.models.family import Family, Weights
 from ssdc.progress import Progress
 from ssdc_runtime.text.tokenizer import Tokenizer
 
-_ANSWERS, _PAST = "answers.{}", "past"
+_ANSWERS, _PAST = "answers", "past"
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,11 @@ class Calibration:
         return self._results()
 
     def _cut(self, sample: str, tokenizer: Tokenizer) -> tuple[torch.Tensor, torch.Tensor]:
-        count = SEQUENCES * count_batches(self.weights, self.form)
-        tokens = torch.from_numpy(cut_sample(self.role, sample, tokenizer, count))
-        if len(tokens) < count // 2:
+        tokens = torch.from_numpy(cut_sample(self.role, sample, tokenizer, SEQUENCES))
+        if len(tokens) < SEQUENCES // 2:
             self.progress.note(
                 f"The file of {self.role}.calibration gives {tokens.numel():,} tokens. The "
-                f"{self.role} would lose less with more, up to {count * LENGTH:,}"
+                f"{self.role} would lose less with more, up to {SEQUENCES * LENGTH:,}"
             )
         tokens %= self.family.dimensions.vocabulary  # a tokenizer may know more than its model
         return tokens, torch.ones_like(tokens, dtype=torch.bool)
@@ -66,21 +64,16 @@ class Calibration:
         self, runner: Runner, tokenizer: Tokenizer, ends: Collection[int]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         store, known = self.store, self.family.dimensions.vocabulary
-        prompts, length = encode_prompts(tokenizer)
-        pieces = [*map(_ANSWERS.format, range(count_batches(self.weights, self.form)))]
-        endless = cycle([token % known for token in prompt] for prompt in prompts)
-        for n, piece in enumerate(pieces):
-            own, label = [*islice(endless, SEQUENCES)], f"Answering with the {self.role}"
-            if not store.has(piece):
-                label += f", {n + 1} of {len(pieces)}" if pieces[1:] else ""
-                scratch = store.empty(_PAST)
-                text = answer(runner, own, ends, length, scratch, n, self.progress, label)
-                with store.writing(piece) as write:
-                    for name, values in text.items():
-                        write(name, values)
+        if not store.has(_ANSWERS):
+            encoded, length = encode_prompts(tokenizer)
+            prompts = [[token % known for token in prompt] for prompt in encoded[:SEQUENCES]]
+            places = self.progress.track(range(length), f"Answering with the {self.role}")
+            tokens, scored = answer(runner, prompts, ends, length, store.empty(_PAST), places)
+            with store.writing(_ANSWERS) as write:
+                write("tokens", tokens)
+                write("scored", scored)
         store.drop(_PAST)
-        tokens, scored = ([store.read(p, name) for p in pieces] for name in ("tokens", "scored"))
-        return torch.cat(tokens), torch.cat(scored)
+        return store.read(_ANSWERS, "tokens"), store.read(_ANSWERS, "scored")
 
     def _round(self, passes: Passes, left: int) -> None:
         store, track, layers = self.store, self.progress.track, self.family.dimensions.layers

@@ -1,14 +1,11 @@
 """What a matrix's inputs are like, and how much the model's output depends on its own."""
 
-import os
-
 import torch
 
 from ssdc.calibration.needs import input_parts
 from ssdc.calibration.operations import Stack
 
 _BANDS = 4  # of the moments, of which only the lower triangle is summed
-_POWER = float(os.environ.get("POWER", 0.5))
 
 
 class Statistics:
@@ -36,7 +33,7 @@ class Statistics:
         """A token counts by the size of its gradient. Its square would leave too few that count."""
         squares = gradients.square()
         sizes = squares.sum(1)
-        shares = sizes.pow(_POWER)
+        shares = sizes.sqrt()
         own = slice(expert, expert + 1) if self.by_expert else slice(None)
         weighted = (x * shares.sqrt()[:, None]).view(len(x), self._cuts, -1).transpose(0, 1)
         step = -(-weighted.shape[2] // _BANDS)
