@@ -53,8 +53,12 @@ class Platform(placements.Platform):
         return self.formats.get(precision) or self.published[precision]
 
     def keeps(self, scheme: Scheme) -> bool:
-        """Whether a quantised checkpoint's own precision is its default."""
-        is_published = self.prefers_published and self._is_published(scheme.precision, scheme)
+        """Whether a quantised checkpoint's own precision is its default.
+
+        Released recipes name FP8 checkpoints of other methods, on cards that may lack the format.
+        """
+        is_preferred = self.prefers_published and scheme.method == "modelopt"
+        is_published = is_preferred and self._is_published(scheme.precision, scheme)
         return is_published or scheme.precision in self.formats
 
     def _is_published(self, precision: str, scheme: Scheme | None) -> bool:

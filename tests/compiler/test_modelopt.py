@@ -276,11 +276,17 @@ def test_the_default_precision(tmp_path, algorithm, platform, precision):
         ({"strategy": "group", "dynamic": True}, "fp16"),
     ],
 )
-def test_compressed_tensors_with_fp8_activations_is_kept_too(tmp_path, settings, precision):
+def test_compressed_tensors_with_fp8_activations_is_kept_on_request(tmp_path, settings, precision):
     config = quantised.compressed_fp8("tensor")[1]
     config["config_groups"]["g"]["input_activations"] = {"type": "float", "num_bits": 8} | settings
     recipe, _ = write(tmp_path, (quantised.modelopt("FP8", 7.0)[0], config))
-    assert ssdc.plan(recipe)["models"]["target"]["precision"] == precision
+    assert ssdc.plan(recipe)["models"]["target"]["precision"] == "fp16"  # which every card has
+    checkpoints.edit_section(recipe, "target", precision="fp8")
+    if precision == "fp8":
+        assert ssdc.plan(recipe)["models"]["target"]["precision"] == "fp8"
+    else:
+        with pytest.raises(ssdc.BuildError, match="unless the checkpoint has fp8 weights and"):
+            ssdc.plan(recipe)
     scale = open_weights(tmp_path)[f"{DOWN}.weight"].grid.input_scale
     assert scale == (None if settings["dynamic"] else 7 / 448)
 
