@@ -19,8 +19,10 @@ from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.text import read_chat_template
 from ssdc.cli import main
 from ssdc.decoder.language_model import LanguageModel
+from ssdc.decoder.probe import TEXT
 from ssdc_runtime import Generator
-from toys import checkpoints, ggufs, reference
+from standins.machine import remove_gpus
+from toys import checkpoints, ggufs, parity, reference
 from toys.hub import Hub
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:peft")]
@@ -93,6 +95,28 @@ def test_a_bundle_follows_its_adapter_and_its_draft_has_its_own(tmp_path, target
         generator = assert_computes(recipe, model)
     assert_computes(recipe, draft, "draft")
     assert compare_with_transformers(tmp_path / "bundle", generator)["target"].kl < 1e-8
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("platform", "settings", "most_kl"),
+    [
+        ("tensorrt", {"precision": "fp16"}, 1e-4),
+        ("cuda", {"precision": "int8"}, 0.01),
+        ("cpu", {"precision": "int4", "calibration": "sample.txt"}, 0.25),
+    ],
+)
+def test_an_adapter_is_merged_in_other_precisions(
+    tmp_path, monkeypatch, platform, settings, most_kl
+):
+    remove_gpus(monkeypatch)
+    recipe = write_recipe(tmp_path, base := checkpoints.random_model(intermediate_size=128))
+    checkpoints.edit_section(recipe, "target", **settings)
+    (tmp_path / "sample.txt").write_text(TEXT * 3)
+    model = train(base, tmp_path / "lora", use_dora=True).merge_and_unload()
+    generator = parity.on_the_cpu(ssdc.build(recipe, tmp_path / "bundle", platform=platform))
+    ours, theirs = parity.tree_logits(generator, model, PROMPT)
+    assert reference.mean_kl(theirs, ours) < most_kl
 
 
 @pytest.mark.parametrize(

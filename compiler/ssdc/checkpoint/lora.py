@@ -32,7 +32,7 @@ _KNOWN_KEYS = {
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # which leave the base as it is
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # a weight is a key in tables, and arrays have no hash
 class _Merged:
     """base + scale * left @ right, and in DoRA each row is then brought to its magnitude."""
 
@@ -47,7 +47,8 @@ class _Merged:
         block = self.left[start:stop].astype(np.float64) @ self.right.astype(np.float64)
         block = block * self.scale + self.base.floats(start, stop)
         if self.magnitudes:
-            block *= (self.magnitudes.floats(start, stop) / np.linalg.norm(block, axis=1))[:, None]
+            lengths = np.linalg.norm(block, axis=1).clip(min=1e-300)  # a row of zeros stays so
+            block = block / lengths[:, None] * self.magnitudes.floats(start, stop)[:, None]
         return block.astype(np.float32)
 
 
