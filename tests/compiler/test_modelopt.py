@@ -291,6 +291,17 @@ def test_compressed_tensors_with_fp8_activations_is_kept_on_request(tmp_path, se
     assert scale == (None if settings["dynamic"] else 7 / 448)
 
 
+@pytest.mark.parametrize("name", ["input_scale", "activation_scale", None])
+def test_a_static_fp8_checkpoint_may_have_either_name_for_its_scales_or_none(tmp_path, name):
+    def pack(weight):
+        values, parts = quantised.modelopt("FP8", 7.0)[0](weight)
+        scale = parts.pop("input_scale")
+        return values, parts | ({name: scale} if name else {})
+
+    write(tmp_path, (pack, {"quant_method": "fp8", "activation_scheme": "static"}))
+    assert open_weights(tmp_path)[f"{DOWN}.weight"].grid.input_scale == (name and 7 / 448)
+
+
 @slow
 def test_a_cpu_expands_nvfp4_or_says_that_it_rounds_it_again(tmp_path):
     recipe, model = write(tmp_path, "NVFP4", platform="cpu")

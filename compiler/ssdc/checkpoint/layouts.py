@@ -78,7 +78,7 @@ class Layout(ABC):
             symmetric=self.precision in _FLOATING or not (zeros.any() or (scales < 0).any()),
             order=order.tobytes() if (np.diff(self.groups) < 0).any() else None,
             rounds_inputs=bool(inputs),
-            input_scale=self._scalar("input_scale") or None if inputs == STATIC else None,
+            input_scale=self._input_scale() if inputs == STATIC else None,
             outer=self._outer,
         )
 
@@ -106,6 +106,15 @@ class Layout(ABC):
         if not (found := self._find(*names)):
             raise ValueError(f"{self._module}.{names[0]} is missing")
         return found
+
+    def _input_scale(self) -> float | None:
+        """ModelOpt always writes one. Other checkpoints serve without, as they do on a CPU."""
+        if self._scheme.method == "modelopt":
+            return self._scalar("input_scale") or None
+        found = self._find("input_scale", "activation_scale")
+        if not found or found.shape not in ((), (1,)):
+            return None
+        return self._scalar(found.name.rpartition(".")[2]) or None
 
     def _scalar(self, name: str) -> float:
         stored = self._require(name).expect(FLOATS, (), (1,))
