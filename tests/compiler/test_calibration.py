@@ -163,6 +163,17 @@ def test_it_is_done_again_only_if_its_text_or_its_files_have_changed(tmp_path, m
     assert not kept.exists()
 
 
+def test_a_template_is_told_one_date_on_every_day(tmp_path, model):
+    recipe = recipe_for(tmp_path, model, "auto")
+    template = "{{ strftime_now('%Y-%m-%d') }} {{ messages[0].content }}"
+    checkpoints.edit_json(tmp_path / "target/tokenizer_config.json", chat_template=template)
+    with pytest.raises(KeyboardInterrupt):
+        ssdc.build(recipe, tmp_path / "bundle", progress=Watcher(("Running", 0)))
+    tokens = np.load(next(job.folder_of(tmp_path / "bundle").glob("*/answers/tokens.npy")))
+    assert checkpoints.byte_tokenizer().decode(tokens[0]).startswith("2026-01-15 Why does")
+
+
+@SLOW
 def test_no_two_layers_are_held_together(tmp_path, model, monkeypatch):
     held, layer = set(), Runner.layer
 

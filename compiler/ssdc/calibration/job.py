@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from ssdc.bundle.specification import Specification
 from ssdc.calibration.forms import form_of
 from ssdc.calibration.needs import Needs, estimate_needs
 from ssdc.calibration.sample import PROMPTS, read_sample
+from ssdc.checkpoint.adapter import AdaptedSource
+from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.text import TextSettings
 from ssdc.checkpoint.weights import absent_weights
 from ssdc.decoder.language_model import LanguageModel
@@ -24,6 +27,7 @@ from ssdc_runtime.store.cache import key_of
 from ssdc_runtime.text.tokenizer import Tokenizer
 
 AUTO = "auto"
+_DATE = datetime(2026, 1, 15)  # for a template that tells it, so that every day gives one bundle
 Samples = Mapping[str, str | None]  # of the roles that are calibrated: a file's text, or None
 
 
@@ -63,7 +67,8 @@ def needs_of(spec: Specification, role: str) -> Needs:
     (model, layout), section = spec.models[role], spec.recipe.models[role]
     answers = section.calibration == AUTO or not section.is_calibrated
     weights = absent_weights(model.source, model.tensor_shapes())
-    return estimate_needs(model, weights, form_of(layout.format), answers)
+    is_computed = isinstance(model.source, AdaptedSource | PackedSource)
+    return estimate_needs(model, weights, form_of(layout.format), answers, is_computed)
 
 
 def readable_time(seconds: int) -> str:
@@ -109,8 +114,10 @@ def calibrate(
         shutil.rmtree(stale)
     with tempfile.TemporaryDirectory() as scratch:  # to encode text as the runtime will
         Path(scratch, TOKENIZER).write_text(document, encoding="utf-8")
-        tokenizer = Tokenizer(Path(scratch), asdict(settings))
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        tokenizer = Tokenizer(Path(scratch), asdict(settings), _DATE)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    own = spec.recipe.models[role].devices[0]
+    device = torch.device("cuda", own if own < gpus else 0) if gpus else torch.device("cpu")
     if not folder.exists():
         time = f"the CPU, which takes about {readable_time(needs_of(spec, role).seconds)}"
         progress.note(
@@ -123,5 +130,8 @@ def calibrate(
     except torch.OutOfMemoryError as error:
         raise BuildError(
             f"the GPU has too little free memory to calibrate the {role}; free some, or set "
-            "CUDA_VISIBLE_DEVICES= to export on the CPU. The finished layers are kept"
+            f"CUDA_VISIBLE_DEVICES= and add `--platform {spec.layout.platform.name}` to go on from "
+            "the finished layers on the CPU"
         ) from error
+    finally:
+        torch.cuda.empty_cache()  # which TensorRT needs next

@@ -20,6 +20,7 @@ _PART_MULTIPLE = 64
 # Fitted to benchmarks/calibration.py on an AMD EPYC with AVX-512.
 _OPERATIONS_PER_SECOND = 9e10  # of one core
 _READS_PER_SECOND = 2e9  # weights
+_COMPUTED_COST = 10
 _USEFUL_CORES = 16
 _LIBRARY_BYTES = 1 << 30
 
@@ -32,23 +33,36 @@ class Needs:
     disk_bytes: int
 
 
-def input_parts(inputs: int) -> int:
-    """Wider inputs are cut into equal parts, which bounds the memory and the text they need."""
+def is_by_expert(weight: Weight) -> bool:
+    """Whether each expert of a bank has inputs of its own."""
+    return bool(weight.experts) and weight.name.endswith("down_proj.weight")
+
+
+def moments_shape(weight: Weight) -> tuple[int, int, int]:
+    """Wide inputs are cut into equal parts, which bounds the memory and the text that they need."""
+    inputs = weight.shape[1]
+    if is_by_expert(weight):
+        return weight.experts, inputs, inputs
     counts = range(-(-inputs // _WIDEST), inputs // _PART_MULTIPLE + 1)
-    return next((count for count in counts if inputs % (count * _PART_MULTIPLE) == 0), 1)
+    parts = next((count for count in counts if inputs % (count * _PART_MULTIPLE) == 0), 1)
+    return parts, inputs // parts, inputs // parts
 
 
-def estimate_needs(model: Model, weights: Weights, form: Form, answers: bool) -> Needs:
+def estimate_needs(
+    model: Model, weights: Weights, form: Form, answers: bool, is_computed: bool
+) -> Needs:
+    """Weights are computed, each time that they are read, from an adapter or a GGUF file."""
     size = model.dimensions
     tokens, matrices = SEQUENCES * LENGTH, [*filter(form.fits, weights.values())]
     values = sum(math.prod(weight.shape) for weight in matrices)
-    widths = {weight: weight.shape[1] // input_parts(weight.shape[1]) for weight in matrices}
+    widths = {weight: moments_shape(weight)[1] for weight in matrices}
     rounding = sum(math.prod(weight.shape) * width for weight, width in widths.items())
     # The layers run forwards twice and backwards once, and the moments cost about one more pass.
     operations = 2 * model.active_parameters * tokens * (4 + answers) + rounding
     reads = model.parameters * (3 + answers * ANSWER_TOKENS)
+    reads *= _COMPUTED_COST if is_computed else 1
     cores = min(os.cpu_count() or 1, _USEFUL_CORES)
-    moments = sum(weight.shape[1] * width for weight, width in widths.items()) // size.layers
+    moments = sum(math.prod(moments_shape(weight)) for weight in matrices) // size.layers
     layer = values // size.layers + moments + 3 * max(widths.values(), default=0) ** 2
     return Needs(
         tokens=tokens,

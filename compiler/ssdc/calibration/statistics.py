@@ -2,7 +2,7 @@
 
 import torch
 
-from ssdc.calibration.needs import input_parts
+from ssdc.calibration.needs import is_by_expert, moments_shape
 from ssdc.calibration.operations import Stack
 
 _BANDS = 4  # of the moments, of which only the lower triangle is summed
@@ -16,13 +16,10 @@ class Statistics:
 
     def __init__(self, stack: Stack, device: torch.device) -> None:
         weight = stack[0]
-        self.by_expert = bool(weight.experts) and weight.name.endswith("down_proj.weight")
-        self._cuts = 1 if self.by_expert else input_parts(weight.shape[1])
-        parts, size = (
-            weight.experts if self.by_expert else self._cuts,
-            weight.shape[1] // self._cuts,
-        )
-        self._moments = torch.zeros(parts, size, size, device=device)
+        self.by_expert = is_by_expert(weight)
+        self._moments = torch.zeros(moments_shape(weight), device=device)
+        parts = len(self._moments)
+        self._cuts = 1 if self.by_expert else parts
         self._shares = torch.zeros(parts, 2, device=device)  # the sum of tokens', and of squares
         self._energy = torch.zeros((), device=device)
         self._is_bank = bool(weight.experts)

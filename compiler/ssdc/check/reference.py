@@ -39,6 +39,7 @@ def precision_warning(manifest: Mapping[str, Any], found: Agreement) -> str | No
     if precision not in finer:
         return f"the target is far from transformers ({cost}); has its checkpoint changed?"
     is_plain = manifest["built"]["recipe"][names.TARGET].get("calibration", "none") == "none"
+    is_plain &= names.TARGET not in manifest["built"].get("conversions", {})
     first = "`calibration: auto` or " if precision == "int4" and is_plain else ""
     return (
         f"{precision} costs this target much of its quality ({cost}); set its "

@@ -23,8 +23,11 @@ _MOST_CHARACTERS = 2**26  # in any context, or none
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._source = source
+    def __init__(
+        self, source: str, special_tokens: Mapping[str, str], now: datetime | None = None
+    ) -> None:
+        """With `now`, the template is always told that time."""
+        self._source, self._now = source, now
         self._special_tokens = special_tokens
 
     def render(
@@ -66,7 +69,9 @@ class ChatTemplate:
         )
         environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _refuse
-        environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        environment.globals["strftime_now"] = lambda form: (self._now or datetime.now()).strftime(
+            form
+        )
         tree = environment.parse(self._source)
         values = [node.value for node in tree.find_all(nodes.Const)]
         with budget(_SECONDS_TO_COMPILE, Room(context=0).characters):

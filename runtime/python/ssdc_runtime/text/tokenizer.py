@@ -1,6 +1,7 @@
 """Prompts to token ids, and token ids to text, as transformers would do it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,9 @@ class OpenChatTokens(ChatTokens):
 
 
 class Tokenizer:
-    def __init__(self, bundle: Path, manifest: Mapping[str, Any]) -> None:
+    def __init__(
+        self, bundle: Path, manifest: Mapping[str, Any], now: datetime | None = None
+    ) -> None:
         try:
             self.vocabulary = Library(tokenizers.Tokenizer.from_file(str(bundle / TOKENIZER)))
         except Exception as error:  # tokenizers raises nothing narrower
@@ -42,7 +45,7 @@ class Tokenizer:
         self.library = self.vocabulary.engine
         self._longest_token = max(map(len, self.library.get_vocab()), default=1)
         source = manifest.get("chat_template")
-        self._template = ChatTemplate(source, manifest["special_tokens"]) if source else None
+        self._template = ChatTemplate(source, manifest["special_tokens"], now) if source else None
         added = {n: str(token.content) for n, token in self.vocabulary.added.items()}
         self.call_format = call_format(source or "")
         self.reasoning_format = thinks = reasoning_format(source or "", added.values())
