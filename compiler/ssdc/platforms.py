@@ -13,9 +13,11 @@ from ssdc.graphs.limits import CPU_TREE, GPU_TREE, TreeLimits
 from ssdc.graphs.sampler import STANDARD, Sampler
 from ssdc.kernels.products import block_product
 from ssdc.kernels.sampling import KernelSampler
-from ssdc.lowering.cpu import CpuLowering
+from ssdc.lowering.caches import Caches
+from ssdc.lowering.cpu import CpuInt8Caches, CpuLowering
 from ssdc.lowering.experts import ALL, CHOSEN
 from ssdc.lowering.format import Format
+from ssdc.lowering.int8_rows import Int8RowCaches
 from ssdc.lowering.jetpack6 import Jetpack6Lowering
 from ssdc.lowering.rotated_int4 import RotatedInt4Lowering
 from ssdc.lowering.rotated_int8 import RotatedInt8Lowering
@@ -43,6 +45,7 @@ class Platform(placements.Platform):
     # Formats that round activations too, each only for a checkpoint that was published so.
     published: Mapping[str, Format] = field(default_factory=dict)
     prefers_published: bool = True  # whether such a checkpoint gets its own by default
+    int8_caches: type[Caches] | None = None
 
     @property
     def opset(self) -> int:
@@ -143,10 +146,18 @@ _GPU: dict[str, Any] = {
     "window": 1024,
     "attention": (PRIMITIVES, FUSED),
     "experts": (CHOSEN, ALL),
+    "int8_caches": Int8RowCaches,
 }
 _GRAPHS: dict[str, dict[str, Any]] = {
-    "cpu": {"formats": _CPU, "chunk": 64, "tree": CPU_TREE, "sampler": KernelSampler()},
-    "cuda": _GPU | {"formats": _CUDA, "experts": (ALL,)},  # it would copy the chosen ones
+    "cpu": {
+        "formats": _CPU,
+        "chunk": 64,
+        "tree": CPU_TREE,
+        "sampler": KernelSampler(),
+        "int8_caches": CpuInt8Caches,
+    },
+    # It would copy the chosen experts, and the window of an int8 cache.
+    "cuda": _GPU | {"formats": _CUDA, "experts": (ALL,), "int8_caches": None},
     "rtx": _GPU | {"formats": _RTX, "published": _PUBLISHED, "engine_size": 2 << 30},
     "tensorrt": _GPU | {"formats": _STANDARD, "published": _PUBLISHED, "engine_size": 2 << 30},
     # An Orin's builder shares a small memory with everything else.

@@ -54,7 +54,8 @@ void bind_calls(nb::module_& module) {
       .value("fp32", DType::fp32)
       .value("fp16", DType::fp16)
       .value("bf16", DType::bf16)
-      .value("int32", DType::int32);
+      .value("int32", DType::int32)
+      .value("int8", DType::int8);
   nb::class_<Binding>(module, "Binding")
       .def(nb::init<std::string, std::string, DType, std::vector<std::int64_t>>(), "tensor"_a,
            "buffer"_a, "dtype"_a, "shape"_a)

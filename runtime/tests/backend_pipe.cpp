@@ -14,7 +14,8 @@ namespace ssdc {
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::fp32, "fp32"},
                                      {DType::fp16, "fp16"},
                                      {DType::bf16, "bf16"},
-                                     {DType::int32, "int32"}})
+                                     {DType::int32, "int32"},
+                                     {DType::int8, "int8"}})
 
 void from_json(const json& fields, Binding& binding) {
   binding = {fields[0], fields[1], fields[2], fields[3]};

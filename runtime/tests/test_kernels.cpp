@@ -158,6 +158,38 @@ TEST_CASE("attention agrees") {
   }
 }
 
+TEST_CASE("attention over an int8 cache agrees, and a NaN in it reaches the result") {
+  for (const int size : {2, 6, 16, 24, 64, 80, 128}) {
+    CAPTURE(size);
+    Chance chance{std::mt19937(size)};
+    constexpr int kTokens = 53, kHeads = 3;
+    const Values table(kTokens * size / 2, 0.7f);
+    Values qkv = chance.normal(kTokens * (kHeads + 2) * size);
+    AttentionLayer layer{kHeads,       1,        size, kTokens, table.data(),
+                         table.data(), size / 2, 0,    kTokens};
+    layer.turn = size & -size;
+    const auto compute = [&](const Path& path) {
+      std::vector<std::int8_t> keys(kTokens * size), values(keys.size());
+      std::vector<std::uint16_t> key_steps(kTokens), value_steps(kTokens);
+      Values results(kTokens * kHeads * size);
+      std::vector<int> rows(kTokens);
+      AttendingSlot slot{nullptr, nullptr, 1, {}};
+      slot.int8_keys = {keys.data(), key_steps.data()};
+      slot.int8_values = {values.data(), value_steps.data()};
+      for (int row = 0; row < kTokens; ++row) {
+        rows[row] = row;
+        slot.tokens.push_back({&qkv[row * (kHeads + 2) * size], &results[row * kHeads * size], row,
+                               row, row, &rows[row]});
+      }
+      attend(path, layer, {slot});
+      return results;
+    };
+    check_paths(compute, kFusedTolerance);
+    qkv[kHeads * size] = std::nanf("");
+    for (const Path* path : usable_paths()) CHECK(std::isnan(compute(*path).back()));
+  }
+}
+
 TEST_CASE("the loops along a row agree") {
   for (const int size : {1, 3, 15, 16, 17, 63, 1001}) {
     CAPTURE(size);

@@ -26,6 +26,7 @@ def test_the_shipped_recipes_are_valid(path):
         (TARGET + "platform: tpu", "platform.*'tpu'"),
         ("target: {model: toy, precision: fp64}", "target.precision.*'fp64'"),
         ("target: {model: toy, precision: fp8}\nplatform: cpu", "fp8.*cpu.*fp32 or int8"),
+        ("target: {model: toy, cache: int4}", "target.cache.*'int8'.*'int4'"),
         ("target: {model: ./absent}", "not a folder"),
         (PAIR + "speculation: {depth: 4, nodes: 3}", "nodes is 3.*at least depth"),
         (TARGET + "slots: 65", "slots.*64"),

@@ -120,8 +120,25 @@ def random_tree(chance, span, start, depth):
     return positions, [path + path[-1:] * (depth + 1 - len(path)) for path in paths]
 
 
-@pytest.mark.parametrize("seed", range(32))
-def test_tree_attention(trial, seed):
+def random_cache(trial, chance, shape, is_int8):
+    if not is_int8:
+        return [trial.input(chance.normal(size=shape)) for _ in "kv"]
+    levels = [trial.input(chance.integers(-127, 128, shape)).cast(DataType.INT8) for _ in "kv"]
+    steps = [trial.input(chance.uniform(0.01, 0.1, (*shape[:3], 1))) for _ in "kv"]
+    return [*levels, *(step.cast(DataType.BFLOAT16) for step in steps)]
+
+
+def readable(results):
+    """numpy has no bf16. The types are stated, as a bundle's are, since ours are not inferred."""
+    for x in results:
+        x.value.dtype = x.dtype
+    return [x.cast(DataType.FLOAT) for x in results]
+
+
+@pytest.mark.parametrize(
+    ("seed", "is_int8"), [*((n, False) for n in range(32)), *((n, True) for n in range(16, 30))]
+)
+def test_tree_attention(trial, seed, is_int8):
     chance = np.random.default_rng(seed)
     slots, span, depth, key_heads, group = (int(chance.integers(1, n)) for n in (4, 20, 6, 5, 5))
     size, capacity = int(chance.choice([2, 6, 16, 40, 64, 80])), int(chance.integers(24, 200))
@@ -142,7 +159,7 @@ def test_tree_attention(trial, seed):
         if chance.random() < 0.3:  # a prompt's chunk
             positions = list(range(start, start + span))
             prefix, paths = [[n] for n in positions], [[n] * (depth + 1) for n in positions]
-        caches = [trial.input(chance.normal(size=(1, key_heads, capacity, size))) for _ in "kv"]
+        caches = random_cache(trial, chance, (1, key_heads, capacity, size), is_int8)
         inputs = [trial.input(x) for x in (np.add(positions, base), [start], prefix, paths)]
         own.append(
             (caches, Pass(*inputs, None, None, first, trial.input([base]) if base else None))
@@ -158,8 +175,9 @@ def test_tree_attention(trial, seed):
         sliding,
         cap,
         is_shared=is_shared,
+        turn=math.gcd(size, products.LARGEST_TURN) * is_int8,
     )
-    assert_close(*trial.run(results, [2] + [4] * (len(results) - 1), fuses=True), 3e-6)
+    assert_close(*trial.run(readable(results), [2] + [4] * (len(results) - 1), fuses=True), 3e-6)
 
 
 @seeds
@@ -195,10 +213,12 @@ def test_the_gated_delta_rule(trial, seed):
 
 
 @pytest.mark.parametrize(("sources", "destination"), [([9], 0), ([4, 6, 7, 7, 7], 3), ([5, 4], 4)])
-def test_moving_rows(trial, sources, destination):
-    caches = [trial.input(np.random.default_rng(n).normal(size=(1, 3, 10, 5))) for n in range(4)]
+@pytest.mark.parametrize("is_int8", [False, True])
+def test_moving_rows(trial, sources, destination, is_int8):
+    chance = np.random.default_rng(0)
+    caches = [x for _ in range(2) for x in random_cache(trial, chance, (1, 3, 10, 5), is_int8)]
     results = attention.move_rows(trial.input(sources), trial.input([destination]), caches)
-    assert_close(*trial.run(results, [4] * 4), 0)
+    assert_close(*trial.run(readable(results), [4] * len(results)), 0)
 
 
 @seeds

@@ -23,7 +23,8 @@ from ssdc_runtime.backends.cuda import Driver
 from standins.cuda import StandInDriver, c_function
 
 VERSION = "0.0"
-_TYPES = {"fp32": (1, 4), "int32": (6, 4), "fp16": (10, 2)}  # ONNX's number, and bytes
+# ONNX's number, and bytes.
+_TYPES = {"fp32": (1, 4), "int32": (6, 4), "fp16": (10, 2), "int8": (3, 1)}
 # None of the functions has over four arguments, and each travels in a register of its own.
 _Function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 4)
 Made = namedtuple("Made", "symbol arguments thread")
@@ -104,6 +105,7 @@ class HostEngines:
     def load(self, path):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.add_session_config_entry("session.qdqisint8allowed", "1")  # or AVX2 saturates
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors have no base of their own

@@ -16,10 +16,12 @@ _BORROWED = (
     "Builder BuilderFlag ExecutionContextAllocationStrategy ILogger NetworkDefinitionCreationFlag "
     "OnnxParser"
 )
-_TYPES = {"fp32": (1, 4), "int32": (6, 4), "fp16": (10, 2)}  # ONNX's number, and bytes
+# ONNX's number, and bytes.
+_TYPES = {"fp32": (1, 4), "int32": (6, 4), "fp16": (10, 2), "int8": (3, 1)}
 _ENGINE_TYPES = {
     "tensor(float)": real.DataType.FLOAT,
     "tensor(float16)": real.DataType.HALF,
+    "tensor(int8)": real.DataType.INT8,
     "tensor(int32)": real.DataType.INT32,
 }
 
@@ -69,6 +71,7 @@ class ICudaEngine:
         path = plan.with_name(self._graph["onnx"])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.add_session_config_entry("session.qdqisint8allowed", "1")  # or AVX2 saturates
         self._session = onnxruntime.InferenceSession(path, options)
         nodes = onnx.load(path, load_external_data=False).graph.node
         self._aliases = {n.output[0]: n.input[0] for n in nodes if n.op_type == "TensorScatter"}

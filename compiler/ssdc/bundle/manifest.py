@@ -16,8 +16,8 @@ def describe_bundle(
     spec: Specification, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
     # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
-    # Nor can it bind a cache twice, slide one, or keep a state.
-    is_newer = any(layout.near or layout.states for _, layout in spec.models.values()) or any(
+    # Nor can it bind a cache twice, slide one, keep it in int8, or keep a state.
+    is_newer = any(own.near or own.states or own.cache for _, own in spec.models.values()) or any(
         "kernels" in graph
         or len({p["buffer"] for p in graph["inputs"].values()}) < len(graph["inputs"])
         for graph in program.graphs.values()
@@ -48,6 +48,7 @@ def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any
         "name": spec.recipe.models[layout.role].model,
         **model.source.origin(),
         "precision": layout.precision,
+        "cache": layout.cache,
         "kind": None if model.kind == DEFAULT_KIND else model.kind,
         "attention": layout.attention if model.has_caches else None,
         "features": model.features,

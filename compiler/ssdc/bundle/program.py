@@ -16,6 +16,7 @@ _DTYPE_NAMES = {
     DataType.FLOAT16: "fp16",
     DataType.BFLOAT16: "bf16",
     DataType.INT32: "int32",
+    DataType.INT8: "int8",
 }
 
 

@@ -12,9 +12,10 @@ from ssdc.drafters import read_drafter
 from ssdc.drafters.drafter import Drafter
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import fixed_tree, limits_for
+from ssdc.lowering.caches import INT8
 from ssdc.models import DEFAULT_CONTEXT
 from ssdc.placements import Placements, placement_names, recipe_placements
-from ssdc.platforms import FUSED, PRIMITIVES, Platform
+from ssdc.platforms import FUSED, PLATFORMS, PRIMITIVES, Platform
 from ssdc.recipe import Recipe
 from ssdc_runtime import names
 
@@ -96,6 +97,8 @@ def specify(
                     f"choose {PRIMITIVES}"
                 )
             own = replace(own, attention=(PRIMITIVES,))
+        if section.cache:
+            own = _for_int8_caches(own, model, role, recipe)
         layout = Layout(
             role=role,
             dimensions=model.dimensions,
@@ -112,6 +115,7 @@ def specify(
             tree=tree,
             taps=drafter.taps if drafter and model is target else {},
             attention=own.attention_form(recipe.attention),
+            cache=section.cache,
             slides=not model.features,
         )
         models[role] = model, layout
@@ -136,6 +140,22 @@ def _check_calibration(model: Network, layout: Layout) -> None:
             f"{key} applies to int4, and {layout.role}.precision is {layout.precision}; remove "
             "it, or set `precision: int4`"
         )
+
+
+def _for_int8_caches(platform: Platform, model: Network, role: str, recipe: Recipe) -> Platform:
+    """The platform, with only those forms of attention that can read them."""
+    asked = f"{role}.cache is {INT8}"
+    if not model.has_caches:
+        raise BuildError(f"{asked}, but {model.kind} heads have no cache of their own; remove it")
+    if not platform.int8_caches:
+        able = " or ".join(name for name, other in PLATFORMS.items() if other.int8_caches)
+        raise BuildError(
+            f"{asked}, which the platform {platform.name} does not support, since it would copy "
+            f"the cache to floats in every pass; choose the platform {able}"
+        )
+    if platform.attention and recipe.attention == FUSED:
+        raise BuildError(f"{asked}, which {FUSED} attention cannot read; choose {PRIMITIVES}")
+    return replace(platform, attention=(PRIMITIVES,)) if platform.attention else platform
 
 
 def _widest_chunk(platform: Platform, pair: Pair, context: int) -> int:

@@ -41,7 +41,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         **{key: manifest[key] for key in _COPIED},
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
-            | {"kind": model.get("kind", DEFAULT_KIND)}
+            | {"kind": model.get("kind", DEFAULT_KIND), "cache": model.get("cache")}
             for role, model in manifest["models"].items()
         },
         "graphs": graphs,

@@ -90,7 +90,8 @@ def _show_plan(plan: dict[str, Any], as_json: bool) -> None:
 def _describe_model(model: dict[str, Any]) -> str:
     is_mixture = model["active_parameters"] < model["parameters"]
     active = " ({active_parameters:,} for each token)" if is_mixture else ""
-    return ("{name}, {parameters:,} parameters" + active + ", {precision}").format(**model)
+    cache = ", {cache} cache" if model["cache"] else ""
+    return ("{name}, {parameters:,} parameters" + active + ", {precision}" + cache).format(**model)
 
 
 def _describe_calibration(role: str, needs: dict[str, int]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ssdc.check.reference import compare_with_transformers, precision_warning
+from ssdc.check.reference import cache_warning, compare_with_transformers, precision_warning
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import names
 from ssdc_runtime.bundle import read_manifest
@@ -25,6 +25,8 @@ def check(bundle: Path, reference: bool, as_json: bool) -> None:
         agreements = compare_with_transformers(bundle, checking.open_generator(bundle)[0])
         if warning := precision_warning(read_manifest(bundle), agreements[names.TARGET]):
             warnings.append(warning)
+    if warning := cache_warning(read_manifest(bundle), report):
+        warnings.append(warning)
     if as_json:
         comparisons = [
             asdict(c) | {"passed": c.passed, "error": c.error if math.isfinite(c.error) else None}

@@ -35,6 +35,7 @@ def _overview(summary: dict[str, Any]) -> Table:
         millions = model["parameters"] / 1e6
         kind = "" if model["kind"] == DEFAULT_KIND else f"{model['kind']}, "
         size = f"{millions:,.0f}M parameters, {model['precision']}"
+        size += f", {model['cache']} cache" if model["cache"] else ""
         table.add_row(role.title(), f"{model['name']}, {kind}{size}")
     for name, placement in summary["placements"].items():
         if engines := placement.get("engines"):

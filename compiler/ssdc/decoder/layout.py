@@ -37,6 +37,7 @@ class Layout:
     experts: str | None = None  # those that a mixture's narrow pass reads, on a GPU
     mixture: Mixture | None = None
     attention: str | None = None  # its form, on a GPU
+    cache: str | None = None  # its type, unless that is the activations'
     slides: bool = False  # whether layers with a sliding window may have near caches
     target: "Layout | None" = None  # while a drafter's graphs are written
 
@@ -73,6 +74,7 @@ class Layout:
         later = [names.LATER_SLOT.format(self.role, slot) for slot in range(1, self.slots)]
         lowering, near = form.lowering, self.near
         kind = lowering.row_layout if self.attention == PRIMITIVES else lowering.cache_layout
+        kind = (self.cache and self.platform.int8_caches) or kind
         return [
             kind(scope, self.dimensions, form.dtype, self.capacity, span, near)
             for scope in (self.role, *later)

@@ -47,9 +47,10 @@ NOTE = "Attention of the"  # how the note of a choice begins
 _GRAPH, _QKV, _ATTENDED = "attention", "attention.qkv", "attention.output"
 _TREE, _PASSES_A_CHUNK = 8, 32  # the width of a usual pass, and how many come to each prompt chunk
 _MARGINS = {"FLOAT16": 0.02, "BFLOAT16": 0.1}  # of an error's deviation over the values'
+_INT8_MARGIN = 0.03  # more for such a cache, since the expected values are from unrounded rows
 _LARGE = 500  # as some models' biases are; their scores overflow fp16
 _MOST_SECONDS = 900
-_PLAIN_FIELDS = ("role", "precision", "context", "chunk", "attention")  # of a layout
+_PLAIN_FIELDS = ("role", "precision", "context", "chunk", "attention", "cache")  # of a layout
 
 
 def choose_attention(
@@ -96,7 +97,7 @@ def _describe(layout: Layout) -> dict[str, Any]:
 
 def _restore(fields: dict[str, Any]) -> Layout:
     return Layout(
-        **{name: fields[name] for name in _PLAIN_FIELDS},
+        **{name: fields[name] for name in _PLAIN_FIELDS if name in fields},
         dimensions=Dimensions(**fields["dimensions"]),
         tree=TreeLimits(**fields["tree"]),
         platform=PLATFORMS[fields["platform"]],
@@ -188,7 +189,7 @@ def try_here(layout: Layout, gpu: Gpu) -> Verdict:
             return "overflows"
         found, expected = run(bias=0)
         error = float((found[: len(expected)] - expected).std() / expected.std())
-        if not error <= _MARGINS[layout.format.dtype.name]:
+        if not error <= _MARGINS[layout.format.dtype.name] + _INT8_MARGIN * bool(layout.cache):
             return f"is off by {error:.3g} for {width} tokens"
         seconds.append(_time(backend, step))
     return seconds[0] + seconds[-1] / _PASSES_A_CHUNK
@@ -229,7 +230,7 @@ def _attend(
     old[0] += bias
     new[:, : -size.kv_heads] += bias
     old, new = old.astype(dtype), new.astype(dtype).astype(np.float32)
-    for name, rows in zip(caches.buffers(0), old, strict=True):
+    for name, rows in zip(caches.buffers(0), caches.stored(*old), strict=True):
         is_by_head = caches.shape[1:3] == (size.kv_heads, layout.capacity)
         backend.write(name, 0, (rows.swapaxes(0, 1) if is_by_head else rows).tobytes())
     own_rows = np.arange(start, start + width).repeat(layout.tree.depth + 1)

@@ -92,7 +92,7 @@ def _define_float(x: Tensor, weights: Tensor, outputs: Tensor) -> Tensor:
 def _define_int8(
     x: Tensor, weights: Tensor, scales: Tensor, sums: Tensor, outputs: Tensor, turn: Tensor
 ) -> Tensor:
-    levels, steps = _rounded(_turned(x, turn))
+    levels, steps = _rounded(turned(x, turn))
     operands = [(levels + 128).cast(DataType.UINT8), by_input(weights).slice(0, x.size(1), axis=0)]
     (totals,) = x.graph.node("MatMulInteger", operands, [INT32])
     return ((totals - sums * 128).cast(FLOAT) * steps * scales).slice(0, outputs.reshape(1))
@@ -101,7 +101,7 @@ def _define_int8(
 def _define_int4(
     x: Tensor, weights: Tensor, scales: Tensor, gains: Tensor, outputs: Tensor, turn: Tensor
 ) -> Tensor:
-    levels, steps = _rounded(_turned(x * gains, turn))
+    levels, steps = _rounded(turned(x * gains, turn))
     sums = _token_blocks(levels, scales).apply("MatMul", _level_blocks(weights, scales))
     return (_add_blocks(sums * _by_block(scales)) * steps).slice(0, outputs.reshape(1))
 
@@ -137,7 +137,7 @@ def _add_blocks(parts: Tensor) -> Tensor:
     return parts.reduce("Sum", axis=0).reshape(parts.size(1), -1)
 
 
-def _turned(x: Tensor, turn: Tensor) -> Tensor:
+def turned(x: Tensor, turn: Tensor) -> Tensor:
     """Butterflies, in the kernels' order, so that the two round alike."""
     columns = x.size(1).count()
     for stage in range(LARGEST_TURN.bit_length() - 1):

@@ -16,7 +16,7 @@ from ssdc.kernels.experts import Routed, blend, route
 from ssdc.kernels.panels import PANEL
 from ssdc.kernels.products import float_product
 from ssdc.lowering import delta
-from ssdc.lowering.caches import Caches
+from ssdc.lowering.caches import Caches, Int8Caches
 from ssdc.lowering.standard import StandardLowering
 from ssdc.models.family import Activation, DeltaWeights, Experts, Mixture, Recurrence, Routes
 from ssdc.models.rope import Rope
@@ -29,8 +29,17 @@ class CpuCaches(Caches):
         for group in [layers] if are_alike else [[layer] for layer in layers]:
             caches = [cache for layer in group for cache in self.read(start.graph, layer)]
             moved = move_rows(sources, start, caches)
-            for index, layer in enumerate(group):
-                self.update(layer, moved[2 * index : 2 * index + 2])
+            for layer, own in zip(group, _shared_out(moved, len(group)), strict=True):
+                self.update(layer, own)
+
+
+class CpuInt8Caches(Int8Caches, CpuCaches):
+    pass
+
+
+def _shared_out(buffers: list[Tensor], count: int) -> list[list[Tensor]]:
+    each = len(buffers) // count
+    return [buffers[start : start + each] for start in range(0, len(buffers), each)]
 
 
 def gated_delta(size: Recurrence, widest: int, lineage: Lineage, *inputs: Tensor) -> list[Tensor]:
@@ -99,9 +108,10 @@ class CpuLowering(StandardLowering):
             min(own.sliding or capacity, capacity),
             own.cap,
             is_shared=own.shares is not None,
+            turn=self.caches.of(layer).turn if isinstance(self.caches, Int8Caches) else 0,
         )
         if updated:
-            caches = [updated[2 * index : 2 * index + 2] for index in range(len(slots))]
+            caches = _shared_out(updated, len(slots))
             for cache, slot in zip(caches, slots, strict=True):
                 slot.caches.update(layer, cache)
         self._caches[owner] = caches

@@ -17,7 +17,7 @@ from ssdc.lowering.caches import RowCaches
 class Seen(NamedTuple):
     """A layer's keys and values, each as [rows, heads, size]."""
 
-    old: Sequence[Tensor]
+    old: Sequence[Tensor]  # as the cache stores them
     new: Sequence[Tensor]  # the pass's own, or none if the windows have all that is visible
 
 
@@ -66,11 +66,11 @@ def attend(
         scores: Tensor = products.cast(FLOAT) * scale
         return (scores * (1 / cap)).apply("Tanh") * cap if cap else scores
 
-    products = query.apply("MatMul", old[0].transpose(1, 2, 0))
+    products = caches.score(query, old)
     if new:
         # Each of the pass's own scores takes the column of its cache row. That keeps the softmax
         # one kernel, where joining the two parts would send every score through memory in fp32.
-        with_new = query.apply("MatMul", new[0].transpose(1, 2, 0))
+        with_new = query.apply("MatMul", new[0].transpose(1, 2, 0)).cast(products.dtype)
         numbers = graph.constant(np.arange(caches.capacity), INT32)
         columns, own = numbers.slice(0, old[0].size()), numbers.slice(0, width)
         is_old = columns < start
@@ -82,7 +82,7 @@ def attend(
     weights = (scores - best).apply("Exp")
     total = weights.reduce("Sum")
     shares = where(is_old, weights / total, 0.0) if new else weights / total
-    attended = shares.cast(dtype).apply("MatMul", old[1].transpose(1, 0, 2))
+    attended = caches.mix(shares, old)
     if new:
         shares = (scaled(with_new) - best).apply("Exp") / total
         rows = own + start

@@ -9,6 +9,7 @@ from huggingface_hub import constants
 from ssdc.bundle.specification import LEAST_CHUNK, Pair, specify
 from ssdc.calibration.job import folder_of, torch_problem
 from ssdc.errors import BuildError
+from ssdc.lowering.caches import INT8
 from ssdc.planning.estimate import HOST, Plan, estimate
 from ssdc.platforms import Platform
 from ssdc.recipe import Recipe
@@ -143,6 +144,13 @@ def _single_changes(
         if changed and (size := need(**changed)):
             yield f"precision: {precision} for the {' and '.join(changed)} ({readable_size(size)})"
             break
+    caches = {
+        role: sections[role].model_copy(update={"cache": INT8})
+        for role, (model, layout) in spec.models.items()
+        if model.has_caches and not layout.cache
+    }
+    if caches and (size := need(**caches)):
+        yield f"cache: {INT8} for the {' and '.join(caches)} ({readable_size(size)})"
     context = 1 << (spec.layout.context - 1).bit_length() - 1
     weights_fit = all(plan.devices[device].weights < limit for device, limit in limits.items())
     while context >= _SHORTEST_CONTEXT and weights_fit:

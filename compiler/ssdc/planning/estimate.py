@@ -66,6 +66,7 @@ class Plan:
                 role: {
                     "name": self.spec.recipe.models[role].model,
                     "precision": layout.precision,
+                    "cache": layout.cache,
                     "kind": model.kind,
                     "parameters": model.parameters,
                     "active_parameters": model.active_parameters,
@@ -150,7 +151,8 @@ def _activation_bytes(layout: Layout) -> int:
     """The larger of a GPU's unfused attention over its cache, and sampling for the widest tree."""
     rows = layout.tree.nodes + 1
     scores = layout.dimensions.heads * max(layout.chunk, rows) * layout.capacity
-    return 4 * max(2 * scores * layout.platform.gpu, LIVE_LOGITS * rows * layout.outputs)
+    attention = layout.caches[0].score_bytes * scores * layout.platform.gpu
+    return max(attention, 4 * LIVE_LOGITS * rows * layout.outputs)
 
 
 def _expert_bytes(layout: Layout) -> int:

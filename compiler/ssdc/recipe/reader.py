@@ -23,6 +23,7 @@ _ELSEWHERE_CALLED = {  # by other tools
     "model": ("path", "name", "id", "repo", "repo_id", "checkpoint"),
     "revision": ("branch", "commit", "tag"),
     "adapter": ("lora", "peft", "lora_path", "adapters"),
+    "cache": ("kv_cache", "kv_cache_dtype", "cache_type"),
     "platform": ("backend",),
     "slots": ("batch", "batch_size", "max_num_seqs"),
     "depth": ("k", "gamma", "num_speculative_tokens"),

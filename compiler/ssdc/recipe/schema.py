@@ -25,6 +25,8 @@ class ModelSection(Section):
     """By default that of a quantised checkpoint, else fp32 on a CPU and fp16 on a GPU."""
     calibration: values.Calibration | None = None
     """The text that int4 is rounded for: none, auto (the model's own answers), or a text file."""
+    cache: values.Cache | None = None
+    """int8 halves a 16-bit KV cache. By default it has the type of the activations."""
     devices: values.Devices = (0,)
     """The GPUs that share the model's layers, in order."""
 

@@ -104,6 +104,8 @@ def whole(
 _ANY_SIZE = Annotated[int, Field(ge=_LEAST_BARE_SIZE)] | Annotated[str, Field(pattern=f"^{_SIZE}$")]
 
 Precision = Annotated[PrecisionName, _spelt(PrecisionName, _PRECISIONS)]
+CacheName = Literal["int8"]
+Cache = Annotated[CacheName, _spelt(CacheName, {"int8": ("8bit",)})]
 AnyPlatform = Annotated[PlatformName, _spelt(PlatformName, _PLATFORMS)]
 OnePlatform = Annotated[NamedPlatform, _spelt(NamedPlatform, _PLATFORMS)]
 ExpertsName = Literal["auto", "chosen", "all"]

@@ -12,7 +12,7 @@
 
 namespace ssdc {
 
-enum class DType { fp32, fp16, bf16, int32 };
+enum class DType { fp32, fp16, bf16, int32, int8 };
 
 // An input or output of a graph, stored densely at the start of a buffer. An output that shares
 // its buffer with an input is a cache, and must be updated in place. A second input may view that

@@ -26,6 +26,7 @@ class DType(enum.Enum):
     fp16 = 1
     bf16 = 2
     int32 = 3
+    int8 = 4
 
 class Binding:
     def __init__(self, tensor: str, buffer: str, dtype: DType, shape: Sequence[int]) -> None: ...

@@ -26,6 +26,7 @@ MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 UNSCORED = -1e4  # the saved logit of a token outside a drafter's vocabulary, which is not compared
 
+_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int32": 4, "int8": 1}
 # What Python reads and the core does not.
 _OTHER_KEYS = {
     "platform": str,
@@ -59,7 +60,7 @@ def read_manifest(bundle: Path, *, afresh: bool = False) -> dict[str, Any]:
 
 def buffer_bytes(buffer: Mapping[str, Any]) -> int:
     """The size of one of a manifest's buffers."""
-    return int(math.prod(buffer["shape"])) * (4 if buffer["dtype"].endswith("32") else 2)
+    return int(math.prod(buffer["shape"])) * _BYTES[buffer["dtype"]]
 
 
 def onnx_bytes(manifest: Mapping[str, Any], graph: str) -> int:

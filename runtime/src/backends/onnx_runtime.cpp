@@ -29,7 +29,7 @@ struct Inside {
 };
 
 // In the order of `DType`.
-constexpr ort::Type kOnnxTypes[] = {ort::fp32, ort::fp16, ort::bf16, ort::int32};
+constexpr ort::Type kOnnxTypes[] = {ort::fp32, ort::fp16, ort::bf16, ort::int32, ort::int8};
 
 }  // namespace
 
@@ -80,6 +80,8 @@ void OnnxSteps::use_cpu() {
   // A GPU's int4 graphs are checked here, and by default their activations would be rounded.
   call(ort::AddSessionConfigEntry, session_options_.get(), "session.qdq_matmulnbits_accuracy_level",
        "1");
+  // And one side of their products with an int8 cache would become unsigned, which AVX2 saturates.
+  call(ort::AddSessionConfigEntry, session_options_.get(), "session.qdqisint8allowed", "1");
 }
 
 void OnnxSteps::use_cuda(int device, void* stream) try {

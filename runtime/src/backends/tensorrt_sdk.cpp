@@ -80,7 +80,8 @@ class TensorRtSdk final : public TensorRt {
         {trt::DataType::kFLOAT, DType::fp32},
         {trt::DataType::kHALF, DType::fp16},
         {trt::DataType::kBF16, DType::bf16},
-        {trt::DataType::kINT32, DType::int32}};
+        {trt::DataType::kINT32, DType::int32},
+        {trt::DataType::kINT8, DType::int8}};
     std::vector<EngineTensor> tensors;
     for (int index = 0; index < engine.getNbIOTensors(); ++index) {
       const char *name = engine.getIOTensorName(index), *aliased = nullptr;

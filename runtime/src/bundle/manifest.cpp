@@ -41,9 +41,12 @@ std::vector<std::int64_t> read_shape(const Field& field, const SizeTable& sizes)
 }
 
 DType read_dtype(const Field& field) {
-  const std::map<std::string, DType> dtypes = {
-      {"fp32", DType::fp32}, {"fp16", DType::fp16}, {"bf16", DType::bf16}, {"int32", DType::int32}};
-  if (!dtypes.count(field.text())) field.fail("must be fp32, fp16, bf16 or int32");
+  const std::map<std::string, DType> dtypes = {{"fp32", DType::fp32},
+                                               {"fp16", DType::fp16},
+                                               {"bf16", DType::bf16},
+                                               {"int32", DType::int32},
+                                               {"int8", DType::int8}};
+  if (!dtypes.count(field.text())) field.fail("must be fp32, fp16, bf16, int32 or int8");
   return dtypes.at(field.text());
 }
 
@@ -272,7 +275,9 @@ class Reader {
 }  // namespace
 
 std::size_t tensor_size(DType dtype, const std::vector<std::int64_t>& shape) {
-  std::int64_t bytes = dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 4;
+  std::int64_t bytes = dtype == DType::int8                           ? 1
+                       : dtype == DType::fp16 || dtype == DType::bf16 ? 2
+                                                                      : 4;
   for (const std::int64_t size : shape) {
     if (size > kMostBytes / bytes) throw BundleError("the manifest has a tensor of over 1 TiB");
     bytes *= size;

@@ -36,6 +36,35 @@ void write_cache(const AttentionLayer& layer, const AttendingSlot& slot, int hea
   }
 }
 
+Int8Rows rows_from(const AttentionLayer& layer, Int8Rows cache, int head, int row) {
+  const std::size_t offset = cache_offset(layer, head, row);
+  return {cache.levels + offset, cache.steps + offset / layer.size};
+}
+
+// `heads` must have room for 15 more values.
+void turn_heads(const Path& path, const AttentionLayer& layer, float* heads, int count) {
+  const int filled = count * layer.size, padded = (filled + 15) / 16 * 16;
+  std::fill(heads + filled, heads + padded, 0.0f);
+  path.turn(heads, padded, layer.turn);
+}
+
+void write_int8_cache(const Path& path, const AttentionLayer& layer, const AttendingSlot& slot,
+                      int head) {
+  const int size = layer.size;
+  thread_local Scratch<float> scratch;
+  float* const pair = scratch(2 * size + 16);
+  for (const AttendingToken& token : slot.tokens) {
+    const float* key = token.qkv + (layer.heads + head) * size;
+    rotate(layer, token.position, key, 1, pair);
+    std::copy_n(key + layer.key_heads * size, size, pair + size);
+    turn_heads(path, layer, pair, 2);
+    const Int8Rows keys = rows_from(layer, slot.int8_keys, head, token.row);
+    const Int8Rows values = rows_from(layer, slot.int8_values, head, token.row);
+    path.round_row(pair, size, keys.levels, keys.steps);
+    path.round_row(pair + size, size, values.levels, values.steps);
+  }
+}
+
 // What a token sees, in the order of positions: the rows from `begin` to `end`, then `further`.
 struct View {
   const AttendingToken* token;
@@ -90,12 +119,18 @@ void attend_head(const Path& path, const AttentionLayer& layer, const Batch& bat
   const int longest = batch.slot->path_length;
   const std::size_t stride = (batch.end - batch.begin + longest + 32) / 16 * 16;
   thread_local Scratch<float> scratch;
-  float* const scores = scratch(count * (stride + 2 * size + 1) + 16 * size + longest);
-  float *const across = scores + count * stride, *const queries = across + 16 * size;
-  float *const sums = queries + count * size, *const totals = sums + count * size;
+  const int held = layer.turn ? kRestoredRows : 16;  // rows in `across`
+  float* const scores = scratch(count * (stride + 2 * size + 1) + held * size + 16 + longest);
+  float *const across = scores + count * stride, *const queries = across + held * size;
+  float *const sums = queries + count * size, *const totals = sums + count * size + 16;
   float* const moved = totals + count;
   const auto keys = [&](int row) { return batch.slot->keys + cache_offset(layer, head, row); };
   const auto values = [&](int row) { return batch.slot->values + cache_offset(layer, head, row); };
+  const auto int8_values = [&](int row) {
+    return rows_from(layer, batch.slot->int8_values, head, row);
+  };
+  // Two turns multiply a head by this. Keys and values had one, and queries and sums get the other.
+  const float gain = std::max(1, layer.turn);
   const auto score_of = [&](int query, int row) {
     return scores + query * stride + (row - batch.begin);
   };
@@ -104,10 +139,17 @@ void attend_head(const Path& path, const AttentionLayer& layer, const Batch& bat
   for (int query = 0; query < count; ++query) {
     const AttendingToken& token = *batch.views[query / group].token;
     rotate(layer, token.position, token.qkv + head_offset(query),
-           1 / std::sqrt(static_cast<float>(size)), queries + query * size);
+           1 / std::sqrt(static_cast<float>(size)) / gain, queries + query * size);
   }
-  path.score(queries, count, keys(batch.begin), values(batch.begin), batch.end - batch.begin, size,
-             scores, stride, across);
+  if (layer.turn) {
+    turn_heads(path, layer, queries, count);
+    path.score_int8(queries, count, rows_from(layer, batch.slot->int8_keys, head, batch.begin),
+                    int8_values(batch.begin), batch.end - batch.begin, size, scores, stride,
+                    across);
+  } else {
+    path.score(queries, count, keys(batch.begin), values(batch.begin), batch.end - batch.begin,
+               size, scores, stride, across);
+  }
 
   // The scores of `further` move next to the others, as if their rows lay there too.
   for (int query = 0; query < count; ++query) {
@@ -122,8 +164,12 @@ void attend_head(const Path& path, const AttentionLayer& layer, const Batch& bat
 
   std::fill_n(sums, count * size, 0.0f);
   const auto mix = [&](int query, int many, int place, int row, int rows) {
-    if (rows > 0)
-      path.mix(score_of(query, place), stride, many, values(row), rows, size, sums + query * size);
+    if (rows <= 0) return;
+    const float* shares = score_of(query, place);
+    float* const own = sums + query * size;
+    if (layer.turn)
+      return path.mix_int8(shares, stride, many, int8_values(row), rows, size, own, across);
+    path.mix(shares, stride, many, values(row), rows, size, own);
   };
   for (int token = 0; token < tokens; ++token) {
     const int begin = batch.views[token].begin;
@@ -138,9 +184,10 @@ void attend_head(const Path& path, const AttentionLayer& layer, const Batch& bat
     for (const int row : view.further) mix(token * group, group, place++, row, 1);
   }
 
+  if (layer.turn) turn_heads(path, layer, sums, count);
   for (int query = 0; query < count; ++query) {
     float* result = batch.views[query / group].token->result + head_offset(query);
-    const float factor = 1 / totals[query];
+    const float factor = 1 / totals[query] / gain;
     for (int i = 0; i < size; ++i) result[i] = sums[query * size + i] * factor;
   }
 }
@@ -167,7 +214,8 @@ void attend(const Path& path, const AttentionLayer& layer,
 
   if (!layer.only_reads)
     parallel_for(heads, tokens * heads * layer.size, [&](int head) {
-      for (const AttendingSlot& slot : slots) write_cache(layer, slot, head);
+      for (const AttendingSlot& slot : slots)
+        layer.turn ? write_int8_cache(path, layer, slot, head) : write_cache(layer, slot, head);
     });
   const int each = static_cast<int>(batches.size());
   parallel_for(heads * each, rows * layer.heads * layer.size / 30,

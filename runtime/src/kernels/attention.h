@@ -16,6 +16,9 @@ struct AttentionLayer {
   int sliding;              // the most positions that a token sees, counting its own
   float cap = 0;            // if not 0, the scores are squeezed to within this
   bool only_reads = false;  // another layer's cache; a token then has queries alone
+  // If not 0, the caches are int8, and each run of so many features was turned by a Hadamard matrix
+  // before it was rounded. It is a power of two that divides `size`.
+  int turn = 0;
 };
 
 struct AttendingToken {
@@ -31,7 +34,8 @@ struct AttendingSlot {
   float *keys, *values;  // [key_heads, capacity, size]
   int path_length;
   std::vector<AttendingToken> tokens;
-  int base = 0;  // the position of the caches' first row
+  int base = 0;                         // the position of the caches' first row
+  Int8Rows int8_keys{}, int8_values{};  // in place of the two above, if the layer has a `turn`
 };
 
 // Rotates queries and keys, writes keys and values to the caches, and attends. A token's rows are

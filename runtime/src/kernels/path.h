@@ -76,6 +76,13 @@ struct DeltaStep {
   float* result;
 };
 
+// Rows of an int8 cache. A value is its level times its row's step.
+struct Int8Rows {
+  std::int8_t* levels;   // [rows, size]
+  std::uint16_t* steps;  // [rows], in bf16
+};
+inline constexpr int kRestoredRows = 32;  // that are turned back into floats at a time
+
 struct Path {
   const char* name;
 
@@ -104,6 +111,13 @@ struct Path {
   // Adds shares[query * stride + row] * values[row] to each query's `size` sums, row after row.
   void (*mix)(const float* shares, std::size_t stride, int count, const float* values, int rows,
               int size, float* sums);
+  // One row of an int8 cache, and the same two loops over such rows. The `scratch` of the last
+  // holds kRestoredRows values.
+  void (*round_row)(const float* values, int size, std::int8_t* levels, std::uint16_t* step);
+  void (*score_int8)(const float* queries, int count, Int8Rows keys, Int8Rows values, int rows,
+                     int size, float* scores, std::size_t stride, float* scratch);
+  void (*mix_int8)(const float* shares, std::size_t stride, int count, Int8Rows values, int rows,
+                   int size, float* sums, float* scratch);
 
   // (value - the largest) / temperature. It may work in place.
   void (*temper)(const float* values, int count, float temperature, float* out);

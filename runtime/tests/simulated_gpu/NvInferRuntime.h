@@ -14,7 +14,8 @@
 
 namespace nvinfer1 {
 
-enum class DataType { kFLOAT = 1, kINT32 = 6, kHALF = 10, kBF16 = 16 };  // as ONNX numbers them
+// As ONNX numbers them.
+enum class DataType { kFLOAT = 1, kINT8 = 3, kINT32 = 6, kHALF = 10, kBF16 = 16 };
 enum class TensorIOMode { kNONE, kINPUT, kOUTPUT };
 enum class TensorLocation { kDEVICE };
 enum class ExecutionContextAllocationStrategy { kUSER_MANAGED };

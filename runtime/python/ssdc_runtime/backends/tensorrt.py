@@ -10,7 +10,13 @@ from ssdc_runtime._core import Call, DeviceError, DType, EngineTensor
 from ssdc_runtime.backends.cuda import CudaDevice, Driver
 from ssdc_runtime.backends.tensorrt_library import log_of
 
-_DTYPES = {"FLOAT": DType.fp32, "HALF": DType.fp16, "BF16": DType.bf16, "INT32": DType.int32}
+_DTYPES = {
+    "FLOAT": DType.fp32,
+    "HALF": DType.fp16,
+    "BF16": DType.bf16,
+    "INT32": DType.int32,
+    "INT8": DType.int8,
+}
 
 
 class Adapter:

@@ -4,6 +4,7 @@ import os
 import random
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -35,6 +36,7 @@ _MIXTURE_MARGIN = 0.3  # on a GPU, whose 16 bits can decide a near-tie between t
 # So the margin grows by a multiple of what that rounding does to them, and stays short of 1.4.
 _ROUNDINGS, _WIDEST_MARGIN = 2.5, 1.0
 _ONLY_ON_A_GPU = {"bf16": "a bf16 bundle", "nvfp4": "an nvfp4 bundle"}
+_INT8_CACHE_MARGIN = 0.1  # more, wherever one side of a comparison has unrounded rows
 _SAMPLING: dict[str, dict[str, Any]] = {  # each must choose the likeliest token
     "greedy": {"temperature": 0.0},
     "coupled": {"temperature": 1.0, "top_k": 1, "verify": "coupled"},
@@ -131,14 +133,18 @@ class _Subject:
             rounding += _read_probe(bundle, manifest, names.TARGET)[2]
         if rounding:
             self._margin = min(self._margin + _ROUNDINGS * rounding, _WIDEST_MARGIN)
+        roles = {role, names.TARGET} if self._reads_features else {role}
+        rounded = [each for each in roles if "cache" in manifest["models"][each]]
+        self._saved_margin = self._margin + _INT8_CACHE_MARGIN * bool(rounded)
+        if any(platform_of(manifest, each) != "cpu" for each in rounded):
+            self._margin = self._saved_margin  # there a pass sees its own rows unrounded
         self._scored = self._saved[0] != UNSCORED
 
     def comparisons(self) -> Iterator[Comparison]:
         head = len(self._tokens) - len(self._saved) + 1
         self._forget()
-        yield self._result(
-            "saved logits", self._steps(self._tokens[:head], self._tokens[head:]), self._saved
-        )
+        ours = self._steps(self._tokens[:head], self._tokens[head:])
+        yield replace(self._result("saved logits", ours, self._saved), margin=self._saved_margin)
         sizes = [step["sizes"] for step in self._manifest["steps"] if step["name"] == self._role]
         widths = {min(s["rows"], s.get("span", s["rows"])) for s in sizes if "rows" in s}
         filled = 0

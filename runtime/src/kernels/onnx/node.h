@@ -112,9 +112,10 @@ struct Run {
   }
 
   // An output that starts as a copy of an input. Bound to one buffer, they need no copying.
-  float* update(std::size_t index, const Array& input) const {
-    auto* data = static_cast<float*>(output(index, input.shape.data(), input.rank));
-    if (data != input.data) std::copy_n(input.values(), input.size(), data);
+  template <class Value = float>
+  Value* update(std::size_t index, const Array& input) const {
+    auto* data = static_cast<Value*>(output(index, input.shape.data(), input.rank));
+    if (data != input.data) std::copy_n(input.values<Value>(), input.size(), data);
     return data;
   }
 };

@@ -1,9 +1,11 @@
 // Makes a path from the instructions of one set. tiles.h lists those that the products need. `Isa`
-// also gives its number of vector registers, and `square`, of the low 32 bits of each 64.
+// also gives its number of vector registers, `square`, of the low 32 bits of each 64, and
+// `load_levels`, which reads a signed byte into each lane.
 #pragma once
 
 #include "kernels/paths/attention.h"
 #include "kernels/paths/delta.h"
+#include "kernels/paths/int8_attention.h"
 #include "kernels/paths/rounding.h"
 #include "kernels/paths/rows.h"
 #include "kernels/paths/tiles.h"
@@ -29,6 +31,9 @@ constexpr Path assemble(const char* name) {
           score<Isa>,
           exponentiate,
           mix<Isa>,
+          round_row,
+          score_int8<Isa>,
+          mix_int8<Isa>,
           temper,
           perturb<Isa>};
 }

@@ -40,6 +40,9 @@ struct Avx2 {
   static SSDC_INLINE Ints widen(Ints sums) {
     return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
   }
+  static SSDC_INLINE Ints load_levels(const std::int8_t* from) {
+    return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+  }
   static SSDC_INLINE Longs square(Longs x) {
     return Longs(_mm256_mul_epu32(__m256i(x), __m256i(x)));
   }

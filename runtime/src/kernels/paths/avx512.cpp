@@ -31,6 +31,9 @@ struct Avx512 {
     return dot_unsigned(sums, weights, activations);
   }
   static SSDC_INLINE Ints widen(Ints sums) { return sums; }
+  static SSDC_INLINE Ints load_levels(const std::int8_t* from) {
+    return Ints(_mm512_maskz_cvtepi8_epi32(0xFFFF, load<__m128i>(from)));
+  }
   static SSDC_INLINE Longs square(Longs x) {
     return Longs(_mm512_maskz_mul_epu32(0xFF, __m512i(x), __m512i(x)));
   }

@@ -20,6 +20,10 @@ struct Dotprod {
   }
   static constexpr auto dot_bytes = dot, dot_nibbles = dot;
   static SSDC_INLINE Ints widen(Ints sums) { return sums; }
+  static SSDC_INLINE Ints load_levels(const std::int8_t* from) {
+    const int8x8_t bytes = vreinterpret_s8_s32(vdup_n_s32(load<std::int32_t>(from)));
+    return Ints(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
+  }
   static SSDC_INLINE Longs square(Longs x) {
     const uint32x2_t low = vmovn_u64(uint64x2_t(x));
     return Longs(vmull_u32(low, low));

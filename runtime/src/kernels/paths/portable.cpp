@@ -38,6 +38,10 @@ struct Portable {
   static SSDC_INLINE Ints widen(Ints sums) {
     return (Ints(Words(sums) << 16) >> 16) + (sums >> 16);
   }
+  static SSDC_INLINE Ints load_levels(const std::int8_t* from) {
+    const auto word = load<std::uint32_t>(from);
+    return Ints(Words{word << 24, word << 16, word << 8, word}) >> 24;
+  }
   static SSDC_INLINE Longs square(Longs x) { return x * x; }
 };
 
