@@ -191,6 +191,14 @@ def test_a_jetson_is_never_told_to_use_more_devices(tmp_path):
     assert "precision: int4 and no draft" in problem
 
 
+@pytest.mark.slow
+def test_a_long_context_is_offered_int4_with_an_int8_cache(tmp_path):
+    write_config(tmp_path / "target", "8b")
+    (recipe := tmp_path / "toy.yaml").write_text("{target: target, context: 32k}")
+    problem = ssdc.plan(recipe, platform="jetpack6", memory="9.8GiB")["problem"]
+    assert "precision: int4 and cache: int8" in problem
+
+
 def test_each_graph_on_cuda_has_an_arena_of_its_own(tmp_path):
     write_config(tmp_path / "target", "1b", layers=2)
     (recipe := tmp_path / "toy.yaml").write_text("target: {model: target, precision: int4}")

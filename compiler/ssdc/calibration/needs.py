@@ -18,7 +18,7 @@ _WIDEST = 8192  # inputs whose errors make up for one another
 _PART_MULTIPLE = 64
 
 # Fitted to benchmarks/calibration.py on an AMD EPYC with AVX-512.
-_OPERATIONS_PER_SECOND = 9e10  # of one core
+_OPERATIONS_PER_SECOND = 8e10  # of one core
 _READS_PER_SECOND = 2e9  # weights
 _COMPUTED_COST = 10
 _USEFUL_CORES = 16

@@ -14,7 +14,6 @@ from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
-from ssdc_runtime.check.report import Report
 
 _TOKENS = 64
 _MOST_IN_FP32 = 3e9  # parameters; a larger model is loaded as it is stored
@@ -51,18 +50,6 @@ def precision_warning(manifest: Mapping[str, Any], found: Agreement) -> str | No
         f"{precision} costs this target much of its quality ({cost}); set its "
         f"{first}`precision: {finer[precision]}` in the recipe, and build again"
     )
-
-
-def cache_warning(manifest: Mapping[str, Any], report: Report) -> str | None:
-    """The saved logits come from an unrounded cache, so they show what an int8 one costs."""
-    failed = {comparison.name for comparison in report.comparisons if not comparison.passed}
-    for role, model in manifest["models"].items():
-        if "cache" in model and f"{role}: saved logits" in failed:
-            return (
-                f"the {role}'s keys may have outliers that are too large for `cache: int8`; "
-                "remove that from the recipe, and build again"
-            )
-    return None
 
 
 def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, Agreement]:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from ssdc.check.reference import cache_warning, compare_with_transformers, precision_warning
+from ssdc.check.reference import compare_with_transformers, precision_warning
 from ssdc.cli.terminal import TerminalProgress, json_option, print_json
 from ssdc_runtime import names
 from ssdc_runtime.bundle import read_manifest
 from ssdc_runtime.check import comparisons as checking
+from ssdc_runtime.check.report import cache_warning
 
 
 @click.command()

@@ -123,6 +123,8 @@ def _fastest_right(
             else f"The recipe's `attention` has no other form on {layout.platform.name}; "
             "`ssdc doctor` shows which platforms work here"
         )
+        if layout.cache:  # which only one form can read
+            advice = f"Remove `cache: {layout.cache}` from the recipe, and build the bundle again"
         problem = listing(f"the {layout.role}'s attention does not work on {gpu.name}:", faults)
         raise BuildError(f"{problem}\n{advice}. `--no-check` goes on regardless.")
     chosen = min(right, key=right.__getitem__, default=forms[0])

@@ -12,7 +12,7 @@ from ssdc.errors import BuildError
 from ssdc.lowering.caches import INT8
 from ssdc.planning.estimate import HOST, Plan, estimate
 from ssdc.platforms import Platform
-from ssdc.recipe import Recipe
+from ssdc.recipe import ModelSection, Recipe
 from ssdc_runtime.backends.cuda import Gpu
 from ssdc_runtime.engines.room import disk_problem, room_problems
 from ssdc_runtime.machine import file_system, host_memory
@@ -113,6 +113,9 @@ def _changes_together(plan: Plan, need: Callable[..., int | None]) -> Iterator[s
     if any(section.precision != _SMALLER[-1] for section in recipe.models.values()):
         rounded = {role: part.model_copy(update=least) for role, part in recipe.models.items()}
         steps.append(("precision", f"precision: {_SMALLER[-1]}", rounded))
+        caches = _with_int8_caches(plan, rounded)
+        if caches and (size := need(**rounded | caches)):  # which gives up no feature
+            yield f"precision: {_SMALLER[-1]} and cache: {INT8} ({readable_size(size)})"
     if recipe.slots > 1:
         steps.append(("slots", "slots: 1", {"slots": 1}))
     if recipe.draft:
@@ -130,6 +133,15 @@ def _changes_together(plan: Plan, need: Callable[..., int | None]) -> Iterator[s
             return
 
 
+def _with_int8_caches(plan: Plan, sections: Mapping[str, ModelSection]) -> dict[str, ModelSection]:
+    """Those of the sections that this would change."""
+    return {
+        role: sections[role].model_copy(update={"cache": INT8})
+        for role, (model, layout) in plan.spec.models.items()
+        if model.has_caches and not layout.cache
+    }
+
+
 def _single_changes(
     plan: Plan, gpus: Mapping[int, Gpu], need: Callable[..., int | None]
 ) -> Iterator[str]:
@@ -144,11 +156,7 @@ def _single_changes(
         if changed and (size := need(**changed)):
             yield f"precision: {precision} for the {' and '.join(changed)} ({readable_size(size)})"
             break
-    caches = {
-        role: sections[role].model_copy(update={"cache": INT8})
-        for role, (model, layout) in spec.models.items()
-        if model.has_caches and not layout.cache
-    }
+    caches = _with_int8_caches(plan, sections)
     if caches and (size := need(**caches)):
         yield f"cache: {INT8} for the {' and '.join(caches)} ({readable_size(size)})"
     context = 1 << (spec.layout.context - 1).bit_length() - 1

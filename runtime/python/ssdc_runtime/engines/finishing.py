@@ -6,6 +6,7 @@ from typing import Any
 
 from ssdc_runtime.backends.cuda import DeviceError, Gpu
 from ssdc_runtime.bundle import MANIFEST, BundleError, read_manifest
+from ssdc_runtime.check.report import cache_warning
 from ssdc_runtime.engines.builders import (
     ENGINE_SUFFIX,
     Builders,
@@ -111,6 +112,8 @@ def _check(folder: Path, progress: Progress) -> None:
     report = comparisons.check(folder, progress, afresh=False)  # its files have just been read
     failures = [c for c in report.comparisons if not c.passed]
     if lines := [f"{c.name} is off by {c.error:.3g}, over {c.margin}" for c in failures]:
+        if warning := cache_warning(read_manifest(folder), report):
+            lines.insert(0, warning)
         raise BuildError(
             listing(f"the bundle computes wrong values on {report.device}:", lines)
             + "\nIf a value is nan, try bf16. `--force` builds afresh, and `--no-check` keeps it."
