@@ -111,14 +111,17 @@ def test_the_losses_that_choose_int8_add_up_to_about_the_kl(tmp_path, model, mon
 
 
 def test_a_calibrated_pair_has_one_text_in_every_mode(tmp_path, model):
-    recipe = recipe_for(tmp_path, model, draft=checkpoints.blurred(model, 0.005))
+    draft = checkpoints.blurred(model, 0.005)
+    recipe = recipe_for(tmp_path, model, draft=draft, speculation=parity.TREE)
     checkpoints.edit_section(recipe, "draft", calibration="sample.txt")
     generator = Generator(ssdc.build(recipe, tmp_path / "bundle", progress=(seen := Watcher())))
     assert seen.rounded() == [2, 1, 0] * 2
     plain, *others = (
         generator.generate(UNSEEN[:20], max_tokens=40, mode=mode) for mode in ("plain", "sd", "ssd")
     )
-    assert all(other.tokens == plain.tokens and other.stats.accepted for other in others)
+    for other in others:
+        assert other.tokens == plain.tokens
+        assert other.stats.accepted > 5
 
 
 @SLOW
