@@ -76,7 +76,7 @@ def sequence_probabilities(model, prompt, length, options, least):
 def chi_square(samples, probabilities):
     """The p-value. Outcomes that are not listed share one cell."""
     observed = [samples.count(outcome) for outcome in probabilities]
-    expected = [len(samples) * probability for probability in probabilities.values()]
+    expected = [len(samples) * float(probability) for probability in probabilities.values()]
     assert len(expected) >= 8, "too few likely outcomes for the test to mean anything"
     observed.append(len(samples) - sum(observed))
     expected.append(len(samples) - sum(expected))
