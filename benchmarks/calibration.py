@@ -106,7 +106,7 @@ class Comparison:
     def gptq(self) -> Row:
         """On the very text that our calibration wrote."""
         if not (path := self.folder / "gptq.safetensors").exists():
-            kept = folder_of(self.build("cpu", "int4", "auto"))
+            kept = folder_of(self.build("tensorrt", "int4", "auto"))
             tokens = next(kept.glob("target.*/answers/tokens.npy"))
             compressor_gptq.quantise(self.work, checkpoint(self.model), tokens, path)
         model = self._original()
