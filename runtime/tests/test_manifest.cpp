@@ -27,11 +27,13 @@ class Copy {
 
   void write(const std::string& text) const { std::ofstream(folder / "manifest.json") << text; }
 
-  void edit(const std::string& pointer, const json& value) const {
-    json edited = original;
-    edited[json::json_pointer(pointer)] = value;
-    write(edited.dump());
+  std::string edited(const std::string& pointer, const json& value) const {
+    json copy = original;
+    copy[json::json_pointer(pointer)] = value;
+    return copy.dump();
   }
+
+  void edit(const std::string& pointer, const json& value) const { write(edited(pointer, value)); }
 
   // Loads it, and goes through each way of sampling.
   void use(std::shared_ptr<Backend> backend = std::make_shared<StrictBackend>()) const {
@@ -64,6 +66,30 @@ void collect(const json& value, const json::json_pointer& at, std::vector<std::s
   for (const auto& member : value.items()) {
     collect(member.value(), at / member.key(), pointers);
     if (is_table) break;
+  }
+}
+
+// Leaves each step its shapes with the most rows and the most tokens, for a manifest that is quick
+// to read.
+void thin(json& manifest) {
+  std::map<std::string, json> kept;
+  for (const json& step : manifest["steps"])
+    for (const auto& [first, second] : {std::pair{"width", "rows"}, {"rows", "width"}}) {
+      json& most = kept.try_emplace(step["name"].dump() + first, step).first->second;
+      const auto rank = [&, a = first, b = second](const json& each) {
+        const json& sizes = each["sizes"];
+        return std::tuple(sizes.value(a, 0), sizes.value(b, 0), sizes.value("window", 0));
+      };
+      if (rank(step) > rank(most)) most = step;
+    }
+  for (json& graph : manifest["graphs"]) graph["profiles"].clear();
+  manifest["built"] = {{"target", "left out"}};
+  manifest["steps"].clear();
+  for (const auto& [name, step] : kept) {
+    if (!manifest["steps"].empty() && manifest["steps"].back() == step) continue;
+    manifest["steps"].push_back(step);
+    for (const std::string graph : step["graphs"])
+      manifest["graphs"][graph]["profiles"].push_back(step["sizes"]);
   }
 }
 
@@ -128,14 +154,20 @@ TEST_CASE_FIXTURE(Copy, "text that is no manifest is refused") {
 }
 
 TEST_CASE_FIXTURE(Copy, "any field may hold anything") {
+  thin(original);
+  write(original.dump());
+  REQUIRE(refusal() == "");
   std::vector<std::string> pointers;
   collect(original, json::json_pointer(), pointers);
   const json values = json::parse(R"([null, -1, 0, 1, 16384, 9223372036854775807, "..", [], {}])");
   int refused = 0;
-  for (const std::string& pointer : pointers)
+  const json blank = "to be filled in";
+  for (const std::string& pointer : pointers) {
+    const std::string form = edited(pointer, blank);  // once, as that is most of the work
+    const std::size_t at = form.find(blank.dump());
     for (const json& value : values) {
       INFO(pointer, " = ", value.dump());
-      edit(pointer, value);
+      write(std::string(form).replace(at, blank.dump().size(), value.dump()));
       try {
         use();
       } catch (const BundleError&) {
@@ -144,6 +176,7 @@ TEST_CASE_FIXTURE(Copy, "any field may hold anything") {
         ++refused;
       }
     }
+  }
   CHECK(refused > 300);
 }
 

@@ -78,6 +78,7 @@ def sanitized_programs(sanitizers="address,undefined", target="all"):
         target=target,
         CMAKE_BUILD_TYPE="None",
         CMAKE_CXX_FLAGS=f"{_SANITIZE} -fsanitize={sanitizers}",
+        SSDC_KERNEL_OPTIMISATION="-O1",
         SSDC_BUILD_TESTS="ON",
         SSDC_BUILD_EXAMPLES="OFF",
         SSDC_WITH_TENSORRT="OFF",

@@ -4,10 +4,12 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM")
 endif()
 
 # They are optimised in any type of build, and keep the order and rounding of their arithmetic.
+set(SSDC_KERNEL_OPTIMISATION -O3 CACHE STRING "With sanitizers, -O1 compiles in far less time")
+mark_as_advanced(SSDC_KERNEL_OPTIMISATION)
 function(ssdc_kernel_source source)
   target_sources(ssdc_runtime PRIVATE ${source})
   set_source_files_properties(${source} TARGET_DIRECTORY ssdc_runtime PROPERTIES
-    COMPILE_OPTIONS "-O3;-fno-fast-math;-ffp-contract=off;${ARGN}")
+    COMPILE_OPTIONS "${SSDC_KERNEL_OPTIMISATION};-fno-fast-math;-ffp-contract=off;${ARGN}")
 endfunction()
 
 foreach(source attention.cpp delta.cpp product.cpp sampling.cpp paths/portable.cpp)
