@@ -38,7 +38,8 @@ def build(folder, target, precision, platform="cpu"):
     ("platform", "precision", "tolerance"),
     [("cpu", "fp32", 1e-3), pytest.param("rtx", "fp16", 0.25, marks=pytest.mark.slow)],
 )
-def test_135m_logits_match_at_every_node(tmp_path, platform, precision, tolerance):
+def test_135m_logits_match_at_every_node(tmp_path, monkeypatch, platform, precision, tolerance):
+    parity.build_no_engines(monkeypatch)
     generator = parity.on_the_cpu(build(tmp_path, SMALL, precision, platform))
     ours, theirs = parity.tree_logits(generator, load(SMALL), generator.tokenizer.encode(CHATS[0]))
     np.testing.assert_allclose(ours, theirs, atol=tolerance)

@@ -39,7 +39,8 @@ def test_logits_match_transformers(build, platform, precision, tolerance, varian
 
 
 @pytest.mark.slow
-def test_bf16_graphs_match_transformers(build):
+def test_bf16_graphs_match_transformers(build, monkeypatch):
+    parity.build_no_engines(monkeypatch)
     model = checkpoints.random_model()
     # The reference gets the same rounded weights and rotary tables, so little else may differ.
     model.load_state_dict({name: x.bfloat16() for name, x in model.state_dict().items()})

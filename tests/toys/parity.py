@@ -21,6 +21,11 @@ def on_the_cpu(bundle):
     return Generator(bundle, backend=OnnxRuntimeBackend(threads=1))
 
 
+def build_no_engines(monkeypatch):
+    """They take most of a build's time, and a CPU runs the graphs without them."""
+    monkeypatch.setattr("ssdc.pipeline.open_builders", lambda *_: {})
+
+
 def compute_fp16_in_fp32(monkeypatch, platform):
     """A GPU's operators with no rounding, so that a small fault cannot hide in it."""
     formats = PLATFORMS[platform].formats
