@@ -27,13 +27,11 @@ class Copy {
 
   void write(const std::string& text) const { std::ofstream(folder / "manifest.json") << text; }
 
-  std::string edited(const std::string& pointer, const json& value) const {
-    json copy = original;
-    copy[json::json_pointer(pointer)] = value;
-    return copy.dump();
+  void edit(const std::string& pointer, const json& value) const {
+    json edited = original;
+    edited[json::json_pointer(pointer)] = value;
+    write(edited.dump());
   }
-
-  void edit(const std::string& pointer, const json& value) const { write(edited(pointer, value)); }
 
   // Loads it, and goes through each way of sampling.
   void use(std::shared_ptr<Backend> backend = std::make_shared<StrictBackend>()) const {
@@ -161,13 +159,10 @@ TEST_CASE_FIXTURE(Copy, "any field may hold anything") {
   collect(original, json::json_pointer(), pointers);
   const json values = json::parse(R"([null, -1, 0, 1, 16384, 9223372036854775807, "..", [], {}])");
   int refused = 0;
-  const json blank = "to be filled in";
-  for (const std::string& pointer : pointers) {
-    const std::string form = edited(pointer, blank);  // once, as that is most of the work
-    const std::size_t at = form.find(blank.dump());
+  for (const std::string& pointer : pointers)
     for (const json& value : values) {
       INFO(pointer, " = ", value.dump());
-      write(std::string(form).replace(at, blank.dump().size(), value.dump()));
+      edit(pointer, value);
       try {
         use();
       } catch (const BundleError&) {
@@ -176,7 +171,6 @@ TEST_CASE_FIXTURE(Copy, "any field may hold anything") {
         ++refused;
       }
     }
-  }
   CHECK(refused > 300);
 }
 
