@@ -18,6 +18,7 @@ from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_tokens
 from ssdc.drafters.drafter import Drafter
+from ssdc.drafters.translated import TranslatedModel
 from ssdc.graphs.builder import INT64
 from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
@@ -45,18 +46,19 @@ def export(
 ) -> dict[str, Any]:
     """Returns the manifest so far."""
     tokenizer, text = read_target_text(spec.target, spec.recipe.stop_at_tokenizer_eos)
-    weights, compiler = dict(open_all_weights(spec.target, spec.drafter)), compiler_key()
+    weights, compiler = open_all_weights(spec.networks), compiler_key()
     origins, conversions = {}, {}
     for role, (model, layout) in spec.models.items():
         origins[role] = [model.source.identity(), layout.precision]
-        if model.features:  # it may borrow weights, and its probe reads the target's
+        if model.depends_on_target:
             origins[role] += origins[names.TARGET]
         if sample := request.key(role):
-            rounded_for = form_of(layout.format), model.variant, tokenizer, text
+            own_text = tokenizer, text
+            if isinstance(model, TranslatedModel):
+                own_text = read_target_text(model, tokenizer_eos=True)
+            rounded_for = form_of(layout.format), model.variant, *own_text
             origins[role].append(key := key_of(compiler, origins[role], sample, rounded_for))
-            weights[role] = calibrate(
-                spec, role, weights[role], request, key, (tokenizer, text), progress
-            )
+            weights[role] = calibrate(spec, role, weights[role], request, key, own_text, progress)
         if conversion := model.conversion(layout, weights[role]):
             conversions[role] = asdict(conversion)
             tell = warnings.warn if conversion.rounded else progress.note
@@ -77,7 +79,13 @@ def export(
         cache.add(names.TEXT_TABLES, key)
     lent = _lent_layers(spec.drafter)
     for role, (model, layout) in spec.models.items():
-        tokens = probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
+        for name, content in model.files().items():
+            if not cache.reuse(name, key := key_of(compiler, libraries_key(), origins[role])):
+                (cache.folder / name).write_bytes(content())
+                cache.add(name, key)
+        tokens = model.probed(
+            probe_tokens(cache.folder / TOKENIZER, layout.outputs, layout.context)
+        )
         made_for = (spec.layout.platform.name, layout.platform.name, layout.outputs, model.variant)
         key = key_of(compiler, origins[role], made_for, tokens, layout.taps, lent)
         if not cache.reuse(probe_file(role), key):

@@ -1,17 +1,18 @@
 """Reading and checking checkpoints, alike for a build, its plan and `ssdc init`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection
 
+from ssdc.bundle.specification import Networks
 from ssdc.checkpoint.adapter import AdaptedSource
 from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.source import FolderSource, Source
 from ssdc.checkpoint.text import TextSettings, read_text_settings
 from ssdc.checkpoint.tokenizer import read_tokenizer
+from ssdc.checkpoint.vocabulary import count_shared_tokens
 from ssdc.checkpoint.weights import absent_weights
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import shared_tokens
-from ssdc.drafters.drafter import Drafter
 from ssdc.models.family import Weights
 from ssdc_runtime import names
 
@@ -25,30 +26,36 @@ def read_target_text(target: LanguageModel, tokenizer_eos: bool) -> tuple[str, T
     )
 
 
-def open_all_weights(target: LanguageModel, drafter: Drafter | None) -> Mapping[str, Weights]:
-    """By role. Both checkpoints are fetched and checked before the slow work starts on either."""
-    weights = {names.TARGET: target.open_weights({})}
-    if drafter:
-        weights[names.DRAFT] = drafter.open_weights(weights[names.TARGET])
+def check_tokenizers(networks: Networks, members: Collection[str]) -> int | None:
+    """`members` has the roles of an ensemble's. Returns what `shared_tokens` does."""
+    for role in members:
+        count_shared_tokens(networks.target.source, networks.by_role[role].source, member=True)
+    return shared_tokens(networks.target.source, networks.drafter)
+
+
+def open_all_weights(networks: Networks) -> dict[str, Weights]:
+    """By role. All checkpoints are fetched and checked before the slow work starts on any."""
+    weights: dict[str, Weights] = {}
+    for role, model in networks.by_role.items():
+        weights[role] = model.open_weights(weights.get(names.TARGET, {}))
     return weights
 
 
-def check_folders(target: LanguageModel, drafter: Drafter | None) -> None:
+def check_folders(networks: Networks, members: Collection[str] = ()) -> None:
     """Refuse what a build would, of all that can be seen with no download and no weight's value."""
-    has_target = _is_checkpoint(target.source)
-    has_draft = drafter is not None and _is_checkpoint(drafter.source)
-    if has_target:
-        shared_tokens(target.source, drafter if has_draft else None)
+    target, drafter = networks.target, networks.drafter
+    here = {role: m for role, m in networks.by_role.items() if _is_checkpoint(m.source)}
+    if here.pop(names.TARGET, None):
+        present = networks if names.DRAFT in here else networks._replace(drafter=None)
+        check_tokenizers(present, [role for role in members if role in here])
         read_target_text(target, tokenizer_eos=True)
-    lent = (
-        target.open_weights({})
-        if has_target
-        else absent_weights(target.source, target.tensor_shapes())
-    )
-    if drafter and has_draft:
-        if drafter.has_tokenizer and not has_target:
+        lent = target.open_weights({})
+    else:
+        lent = absent_weights(target.source, target.tensor_shapes())
+        if drafter and drafter.has_tokenizer and names.DRAFT in here:
             shared_tokens(drafter.source, None)
-        drafter.open_weights(lent)
+    for model in here.values():
+        model.open_weights(lent)
 
 
 def _is_checkpoint(source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from ssdc.calibration.job import advice, read_request
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
-from ssdc.drafters import DRAFTERS, kind_of, shared_tokens
+from ssdc.decoder.network import DEFAULT_KIND
+from ssdc.drafters import DRAFTERS, kind_of
 from ssdc.engines.trial import choose_attention, describe_trials, try_exported
 from ssdc.errors import BuildError, as_build_error
 from ssdc.export import compiler_key, export, libraries_key
-from ssdc.inputs import check_folders
+from ssdc.inputs import check_folders, check_tokenizers
 from ssdc.machine import choose_platform
 from ssdc.placements import recipe_placements
 from ssdc.planning.capacity import (
@@ -26,7 +28,7 @@ from ssdc.planning.capacity import (
 from ssdc.planning.estimate import device_name
 from ssdc.platforms import Platform
 from ssdc.progress import Progress
-from ssdc.recipe import DraftSection, ModelSection, read_recipe, read_size
+from ssdc.recipe import DraftSection, ModelSection, Recipe, read_recipe, read_size
 from ssdc_runtime import names
 from ssdc_runtime.backends.cuda import DeviceError
 from ssdc_runtime.bundle import MANIFEST
@@ -58,6 +60,7 @@ class _Job:
         recipe = read_recipe(path)
         if memory is not None:
             recipe = recipe.model_copy(update={"memory": read_size(memory)})
+        _warn_of_double_work(recipe, path.parent)
         self.platform = choose_platform(platform or recipe.platform, recipe, progress, path.parent)
         self.placements = recipe_placements(recipe, self.platform)
         self.gpus = find_gpus(self.placements)  # empty unless the bundle can run on GPUs here
@@ -74,7 +77,7 @@ class _Job:
                 sections[role].precision, role, read_scheme(self.sources[role])
             )
             check_gpus(role, precision, self.placements, self.gpus)
-        self.recipe = recipe.model_copy(update=sections)
+        self.recipe = recipe.changed(sections)
         self.bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
         self.calibration = read_request(recipe, path.parent, self.bundle)
 
@@ -122,9 +125,9 @@ def build(
 
     if job.recipe.draft:
         DRAFTERS[str(job.recipe.draft.kind)].fetch(job.sources[names.DRAFT])
-    target, drafter = pair = read_models(job.recipe, job.sources)
-    found = {} if memory else job.gpus
-    plan = fitted_plan(job.recipe, job.platform, pair, found, shared_tokens(target.source, drafter))
+    networks = read_models(job.recipe, job.sources)
+    found, shared = {} if memory else job.gpus, check_tokenizers(networks, job.recipe.members)
+    plan = fitted_plan(job.recipe, job.platform, networks, found, shared)
     if problem := device_problem(plan, found):
         raise BuildError(problem)
     if current and read_json(job.bundle / MANIFEST)["chunk"] <= plan.spec.layout.chunk:
@@ -158,11 +161,11 @@ def plan(
 ) -> dict[str, Any]:
     """What `build` would need, without its downloads. If `fits` is false, `problem` says why."""
     job = _Job(Path(recipe), output, platform, memory, progress or Progress())
-    pair = read_models(job.recipe, job.sources)
+    networks = read_models(job.recipe, job.sources)
     found = {} if memory else job.gpus  # `memory` asks about other devices than these
-    sizes = fitted_plan(job.recipe, job.platform, pair, found)
+    sizes = fitted_plan(job.recipe, job.platform, networks, found)
     check_replaceable(job.bundle)
-    check_folders(*pair)
+    check_folders(networks, job.recipe.members)
     limits, problem = device_limits(sizes, found), device_problem(sizes, found)
     engines = bool(job.gpus) or any(place.platform.portable for place in job.placements.values())
     return sizes.as_document() | {
@@ -173,6 +176,22 @@ def plan(
         "problem": problem,
         "host_problems": list(host_problems(sizes, job.bundle, engines=engines)),
     }
+
+
+def _warn_of_double_work(recipe: Recipe, folder: Path) -> None:
+    if not recipe.draft or not recipe.ensemble or names.DRAFT in recipe.members:
+        return
+    draft = (folder / recipe.draft.model).resolve()
+    for section in (recipe.target, *recipe.ensemble):
+        if (folder / section.model).resolve() == draft and recipe.draft.kind in (
+            None,
+            DEFAULT_KIND,
+        ):
+            warnings.warn(
+                f"{section.model} will be computed twice; for once, list it under `ensemble` by "
+                "the draft's name, with no settings that differ from the draft's",
+                stacklevel=1,
+            )
 
 
 def _refuse_kind_as_model(model: str, folder: Path) -> None:

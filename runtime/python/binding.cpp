@@ -141,6 +141,7 @@ void bind_values(nb::module_& module) {
       .def_rw("fallback", &Options::fallback)
       .def_rw("saguaro", &Options::saguaro)
       .def_rw("stop_token_ids", &Options::stop_token_ids)
+      .def_rw("cache_salt", &Options::cache_salt)
       .def_rw("ignore_eos", &Options::ignore_eos)
       .def_rw("prompt_logprobs", &Options::prompt_logprobs)
       .def_rw("logit_bias", &Options::logit_bias)

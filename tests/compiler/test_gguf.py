@@ -12,6 +12,7 @@ import transformers
 from click.testing import CliRunner
 
 import ssdc
+from ssdc.bundle.specification import Networks
 from ssdc.checkpoint import weights as reader
 from ssdc.checkpoint.gguf.tokenizer import read_tokenizer
 from ssdc.checkpoint.opening import open_model
@@ -171,7 +172,7 @@ def test_sentencepiece_joins_by_score_and_falls_back_to_bytes():
 def test_what_is_not_implemented_is_named(tmp_path, target, keys, tensors, message):
     ggufs.write(tmp_path / "m.gguf", target, keys=keys, tensors=tensors)
     with pytest.raises(ssdc.BuildError, match=message):
-        check_folders(LanguageModel(open_model("m.gguf", tmp_path)), None)
+        check_folders(Networks(LanguageModel(open_model("m.gguf", tmp_path)), None))
 
 
 def test_the_librarys_absence_is_explained(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 import ssdc
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
-from toys import checkpoints, heads, reference
+from toys import blocks, checkpoints, heads, reference
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def prompt():
     return reference.random_prompt(4)
 
 
-@pytest.fixture(params=["medusa", "eagle3"])
+@pytest.fixture(params=["medusa", "eagle3", "dflash"])
 def kind(request):
     return request.param
 
@@ -36,6 +36,8 @@ def fitted(base, prompt):
         texts = [[*prompt, *s, *reference.greedy(base, [*prompt, *s], 40)] for s in starts]
         if kind == "medusa":
             return heads.fit(heads.Medusa(base), base, texts, 30)
+        if kind == "dflash":
+            return heads.fit(blocks.DFlash(base), base, texts, 30)
         scored = sorted({token for text in texts for token in text})
         return heads.fit(heads.Eagle3(base, scored), base, texts, 40)
 

@@ -91,6 +91,16 @@ def test_requests_in_a_batch_draft_as_they_would_alone(generator_with, prompt, k
         assert list(pool.map(answer, lengths)) == list(map(answer, lengths))
 
 
+def test_a_borrowed_prefix_brings_its_features(generator_with, fitted, base, kind):
+    generator, text = generator_with(kind, "slots"), reference.random_prompt(100, 7)
+    lender = generator.stream([*text, 1], max_tokens=80)
+    next(lender), next(lender)
+    assert generator.generate([*text, 2], max_tokens=6).stats.prefill_tokens == 1
+    ours = generator.logits([*text, 2], role="draft")[0]  # in the slot that borrowed
+    np.testing.assert_allclose(ours, fitted(kind).logits(base, [*text, 2], []), atol=1e-3)
+    lender.close()
+
+
 def test_features_stay_on_the_device(bundle_with, prompt, kind):
     touched = set()
 

@@ -66,7 +66,7 @@ def test_their_graphs_become_engines(
     )
     graphs, builder = read_manifest(bundle)["graphs"], EngineBuilder()
     own = {"target", "draft", "propose.greedy"} | ({"draft.projection"} & graphs.keys())
-    assert len(own) == 3 + (kind == "eagle3")
+    assert len(own) == 3 + (kind != "medusa")
     for name in own:
         builder.build(bundle, graphs[name], tmp_path / "engine.plan")
         assert (tmp_path / "engine.plan").stat().st_size > 1000

@@ -14,6 +14,7 @@ from ssdc.decoder.shapes import tree_rows
 from ssdc.graphs import propose, verify
 from ssdc.graphs.builder import Graph
 from ssdc.graphs.mask import write_mask
+from ssdc.graphs.mix import Member, write_mix
 from ssdc.models.family import Weights
 from ssdc.progress import Progress
 from ssdc_runtime import names
@@ -33,10 +34,13 @@ def assemble(spec: Specification, weights: Mapping[str, Weights], progress: Prog
         _add_compact(program, layout, own)
         _add_saved(program, layout)
     _add_verify(program, spec.layout)
+    if spec.recipe.ensemble:
+        _add_mix(program, spec)
     if spec.drafter:
         _add_propose(program, spec.models[names.DRAFT][1])
-    for _, layout in spec.models.values():
-        _add_mask(program, layout)
+    for role, (_, layout) in spec.models.items():
+        if role in (names.TARGET, names.DRAFT):
+            _add_mask(program, layout)
     return program
 
 
@@ -98,6 +102,17 @@ def _add_verify(program: Program, layout: Layout) -> None:
     if layout.slots > 1:  # each slot's VERIFY_DRAFT, until it is judged
         shape = [layout.slots * layout.tree.rows(layout.role), layout.outputs]
         program.add_buffer(names.VERIFY_DRAFTS, layout.placements[-1], "fp32", shape)
+
+
+def _add_mix(program: Program, spec: Specification) -> None:
+    layout, members = spec.layout, {}
+    for role, member in spec.recipe.members.items():
+        rows = layout.slots * layout.tree.scratch(role)
+        members[role] = Member(member.weight, rows, spec.models[role][1].outputs)
+    write = partial(write_mix, vocabulary=layout.outputs, members=members)
+    program.add_graph(names.MIX, layout.placements[-1], write, layout.platform.opset)
+    shapes = _sampling_shapes(layout)
+    program.add_steps(names.MIX, [names.MIX], shapes if layout.platform.gpu else shapes[:1])
 
 
 def _add_propose(program: Program, layout: Layout) -> None:

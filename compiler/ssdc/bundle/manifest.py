@@ -16,8 +16,13 @@ def describe_bundle(
     spec: Specification, program: Program, text: TextSettings, fingerprint: str
 ) -> dict[str, Any]:
     # A runtime of format 1 has no kernels, and would expand their weights to run their definitions.
-    # Nor can it bind a cache twice, slide one, keep it in int8, or keep a state.
-    is_newer = any(own.near or own.states or own.cache for _, own in spec.models.values()) or any(
+    # Nor can it bind a cache twice, slide one, keep it in int8, or keep a state. It would ignore
+    # an ensemble's further members, and a draft's pieces.
+    is_newer = bool(spec.recipe.ensemble) or any(
+        own.near or own.states or own.cache or model.describe()
+        for model, own in spec.models.values()
+    )
+    is_newer |= any(
         "kernels" in graph
         or len({p["buffer"] for p in graph["inputs"].values()}) < len(graph["inputs"])
         for graph in program.graphs.values()
@@ -33,7 +38,7 @@ def describe_bundle(
         "context": spec.layout.context,
         "slots": spec.recipe.slots,
         "chunk": spec.layout.chunk,
-        "tree": asdict(spec.layout.tree),
+        "tree": {k: v for k, v in asdict(spec.layout.tree).items() if k != "draft_is_member"},
         "models": {role: _model(spec, *pair) for role, pair in spec.models.items()},
         **asdict(text),
         "placements": {name: _placement(spec, name) for name in spec.placements},
@@ -61,7 +66,10 @@ def _model(spec: Specification, model: Network, layout: Layout) -> dict[str, Any
         "caches": model.cache_names(layout),
         "near": _near(model, layout),
         "recurrent": _recurrent(layout),
+        **model.describe(),
     }
+    if member := spec.recipe.members.get(layout.role):
+        entries |= {"weight": member.weight, "ring": layout.tree.scratch(layout.role)}
     return {key: value for key, value in entries.items() if value is not None}
 
 

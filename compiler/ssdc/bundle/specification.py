@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
@@ -10,6 +11,7 @@ from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.drafters import read_drafter
 from ssdc.drafters.drafter import Drafter
+from ssdc.drafters.translated import TRANSLATE, TranslatedModel
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import fixed_tree, limits_for
 from ssdc.lowering.caches import INT8
@@ -19,18 +21,35 @@ from ssdc.platforms import FUSED, PLATFORMS, PRIMITIVES, Platform
 from ssdc.recipe import Recipe
 from ssdc_runtime import names
 
-Pair = tuple[LanguageModel, Drafter | None]  # the target, and its drafter
 LEAST_CHUNK = 128  # on a GPU, and the most for recurrent layers, whose work grows as its cube
 _MOST_SCORES = 160 << 20  # of attention in one pass, for which activations take 8 bytes each
+
+
+class Networks(NamedTuple):
+    target: LanguageModel
+    drafter: Drafter | None
+    members: Mapping[str, LanguageModel] = {}  # of an ensemble, by role, but for those two
+
+    @property
+    def by_role(self) -> dict[str, Network]:
+        draft = {names.DRAFT: self.drafter} if self.drafter else {}
+        return {names.TARGET: self.target, **draft, **self.members}
 
 
 @dataclass(frozen=True)
 class Specification:
     recipe: Recipe
-    target: LanguageModel
-    drafter: Drafter | None
-    models: Mapping[str, tuple[Network, Layout]]  # those two, by role
+    networks: Networks
+    models: Mapping[str, tuple[Network, Layout]]  # the same, by role
     placements: Placements
+
+    @property
+    def target(self) -> LanguageModel:
+        return self.networks.target
+
+    @property
+    def drafter(self) -> Drafter | None:
+        return self.networks.drafter
 
     @property
     def layout(self) -> Layout:
@@ -38,19 +57,46 @@ class Specification:
         return self.models[names.TARGET][1]
 
 
-def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
+def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Networks:
     """The recipe must state its draft's kind."""
     target = LanguageModel(sources[names.TARGET], recipe.context)
     context = _context(recipe, target)
-    if len(recipe.target.devices) > 1 and not target.is_divisible:
+    further = [role for role in recipe.members if role != names.DRAFT]
+    members = {role: LanguageModel(sources[role], context) for role in further}
+    for role, model in {names.TARGET: target, **members}.items():
+        if len(recipe.models[role].devices) > 1 and not model.is_divisible:
+            raise BuildError(
+                f"{role}.devices names several devices, and the layers of "
+                f"{recipe.models[role].model} share their caches, so it takes one"
+            )
+    networks = Networks(target, _read_draft(recipe, sources, target, context), members)
+    for role, member in recipe.members.items():
+        _check_member(member.model, networks.by_role[role], context)
+    return networks
+
+
+def _check_member(name: str, model: Network, context: int) -> None:
+    if not isinstance(model, LanguageModel) or model.depends_on_target:
         raise BuildError(
-            f"target.devices names several devices, and the layers of {recipe.target.model} "
-            "share their caches, so it takes one"
+            f"{name} cannot be a member of the ensemble, which takes whole models with the "
+            "target's tokenizer"
         )
+    if context > (positions := model.dimensions.positions):
+        raise BuildError(f"context is {context}, but {name} has only {positions} positions")
+
+
+def _read_draft(
+    recipe: Recipe, sources: Mapping[str, Source], target: LanguageModel, context: int
+) -> Drafter | None:
     if not recipe.draft:
-        return target, None
+        return None
     kind, depth = str(recipe.draft.kind), recipe.speculation and recipe.speculation.depth
-    drafter = read_drafter(kind, sources[names.DRAFT], target.family, context)
+    if recipe.draft.vocabulary != TRANSLATE:
+        drafter = read_drafter(kind, sources[names.DRAFT], target.family, context)
+    elif kind == TranslatedModel.kind:
+        drafter = TranslatedModel(sources[names.DRAFT], target, context)
+    else:
+        raise BuildError(f"draft.vocabulary applies to a whole model, and not to {kind} heads")
     if drafter.features and recipe.draft.adapter:
         raise BuildError(f"draft.adapter applies to a whole model, and not to {kind} heads")
     if drafter.features and context < 3:
@@ -64,31 +110,33 @@ def read_models(recipe: Recipe, sources: Mapping[str, Source]) -> Pair:
     if drafter.levels and depth and depth > drafter.levels:
         raise BuildError(
             f"speculation.depth is {depth}, but {recipe.draft.model} has only "
-            f"{drafter.levels} heads"
+            f"{drafter.levels} {'levels in its block' if drafter.block else 'heads'}"
         )
-    return target, drafter
+    return drafter
 
 
 def specify(
     recipe: Recipe,
     platform: Platform,
-    pair: Pair,
+    networks: Networks,
     shared_tokens: int | None = None,
     chunk: int | None = None,
 ) -> Specification:
     """`shared_tokens` counts the ids that both tokenizers know. A plan can do without it."""
-    target, drafter = pair
+    target, drafter, _ = networks
     placements, context = recipe_placements(recipe, platform), _context(recipe, target)
     # The draft scores only ids that both models know, so it never offers padding.
-    known = [model.dimensions.vocabulary for model in (target, drafter) if model]
+    known = [model.scored_tokens for model in (target, drafter) if model]
     common, wish = min(shared_tokens or known[0], *known), recipe.speculation
     fixed = fixed_tree(wish.depth, wish.nodes or wish.depth) if wish else None
-    ssd = not drafter or drafter.runs_ssd
+    is_member = names.DRAFT in recipe.members
+    ssd = not drafter or (drafter.runs_ssd and not is_member)
     tree = limits_for(fixed, platform.tree, common, recipe.slots, ssd=ssd)
+    tree = replace(tree, draft_is_member=is_member)
 
     models: dict[str, tuple[Network, Layout]] = {}
     for role, section in recipe.models.items():
-        model = drafter if drafter and role == names.DRAFT else target
+        model, only_drafts = networks.by_role[role], role == names.DRAFT and not is_member
         own = placements[role].platform
         if own.attention and not model.can_fuse:
             if recipe.attention == FUSED:
@@ -106,24 +154,25 @@ def specify(
             precision=own.precision(section.precision, role, read_scheme(model.source)),
             placements=placement_names(role, len(section.devices)),
             engine_size=recipe.engine_size or own.engine_size,
-            outputs=known[0] if model is target else common,
+            outputs=common if only_drafts else min(known[0], model.scored_tokens),
             context=context,
             mixture=model.mixture,
             experts=own.experts_form(recipe.experts) if model.mixture else None,
-            chunk=min(chunk or _widest_chunk(platform, pair, context), context),
+            chunk=min(chunk or _widest_chunk(platform, networks, context), context),
             slots=recipe.slots,
             tree=tree,
             taps=drafter.taps if drafter and model is target else {},
             attention=own.attention_form(recipe.attention),
             cache=section.cache,
             slides=not model.features,
+            block=model.block,
         )
         models[role] = model, layout
         if section.is_calibrated:
             _check_calibration(model, layout)
     if drafter:
         drafter.check_layout(models[names.DRAFT][1], models[names.TARGET][1])
-    return Specification(recipe, target, drafter, models, placements)
+    return Specification(recipe, networks, models, placements)
 
 
 def _check_calibration(model: Network, layout: Layout) -> None:
@@ -158,9 +207,9 @@ def _for_int8_caches(platform: Platform, model: Network, role: str, recipe: Reci
     return replace(platform, attention=(PRIMITIVES,)) if platform.attention else platform
 
 
-def _widest_chunk(platform: Platform, pair: Pair, context: int) -> int:
-    chunk, target = platform.chunk, pair[0]
-    if any(model.dimensions.recurrent for model in pair if model):
+def _widest_chunk(platform: Platform, networks: Networks, context: int) -> int:
+    chunk, target = platform.chunk, networks.target
+    if any(model.dimensions.recurrent for model in networks.by_role.values()):
         return min(chunk, LEAST_CHUNK)
     while chunk > LEAST_CHUNK and target.dimensions.heads * chunk * context > _MOST_SCORES:
         chunk //= 2

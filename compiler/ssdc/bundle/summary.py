@@ -42,6 +42,7 @@ def _summarise(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "models": {
             role: {key: model[key] for key in ("name", "precision", "parameters", "vocabulary")}
             | {"kind": model.get("kind", DEFAULT_KIND), "cache": model.get("cache")}
+            | {key: model[key] for key in ("weight",) if key in model}
             for role, model in manifest["models"].items()
         },
         "graphs": graphs,

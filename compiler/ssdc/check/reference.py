@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ssdc.checkpoint.original import add_adapter, load_original
 from ssdc.checkpoint.scheme import read_scheme
@@ -14,6 +15,7 @@ from ssdc.decoder.probe import probe_tokens
 from ssdc.errors import BuildError, as_build_error
 from ssdc_runtime import Generator, names
 from ssdc_runtime.bundle import TOKENIZER, platform_of, read_manifest
+from ssdc_runtime.check.ensembles import ensemble_weights, mixture
 
 _TOKENS = 64
 _MOST_IN_FP32 = 3e9  # parameters; a larger model is loaded as it is stored
@@ -59,45 +61,57 @@ def compare_with_transformers(bundle: Path, generator: Generator) -> dict[str, A
         raise BuildError("--reference needs PyTorch: run `pip install torch`") from error
 
     manifest, agreements = read_manifest(bundle), {}
-    for role, model in manifest["models"].items():
-        if "features" in model:  # transformers has no heads
-            continue
-        if model["source"].lower().endswith(".gguf") and not Path(model["source"]).is_dir():
-            raise BuildError(
-                f"{model['source']} is a GGUF file, and --reference compares only with a "
-                "checkpoint in transformers' layout"
-            )
-        tokens = probe_tokens(bundle / TOKENIZER, model["vocabulary"], generator.context, _TOKENS)
-        dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
-        opening = f"--reference needs the checkpoint {model['source']}: "
-        with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
-            revision = manifest["built"]["recipe"][role].get("revision")
-            if "adapter" in model:  # the recipe's revision may be either's
-                revision = model.get("revision")
-            scheme = read_scheme(open_source(model["source"], Path(), revision))
-            if scheme and scheme.method == "modelopt":  # it would take levels for weights
-                raise BuildError(
-                    f"{model['source']} is a ModelOpt checkpoint, which transformers cannot load, "
-                    "so --reference has nothing to compare with"
-                )
-            original = load_original(  # other forms of attention may ignore a cap on the scores
-                model["source"], revision, dtype=dtype, attn_implementation="eager"
-            )
-            if "adapter" in model:
-                original = add_adapter(original, model["adapter"], model.get("adapter_revision"))
-        with torch.no_grad():
-            theirs = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
-        del original
+    # transformers has no heads, and a translated draft's logits are not its checkpoint's.
+    models = {r: m for r, m in manifest["models"].items() if not m.keys() & {"features", "pieces"}}
+    vocabulary = min(model["vocabulary"] for model in models.values())
+    tokens = probe_tokens(bundle / TOKENIZER, vocabulary, generator.context, _TOKENS)
+    expected = {role: _original_logits(manifest, role, tokens) for role in models}
+    if weights := ensemble_weights(manifest):
+        expected[names.TARGET] = mixture([(weights[role], expected[role]) for role in weights])
+    for role, logits in expected.items():
         chain = manifest["tree"]["depth"] + 1 if role == names.TARGET else 1  # tokens in one pass
         rows = [
             generator.logits(tokens[: start + 1], tokens[start + 1 : start + chain], role=role)
             for start in range(0, len(tokens), chain)
         ]
         ours = torch.tensor(np.concatenate(rows)).double().log_softmax(-1)
-        theirs = theirs.double().log_softmax(-1)
+        theirs = torch.tensor(logits).double().log_softmax(-1)
         agreements[role] = Agreement(
             tokens=len(tokens),
             kl=float((theirs.exp() * (theirs - ours)).sum(-1).mean()),
             top1=float((ours.argmax(-1) == theirs.argmax(-1)).double().mean()),
         )
     return agreements
+
+
+def _original_logits(manifest: Mapping[str, Any], role: str, tokens: list[int]) -> NDArray[Any]:
+    import torch
+
+    model = manifest["models"][role]
+    if model["source"].lower().endswith(".gguf") and not Path(model["source"]).is_dir():
+        raise BuildError(
+            f"{model['source']} is a GGUF file, and --reference compares only with a "
+            "checkpoint in transformers' layout"
+        )
+    dtype = torch.float32 if model["parameters"] <= _MOST_IN_FP32 else "auto"
+    opening = f"--reference needs the checkpoint {model['source']}: "
+    with as_build_error(opening, OSError, ValueError, ImportError):  # of a quantiser's library
+        recipe = manifest["built"]["recipe"]
+        further = enumerate(recipe.get("ensemble", ()), start=1)
+        revision = (recipe | {names.MEMBER.format(n): m for n, m in further})[role].get("revision")
+        if "adapter" in model:  # the recipe's revision may be either's
+            revision = model.get("revision")
+        scheme = read_scheme(open_source(model["source"], Path(), revision))
+        if scheme and scheme.method == "modelopt":  # it would take levels for weights
+            raise BuildError(
+                f"{model['source']} is a ModelOpt checkpoint, which transformers cannot load, "
+                "so --reference has nothing to compare with"
+            )
+        original = load_original(  # other forms of attention may ignore a cap on the scores
+            model["source"], revision, dtype=dtype, attn_implementation="eager"
+        )
+        if "adapter" in model:
+            original = add_adapter(original, model["adapter"], model.get("adapter_revision"))
+    with torch.no_grad():
+        logits = original(torch.tensor([tokens])).logits[0, :, : model["vocabulary"]]
+    return np.asarray(logits.float())

@@ -7,18 +7,26 @@ from pathlib import Path
 
 import click
 
+from ssdc.bundle.specification import Networks
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.vocabulary import VocabularyError
 from ssdc.cli.terminal import print_json
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import kind_of, read_drafter, shared_tokens
 from ssdc.drafters.mtp import Mtp, has_mtp_head
+from ssdc.drafters.translated import TranslatedModel
 from ssdc.errors import BuildError
 from ssdc.inputs import check_folders
 from ssdc.models import DEFAULT_CONTEXT
 from ssdc.recipe import json_schema
 from ssdc.recipe.starter import write_starter
+
+_TRANSLATED = (
+    "The draft and the target have different vocabularies, so the recipe has `vocabulary: "
+    "translate`. A draft with the target's tokenizer is usually faster, if there is one."
+)
 
 
 def _print_schema(context: click.Context, option: click.Parameter, wanted: bool) -> None:
@@ -60,10 +68,15 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
         drafter = read_drafter(kind_of(sources["draft"]), sources["draft"], model, DEFAULT_CONTEXT)
         if advice := drafter.advice(model):
             click.echo(f"Warning: {advice}", err=True)
-        shared_tokens(sources["target"], drafter)
+        try:
+            shared_tokens(sources["target"], drafter)
+        except VocabularyError:
+            drafter = TranslatedModel(sources["draft"], network, DEFAULT_CONTEXT)
+            shared_tokens(sources["target"], drafter)
+            click.echo(_TRANSLATED, err=True)
     elif has_mtp_head(sources["target"]):
         drafter = read_drafter(Mtp.kind, sources["target"], model, DEFAULT_CONTEXT)
-    check_folders(network, drafter)
+    check_folders(Networks(network, drafter))
 
     stem = re.sub(r"[^\w.-]+", "-", Path(sources["target"].name).name.lower())
     output = output.expanduser() if output else Path(f"{stem}.yaml")
@@ -73,7 +86,8 @@ def init(target: str, draft: str | None, output: Path | None, force: bool) -> No
         {role: scheme.precision if scheme else None for role, scheme in schemes.items()},
         min(DEFAULT_CONTEXT, positions),
         positions,
-        isinstance(drafter, Mtp),
+        mtp=isinstance(drafter, Mtp),
+        translates=isinstance(drafter, TranslatedModel),
     )
     if output == Path("-"):
         click.echo(text, nl=False)

@@ -36,6 +36,7 @@ def _overview(summary: dict[str, Any]) -> Table:
         kind = "" if model["kind"] == DEFAULT_KIND else f"{model['kind']}, "
         size = f"{millions:,.0f}M parameters, {model['precision']}"
         size += f", {model['cache']} cache" if model["cache"] else ""
+        size += f", weight {model['weight']:g}" if "weight" in model else ""
         table.add_row(role.title(), f"{model['name']}, {kind}{size}")
     for name, placement in summary["placements"].items():
         if engines := placement.get("engines"):

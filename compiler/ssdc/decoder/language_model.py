@@ -18,7 +18,7 @@ from ssdc.graphs.builder import Graph, Tensor
 from ssdc.lowering.conversion import Conversion, describe_conversion
 from ssdc.lowering.format import Format
 from ssdc.models import read_model
-from ssdc.models.family import Family, Layer, Weights
+from ssdc.models.family import Family, Layer, Operations, Weights
 from ssdc.progress import Progress
 
 _HIDDEN = "{}.hidden.{}"  # what a role's group of that number hands to the next
@@ -71,7 +71,7 @@ class LanguageModel(Network):
                 if layer in layout.taps:
                     graph.output(layout.taps[layer], family.tap(ops, weights, layer, hidden), shape)
 
-            tokens, dtype, side = layout.read_tokens(graph), layout.format.dtype, None
+            tokens, dtype, side = self.own_ids(layout.read_tokens(graph)), layout.format.dtype, None
             if index == 0:
                 hidden = family.embed(ops, weights, tokens)
             else:
@@ -91,7 +91,7 @@ class LanguageModel(Network):
                 return
             offer(self.dimensions.layers, hidden)
             head_ops, hidden = layout.operations(graph, head=True), layout.wanted_rows(hidden)
-            layout.write_logits(family.head(head_ops, weights, hidden, layout.outputs))
+            layout.write_logits(self.logits(head_ops, weights, hidden, layout))
 
         return [
             Stage(f"{role}.{index}" if groups[1:] else role, partial(write, index), role, *group)
@@ -100,16 +100,28 @@ class LanguageModel(Network):
 
     def reference(self, layout: Layout, probe: Probe) -> Tensor:
         family, ops, weights = self.family, probe.ops, probe.weights
-        hidden, layers = family.embed(ops, weights, probe.tokens), self.dimensions.layers
+        tokens = self.own_ids(self.opened(probe.tokens))
+        hidden, layers = family.embed(ops, weights, tokens), self.dimensions.layers
         side = family.embed_side(ops, weights, hidden) if family.side else None
         for layer in probe.progress.track(range(layers), f"Probing the {layout.role}"):
             if layer in layout.taps:
                 probe.taps.append(family.tap(ops, weights, layer, hidden))
-            hidden = self._layer(Layer(ops, weights, layer), hidden, probe.tokens, side)
+            hidden = self._layer(Layer(ops, weights, layer), hidden, tokens, side)
         if layers in layout.taps:
             probe.taps.append(family.tap(ops, weights, layers, hidden))
         last = hidden.slice(-SAVED_ROWS, hidden.size(), axis=0)
-        return family.head(probe.head_ops, weights, last, layout.outputs)
+        return self.logits(probe.head_ops, weights, last, layout)
+
+    def opened(self, tokens: Tensor) -> Tensor:
+        """A whole text, with whatever the runtime puts before it."""
+        return tokens
+
+    def own_ids(self, tokens: Tensor) -> Tensor:
+        """The rows of its embedding for the ids that a pass is given."""
+        return tokens
+
+    def logits(self, ops: Operations, weights: Weights, hidden: Tensor, layout: Layout) -> Tensor:
+        return self.family.head(ops, weights, hidden, layout.outputs)
 
     def _layer(self, layer: Layer, hidden: Tensor, tokens: Tensor, side: Tensor | None) -> Tensor:
         hidden = self.family.layer(layer.ops, layer.weights, layer.index, hidden)

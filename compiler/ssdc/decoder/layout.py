@@ -39,6 +39,7 @@ class Layout:
     attention: str | None = None  # its form, on a GPU
     cache: str | None = None  # its type, unless that is the activations'
     slides: bool = False  # whether layers with a sliding window may have near caches
+    block: int = 0  # the tokens of a block drafter's block
     target: "Layout | None" = None  # while a drafter's graphs are written
 
     @property
@@ -53,7 +54,12 @@ class Layout:
     @property
     def widest(self) -> int:
         """The most tokens that one slot has in a pass."""
-        return max(self.chunk, self.tree.rows(self.role))
+        return max(self.chunk, self.tree.rows(self.role), self.block_span)
+
+    @property
+    def block_span(self) -> int:
+        """A block shares its pass with the tokens that the last round settled."""
+        return self.block and self.block + self.tree.depth + 1
 
     @property
     def near(self) -> Near | None:
@@ -85,7 +91,7 @@ class Layout:
         """Of each slot, if there are recurrent layers. A draft's tree grows over several passes."""
         size, is_draft = (
             next(iter(self.dimensions.recurrent.values()), None),
-            self.role != names.TARGET,
+            self.role == names.DRAFT,
         )
         rows = self.widest + self.tree.scratch(self.role) * is_draft
         rows, goes_on = rows + -rows % _ROW_MULTIPLE, is_draft or not self.platform.gpu

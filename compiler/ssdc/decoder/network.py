@@ -1,8 +1,9 @@
 """What the build asks of the target and of every drafter alike."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ssdc.checkpoint.source import Source
 from ssdc.decoder.layout import Layout
@@ -36,6 +37,29 @@ class Network(Model):
     is_divisible = False  # among several devices
     features: int | None = None  # the size of the target's features, if it reads them
     levels: int | None = None  # of a tree, if one pass drafts them all
+    block = 0  # the tokens that such a pass has for them, if it has more than the root
+
+    @property
+    def scored_tokens(self) -> int:
+        """How many of the bundle's ids it has logits for."""
+        return self.dimensions.vocabulary
+
+    @property
+    def depends_on_target(self) -> bool:
+        """Whether another target's checkpoint would change its files."""
+        return bool(self.features)  # it may borrow weights, and its probe reads the target's
+
+    def describe(self) -> dict[str, Any]:
+        """Further entries for its part of the manifest."""
+        return {}
+
+    def files(self) -> Mapping[str, Callable[[], bytes]]:
+        """Further files for the bundle, by name."""
+        return {}
+
+    def probed(self, tokens: list[int]) -> list[int]:
+        """The tokens that `ssdc check` should give it, in place of these."""
+        return tokens
 
     @abstractmethod
     def open_weights(self, target: Weights) -> Weights:

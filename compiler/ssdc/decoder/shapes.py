@@ -14,7 +14,6 @@ _MIXTURE_WIDTH = 4  # one more, where each token of a narrow pass reads its own 
 _BUSY_SLOTS = (1, 4, 16)
 _CPU_SPANS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
 _SLACK = 128  # rows past the context that count towards a further window
-_NARROW_WIDTHS = {names.TARGET: 2, names.DRAFT: 1}  # how many get every window
 
 
 def tree_rows(layout: Layout) -> list[int]:
@@ -38,9 +37,26 @@ def tree_rows(layout: Layout) -> list[int]:
 def decoder_shapes(layout: Layout) -> list[Sizes]:
     """Trees want logits for every token, and prompt chunks for their last token only."""
     rows = tree_rows(layout)
+    return _with_chunks({(w, w, span) for w, span in _tree_passes(layout)}, rows[0], layout)
+
+
+def block_shapes(layout: Layout, levels: int) -> list[Sizes]:
+    """For a pass in which each slot has a few settled tokens and a block, which scores `levels`."""
+    most, slots = layout.block_span, layout.slots
+    if layout.platform.gpu:
+        spans, counts = [most], {min(busy, slots) for busy in (*_BUSY_SLOTS, slots)}
+    else:
+        spans = [*(layout.block + n for n in _CPU_SPANS if layout.block + n < most), most]
+        counts = {*_cpu_widths(slots)}
+    least = tree_rows(layout)[0]
+    triples = {(n * span, max(least, n * levels), span) for n in counts for span in spans}
+    return _with_chunks(triples, least, layout)
+
+
+def _with_chunks(triples: set[tuple[int, int, int]], rows: int, layout: Layout) -> list[Sizes]:
+    """Each triple is a width, its rows and its span."""
     chunks = [layout.chunk] if layout.platform.gpu else _cpu_widths(layout.chunk)
-    triples = {(width, rows[0], width) for width in chunks}
-    triples |= {(width, width, span) for width, span in _tree_passes(layout)}
+    triples = triples | {(width, rows, width) for width in chunks}
     shapes = [
         {"width": width, "rows": count} | ({"span": span} if layout.slots > 1 else {})
         for width, count, span in sorted(triples)
@@ -83,7 +99,7 @@ def _with_windows(shapes: list[Sizes], layout: Layout) -> list[Sizes]:
     while window and 2 * window <= layout.context + _SLACK:
         fine.append(window)
         window *= 2
-    narrow, coarse = _NARROW_WIDTHS[layout.role], fine[::2]
+    narrow, coarse = 1 if layout.role == names.DRAFT else 2, fine[::2]  # the narrow get them all
     others = sorted(shapes[narrow:], key=lambda shape: shape["width"] == shape["rows"])
     wishes = [(shape, layout.capacity) for shape in shapes]
     wishes += [(shape, window) for shape in shapes[:narrow] for window in fine]
@@ -91,7 +107,7 @@ def _with_windows(shapes: list[Sizes], layout: Layout) -> list[Sizes]:
     wishes += [(shape, window // 2) for shape in shapes[:narrow] for window in fine[:1]]
     # An adaptive tree's widths leave out 32, to make room.
     widths = len(shapes) + (
-        layout.role == names.TARGET and layout.tree.adaptive and layout.slots == 1
+        layout.role != names.DRAFT and layout.tree.adaptive and layout.slots == 1
     )
     granted = [shape | {"window": window} for shape, window in wishes[: widths * (1 + len(coarse))]]
     return sorted(granted, key=lambda shape: [*shape.values()])

@@ -1,9 +1,10 @@
 """Drafters. Each is one file that implements `Drafter`, and a row in `DRAFTERS`."""
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.vocabulary import count_shared_tokens, read_vocabulary
+from ssdc.checkpoint.vocabulary import read_vocabulary
 from ssdc.decoder.network import DEFAULT_KIND
 from ssdc.drafters.assistant import Assistant
+from ssdc.drafters.dflash import DFlash
 from ssdc.drafters.drafter import Drafter
 from ssdc.drafters.eagle3 import Eagle3
 from ssdc.drafters.medusa import Medusa
@@ -13,7 +14,7 @@ from ssdc.errors import BuildError, as_build_error
 from ssdc.models.family import Family
 
 # The first to detect a checkpoint wins.
-_ROWS: list[type[Drafter]] = [DraftModel, Assistant, Medusa, Eagle3, Mtp]
+_ROWS: list[type[Drafter]] = [DraftModel, Assistant, Medusa, DFlash, Eagle3, Mtp]
 DRAFTERS = {drafter.kind: drafter for drafter in _ROWS}  # by a recipe's `draft.kind`
 
 
@@ -37,6 +38,6 @@ def read_drafter(kind: str, source: Source, target: Family, context: int) -> Dra
 def shared_tokens(target: Source, drafter: Drafter | None) -> int | None:
     """Check the tokenizers. If there are two, count the leading ids that they share."""
     if drafter and drafter.has_tokenizer:
-        return count_shared_tokens(target, drafter.source)
+        return drafter.check_tokenizers(target)
     read_vocabulary(target)
     return None

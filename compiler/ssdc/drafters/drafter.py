@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ssdc.checkpoint.source import Source
+from ssdc.checkpoint.vocabulary import count_shared_tokens
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.models.family import Family
@@ -17,7 +18,7 @@ class Drafter(Network):
     # A single tap is names.TARGET_FEATURES. Several need a stage that ends the target's step and
     # makes that buffer from them. Either way it has `features` columns.
     taps: Mapping[int, str] = {}
-    has_tokenizer = False  # of its own, which must then agree with the target's
+    has_tokenizer = False  # of its own
     may_be_in_target = False  # whether a recipe that names no model means the target's checkpoint
     reads_caches = False  # the target's, so that it must be on the same device
     runs_ssd = False  # whether it can draft before the target has finished
@@ -34,6 +35,10 @@ class Drafter(Network):
     @staticmethod
     def fetch(source: Source) -> None:
         """Before a build, download what settles its sizes, which a plan takes from its config."""
+
+    def check_tokenizers(self, target: Source) -> int | None:
+        """With `has_tokenizer`. Returns how many leading ids the two share, if they must."""
+        return count_shared_tokens(target, self.source)
 
     def check_layout(self, own: Layout, target: Layout) -> None:
         """Refuse a platform or a precision that cannot go with the target's."""

@@ -5,27 +5,23 @@ the head's own output. Li and others, arXiv 2503.01840.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import INDEX
-from ssdc.checkpoint.weights import EMBEDDING, HEAD, Weight
+from ssdc.checkpoint.weights import EMBEDDING, HEAD
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
 from ssdc.decoder.probe import Probe
 from ssdc.drafters import eagle3_checkpoint as checkpoint
 from ssdc.drafters.drafter import Drafter
-from ssdc.drafters.heads import check_target, match_tensors, read_features
+from ssdc.drafters.heads import check_target, match_or_borrow, own_columns, read_features, spread
 from ssdc.errors import BuildError
-from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
+from ssdc.graphs.builder import FLOAT, Graph, Tensor, concatenate
 from ssdc.models.family import Family, Layer, Operations, Weights
 from ssdc.progress import Progress
 from ssdc_runtime import names
-from ssdc_runtime.bundle import UNSCORED
 
 _TAPS = "eagle_aux_hidden_state_layer_ids"
 
@@ -37,8 +33,8 @@ class Eagle3(Drafter):
     def detect(source: Source, config: Mapping[str, Any]) -> bool:
         if (algorithm := config.get("speculators_model_type")) not in (None, "eagle3"):
             raise BuildError(
-                f"{source.name} is a speculator of the type {algorithm}; ssdc reads only eagle3 in "
-                "that layout"
+                f"{source.name} is a speculator of the type {algorithm}; ssdc reads only eagle3 "
+                "and dflash in that layout"
             )
         described = f"{config.get('architectures')} {config.get('model_type')}".lower()
         if "eagle3" in described or algorithm or "draft_vocab_size" in config:
@@ -104,16 +100,8 @@ class Eagle3(Drafter):
         return shapes
 
     def open_weights(self, target: Weights) -> Weights:
-        tensors, shapes, borrowed = checkpoint.list_tensors(self.source), self.tensor_shapes(), {}
-        tensors.pop("t2d", None)  # only its length is used
-        lent = {EMBEDDING: target[EMBEDDING], HEAD: self._target.head_weight(target)}
-        for name, weight in lent.items():
-            if name not in tensors and weight.shape == shapes[name]:
-                borrowed[name] = weight
-                del shapes[name]
-        if "d2t" in tensors and "d2t" not in shapes and not tensors["d2t"].mapped().any():
-            del tensors["d2t"]
-        return match_tensors(self.source, tensors, shapes, ids=["d2t"]) | borrowed
+        tensors = checkpoint.list_tensors(self.source)
+        return match_or_borrow(self.source, tensors, self.tensor_shapes(), self._target, target)
 
     def stages(self, layout: Layout, progress: Progress) -> list[Stage]:
         projection = Stage(f"{names.DRAFT}.projection", self._write_projection, step=names.TARGET)
@@ -172,23 +160,9 @@ class Eagle3(Drafter):
         normed = self._llama.final_norm(ops, weights, hidden)
         logits = ops.linear(normed, [weights[HEAD]]).cast(FLOAT)
         if "d2t" in weights:
-            graph, shape = logits.graph, [self.dimensions.vocabulary]
-            columns = graph.weight("columns", INT32, shape, self._columns(weights["d2t"]))
-            logits = concatenate([logits, logits.column(0) * 0 + UNSCORED]).take(columns, axis=1)
+            size = self.dimensions.vocabulary
+            logits = spread(logits, own_columns(self.source, weights["d2t"], size), size)
         return logits, (normed if self._flag("norm_output") else hidden).cast(FLOAT)
-
-    def _columns(self, d2t: Weight) -> Iterator[NDArray[np.int32]]:
-        """Where each of the target's tokens is among the head's, or else one past the last."""
-        own = np.arange(self._scored)
-        tokens = own + np.concatenate(list(d2t.blocks())).astype(np.int64)
-        columns = np.full(self.dimensions.vocabulary, self._scored, np.int32)
-        if tokens.min() < 0 or tokens.max() >= len(columns) or len({*tokens}) < len(tokens):
-            raise BuildError(
-                f"d2t in {self.source.name} does not give each of its tokens its own id below "
-                f"{len(columns)}"
-            )
-        columns[tokens] = own
-        yield columns
 
     def _flag(self, key: str) -> bool:
         return bool(self._config.get(key, (self._config.get("eagle_config") or {}).get(key)))

@@ -1,15 +1,19 @@
 """What drafters that read the target's features share: checks, and the input of those features."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored
-from ssdc.checkpoint.weights import Shapes, Weight
+from ssdc.checkpoint.weights import EMBEDDING, HEAD, Shapes, Weight
 from ssdc.decoder.layout import Layout
 from ssdc.errors import BuildError, listing
-from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor
-from ssdc.models.family import Family
+from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
+from ssdc.models.family import Family, Weights
 from ssdc_runtime import names
+from ssdc_runtime.bundle import UNSCORED
 
 
 def read_features(graph: Graph, layout: Layout, size: int) -> Tensor:
@@ -27,6 +31,38 @@ def check_target(source: Source, hidden: int, vocabulary: int, target: Family) -
             f"{vocabulary} tokens, where this one has a hidden size of {size.hidden} and "
             f"{size.vocabulary} tokens"
         )
+
+
+def spread(logits: Tensor, columns: Iterable[NDArray[np.int32]], vocabulary: int) -> Tensor:
+    """A drafter's own logits in the target's order. A column past the last means no such token."""
+    logits, table = logits.cast(FLOAT), logits.graph.weight("columns", INT32, [vocabulary], columns)
+    return concatenate([logits, logits.column(0) * 0 + UNSCORED]).take(table, axis=1)
+
+
+def own_columns(source: Source, d2t: Weight, vocabulary: int) -> Iterator[NDArray[np.int32]]:
+    """For `spread`. `d2t` has how far each of a head's own ids is from the target's."""
+    own = np.arange(d2t.shape[0])
+    tokens = own + np.concatenate(list(d2t.blocks())).astype(np.int64)
+    columns = np.full(vocabulary, len(own), np.int32)
+    if tokens.min() < 0 or tokens.max() >= vocabulary or len({*tokens}) < len(tokens):
+        raise BuildError(
+            f"d2t in {source.name} does not give each of its tokens its own id below {vocabulary}"
+        )
+    columns[tokens] = own
+    yield columns
+
+
+def match_or_borrow(
+    source: Source, tensors: Mapping[str, Stored], shapes: Shapes, family: Family, target: Weights
+) -> dict[str, Weight]:
+    """For a head that may have its own embedding and output matrix, or use the target's."""
+    tensors = {name: tensor for name, tensor in tensors.items() if name != "t2d"}
+    lent = {EMBEDDING: target[EMBEDDING], HEAD: family.head_weight(target)}
+    borrowed = {n: w for n, w in lent.items() if n not in tensors and w.shape == shapes[n]}
+    if "d2t" in tensors and "d2t" not in shapes and not tensors["d2t"].mapped().any():
+        del tensors["d2t"]
+    own = {name: shape for name, shape in shapes.items() if name not in borrowed}
+    return match_tensors(source, tensors, own, ids=["d2t"]) | borrowed
 
 
 def match_tensors(

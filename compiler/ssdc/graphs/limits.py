@@ -18,6 +18,7 @@ class TreeLimits:
     chain: int = 0  # the length of SSD's chains
     guesses: int = 1  # outcomes that SSD drafts for in a round
     candidates: int = 1  # tokens that `propose` ranks for each node
+    draft_is_member: bool = False  # of an ensemble, so that it also scores every node of the tree
 
     @property
     def draft_depth(self) -> int:
@@ -26,12 +27,14 @@ class TreeLimits:
 
     def rows(self, role: str) -> int:
         """The most nodes that a model scores in one pass."""
-        if role == names.TARGET:
+        if role != names.DRAFT or self.draft_is_member:
             return self.nodes + 1
         return max(self.frontier, self.chain + 1, self.guesses)
 
     def scratch(self, role: str) -> int:
         """The most cache rows that a round's nodes take."""
+        if role == names.DRAFT and self.draft_is_member:  # those that it expanded, and the rest
+            return 2 * self.nodes + 1
         speculation = self.chain + 1 + self.chain * self.guesses
         return max(self.nodes + 1, speculation if role == names.DRAFT else 0)
 

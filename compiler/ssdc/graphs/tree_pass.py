@@ -48,6 +48,10 @@ class Pass:
         paths = (prefix - 1).apply("Max", 0)
         return replace(self, start=prefix.graph.constant([0], INT32), prefix=prefix, paths=paths)
 
+    def ahead(self) -> "Pass":
+        """For a run of tokens that are in place, with each seeing all of them."""
+        return replace(self, prefix=self.prefix.apply("Max", self.positions.reduce("Max") + 1))
+
     def mask(self, sliding: Tensor | int | None = None) -> Tensor:
         """[width, window], true where a token may look: at no more than `sliding` positions."""
         settled, paths = self.rows < self.prefix, self.paths

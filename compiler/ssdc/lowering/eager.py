@@ -106,7 +106,7 @@ class EagerOperations(Operations):
         if own.cap:
             scores = np.tanh(scores / own.cap) * own.cap
         too_old = np.tri(count, k=self.first - (own.sliding or count + self.first), dtype=bool)
-        scores = np.where(np.tri(count, dtype=bool) & ~too_old, scores, -np.inf)
+        scores = np.where((np.tri(count, dtype=bool) | own.sees_ahead) & ~too_old, scores, -np.inf)
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         attended = shares / shares.sum(-1, keepdims=True) @ value
         return eager(attended.swapaxes(0, 1).reshape(count, -1))

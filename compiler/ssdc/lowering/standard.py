@@ -134,6 +134,8 @@ class StandardLowering(Operations):
         return concatenate(results, axis=0).take(self.packing.places)
 
     def pass_of(self, layer: int) -> Pass:
+        if self.caches.dimensions.attention(layer).sees_ahead:
+            return self._pass_ahead
         return self.near_pass if self.caches.is_near(layer) else self.this_pass
 
     def positions(self, x: Tensor) -> Tensor:
@@ -224,6 +226,10 @@ class StandardLowering(Operations):
     @cached_property
     def lineage(self) -> Lineage:
         return self.states.read_lineage(self.graph)
+
+    @cached_property
+    def _pass_ahead(self) -> Pass:
+        return self.this_pass.ahead()
 
     @cached_property
     def _members(self) -> list[Tensor]:

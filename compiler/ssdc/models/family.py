@@ -30,6 +30,7 @@ class Attention:
     sliding: int | None = None  # the positions that a token sees, counting its own; None is all
     shares: int | None = None  # the layer whose cache it reads, if it has no keys of its own
     cap: float = 0.0  # if not 0, tanh squeezes the scores to within this
+    sees_ahead: bool = False  # whether a token sees the later ones of its pass too
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def arena_bytes(spec: Specification, name: str, graph: Mapping[str, Any]) -> int
     }
     logits = sizes["rows"] * layout.outputs
     scope = name.partition(".")[0]
-    if scope in (names.VERIFY, names.PROPOSE):
+    if scope in (names.VERIFY, names.PROPOSE) or name == names.MIX:
         return _GROWTH * 4 * LIVE_LOGITS * logits
     size = model.dimensions
     if scope not in spec.models:  # compaction gathers the accepted rows of every cache

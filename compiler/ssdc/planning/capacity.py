@@ -6,13 +6,14 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from ssdc.bundle.specification import LEAST_CHUNK, Pair, specify
+from ssdc.bundle.specification import LEAST_CHUNK, Networks, specify
 from ssdc.calibration.job import folder_of, torch_problem
 from ssdc.errors import BuildError
 from ssdc.lowering.caches import INT8
 from ssdc.planning.estimate import HOST, Plan, estimate
 from ssdc.platforms import Platform
 from ssdc.recipe import ModelSection, Recipe
+from ssdc_runtime import names
 from ssdc_runtime.backends.cuda import Gpu
 from ssdc_runtime.engines.room import disk_problem, room_problems
 from ssdc_runtime.machine import file_system, host_memory
@@ -27,14 +28,14 @@ _SOLE_GPUS = (72, 87, 101, 110, 121)
 def fitted_plan(
     recipe: Recipe,
     platform: Platform,
-    pair: Pair,
+    networks: Networks,
     gpus: Mapping[int, Gpu],
     shared_tokens: int | None = None,
 ) -> Plan:
     """Wide prompt chunks are only faster, so they give way when memory is short."""
-    plan = estimate(specify(recipe, platform, pair, shared_tokens))
+    plan = estimate(specify(recipe, platform, networks, shared_tokens))
     if plan.spec.layout.chunk > LEAST_CHUNK and _shortage(plan, gpus):
-        return estimate(specify(recipe, platform, pair, shared_tokens, LEAST_CHUNK))
+        return estimate(specify(recipe, platform, networks, shared_tokens, LEAST_CHUNK))
     return plan
 
 
@@ -92,10 +93,10 @@ def _changes_that_fit(plan: Plan, gpus: Mapping[int, Gpu]) -> Iterator[str]:
 
     def need(**changes: Any) -> int | None:
         """What the changed recipe needs of its fullest device, if it fits."""
-        changed = recipe.model_copy(update=changes)
-        pair = spec.target, spec.drafter if changed.draft else None
+        changed = recipe.changed(changes)
+        networks = spec.networks._replace(drafter=spec.drafter if changed.draft else None)
         try:
-            other = fitted_plan(changed, spec.layout.platform, pair, gpus)
+            other = fitted_plan(changed, spec.layout.platform, networks, gpus)
         except BuildError:  # a precision that the platform or the model's sizes rule out
             return None
         sizes = [other.devices[device].total for device in device_limits(other, gpus)]
@@ -118,7 +119,7 @@ def _changes_together(plan: Plan, need: Callable[..., int | None]) -> Iterator[s
             yield f"precision: {_SMALLER[-1]} and cache: {INT8} ({readable_size(size)})"
     if recipe.slots > 1:
         steps.append(("slots", "slots: 1", {"slots": 1}))
-    if recipe.draft:
+    if recipe.draft and names.DRAFT not in recipe.members:
         steps.append(("draft", "no draft", {"draft": None, "speculation": None}))
     for shorter in (2048, _SHORTEST_CONTEXT):
         if shorter < context:
@@ -168,7 +169,8 @@ def _single_changes(
         context //= 2
     if recipe.slots > 1 and (size := need(slots=1)):
         yield f"slots: 1 ({readable_size(size)})"
-    if recipe.draft and (size := need(draft=None, speculation=None)):
+    is_optional = recipe.draft and names.DRAFT not in recipe.members
+    if is_optional and (size := need(draft=None, speculation=None)):
         yield f"no draft ({readable_size(size)})"
     is_jetson = any(place.platform.name == "jetpack6" for place in spec.placements.values())
     if is_jetson or any(gpu.capability in _SOLE_GPUS for gpu in gpus.values()):

@@ -9,12 +9,13 @@ import pydantic
 
 from ssdc.errors import BuildError, listing
 from ssdc.recipe.document import Document, Place
-from ssdc.recipe.schema import DraftSection, ModelSection, Recipe, Section, Speculation
+from ssdc.recipe.schema import DraftSection, Member, ModelSection, Recipe, Section, Speculation
 
 _SECTIONS: dict[Place, type[Section]] = {
     (): Recipe,
     ("target",): ModelSection,
     ("draft",): DraftSection,
+    ("ensemble",): Member,
     ("speculation",): Speculation,
 }
 _ELSEWHERE_CALLED = {  # by other tools
@@ -25,6 +26,7 @@ _ELSEWHERE_CALLED = {  # by other tools
     "adapter": ("lora", "peft", "lora_path", "adapters"),
     "cache": ("kv_cache", "kv_cache_dtype", "cache_type"),
     "platform": ("backend",),
+    "vocabulary": ("vocab", "tokenizer"),
     "slots": ("batch", "batch_size", "max_num_seqs"),
     "depth": ("k", "gamma", "num_speculative_tokens"),
 }
@@ -49,6 +51,8 @@ def read_recipe(path: Path) -> Recipe:
 
 def _without_blanks(data: Any, place: Place) -> Any:
     """A key with no value takes its default."""
+    if place == ("ensemble",) and isinstance(data, list):
+        return [_without_blanks(member, place) for member in data]
     if not isinstance(data, dict) or place not in _SECTIONS:
         return data
     return {
@@ -59,15 +63,18 @@ def _without_blanks(data: Any, place: Place) -> Any:
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
+    place = tuple(part for part in problem["loc"] if isinstance(part, str))  # less a list's index
     if problem["type"] == "extra_forbidden":
-        return f"unknown key; {_suggest(problem['loc'][:-1], problem['loc'][-1])}"
+        return f"unknown key; {_suggest(place[:-1], place[-1])}"
     if problem["type"] == "missing":
         return "this key is required"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     expected = problem["msg"]
     if problem["type"] == "model_type":
-        expected = f"must be a section with {', '.join(_SECTIONS[problem['loc']].model_fields)}"
+        expected = f"must be a section with {', '.join(_SECTIONS[place].model_fields)}"
+    if problem["type"] == "tuple_type" and place == ("ensemble",):
+        expected = "must be a list, with `- ` before each member"
     return f"{expected}, but found {problem['input']!r:.80}"
 
 

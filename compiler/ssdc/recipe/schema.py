@@ -1,5 +1,8 @@
 """The keys of a recipe. Their descriptions also reach editors, through the JSON Schema."""
 
+import math
+from collections.abc import Mapping
+from posixpath import normpath
 from typing import Annotated, Any
 
 import pydantic
@@ -8,6 +11,8 @@ from ssdc.drafters import DRAFTERS
 from ssdc.recipe import values
 from ssdc.recipe.values import whole
 from ssdc_runtime import names
+
+_MOST_MEMBERS = 7  # besides the target
 
 
 class Section(pydantic.BaseModel):
@@ -60,6 +65,20 @@ class DraftSection(ModelSection):
     """
     platform: values.OnePlatform | None = None
     """Builds the draft for another platform than the target's."""
+    vocabulary: values.Vocabulary | None = None
+    """translate lets a model with another tokenizer draft. By default it is shared."""
+
+
+class Member(ModelSection):
+    weight: values.Weight
+    """Its share of the mixture. The target has what the members leave."""
+
+    def is_same_as(self, draft: DraftSection) -> bool:
+        """Whether it names the draft's model, and no setting that the draft lacks."""
+        stated = self.model_dump(exclude={"model", "weight"}, exclude_unset=True, exclude_none=True)
+        is_alike = all(value == getattr(draft, key) for key, value in stated.items())
+        is_plain = (self.adapter, self.revision) == (draft.adapter, draft.revision)
+        return is_alike and is_plain and normpath(self.model) == normpath(draft.model)
 
 
 class Speculation(Section):
@@ -89,7 +108,9 @@ class Recipe(Section):
     target: Annotated[ModelSection, _or_its_model(ModelSection)]
     """The model whose output you get."""
     draft: Annotated[DraftSection, _or_its_model(DraftSection)] | None = None
-    """A model with the target's tokenizer, or heads. With none, prompt lookup speculates."""
+    """A model that is smaller, or heads. With none, prompt lookup speculates."""
+    ensemble: Annotated[tuple[Member, ...], pydantic.Field(max_length=_MOST_MEMBERS)] | None = None
+    """Further targets. The output then follows the weighted mixture of all their probabilities."""
     context: values.Context | None = None
     """Tokens of prompt and output together, such as 4096 or 8k. By default 2048."""
     platform: values.AnyPlatform = "auto"
@@ -111,7 +132,32 @@ class Recipe(Section):
 
     @property
     def models(self) -> dict[str, ModelSection]:
-        return {names.TARGET: self.target} | ({names.DRAFT: self.draft} if self.draft else {})
+        """By role. A member that is the draft has that role alone."""
+        further = {role: member for role, member in self.members.items() if role != names.DRAFT}
+        draft = {names.DRAFT: self.draft} if self.draft else {}
+        return {names.TARGET: self.target, **draft, **further}
+
+    @property
+    def members(self) -> dict[str, Member]:
+        """Of the ensemble, by role."""
+        members: dict[str, Member] = {}
+        for number, member in enumerate(self.ensemble or (), start=1):
+            is_draft = self.draft and names.DRAFT not in members and member.is_same_as(self.draft)
+            members[names.DRAFT if is_draft else names.MEMBER.format(number)] = member
+        return members
+
+    def changed(self, changes: Mapping[str, Any]) -> "Recipe":
+        """A copy with other values for some keys, or other sections for some roles."""
+        members, keys = self.members, dict(changes)
+        for role, member in members.items():
+            if role != names.DRAFT:
+                members[role] = keys.pop(role, member)
+            elif draft := keys.get(role, self.draft):  # it must go on naming the draft
+                own = {key: getattr(draft, key) for key in ModelSection.model_fields}
+                members[role] = member.model_copy(update=own)
+        return self.model_copy(
+            update=keys | ({"ensemble": (*members.values(),)} if members else {})
+        )
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -130,6 +176,16 @@ class Recipe(Section):
         if self.speculation and not self.draft:
             raise ValueError("`speculation` sizes the draft's tree, so it needs a `draft`")
         return self
+
+    @pydantic.field_validator("ensemble")
+    @classmethod
+    def _target_has_weight(cls, members: tuple[Member, ...] | None) -> tuple[Member, ...] | None:
+        if (total := math.fsum(member.weight for member in members or ())) > 1 - 1e-9:
+            raise ValueError(
+                f"the weights add up to {total:g}, and must leave the target a share of 1; list "
+                "only the further members"
+            )
+        return members
 
 
 def json_schema() -> dict[str, Any]:

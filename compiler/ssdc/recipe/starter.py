@@ -18,10 +18,14 @@ target:
   # calibration: none
 """
 _DRAFT = """
-# A smaller model with the same tokenizer, or heads. It changes the speed, and never the output.
+# A smaller model, or heads. It changes the speed, and never the output.
 draft:
   model: {model}
   # precision: {precision}
+"""
+_TRANSLATE = """\
+  # Its tokenizer is not the target's, so tokens are translated between the two.
+  vocabulary: translate
 """
 _MTP = """
 # The checkpoint's own multi-token prediction head. It changes the speed, and never the output.
@@ -53,10 +57,11 @@ def write_starter(
     context: int,
     positions: int,
     mtp: bool,
+    translates: bool = False,
 ) -> str:
     """`quantised` gives the precision of each role's checkpoint, if it has one already.
 
-    With `mtp`, the target's own head drafts.
+    With `mtp`, the target's own head drafts. With `translates`, the draft has another tokenizer.
     """
     default = (
         f"The checkpoint is already {quantised['target']}, and stays so if the platform can."
@@ -72,7 +77,7 @@ def write_starter(
     ]
     rest = _REST.format(context=context, positions=positions)
     if mtp or "draft" in models:
-        return "".join([*sections, _MTP * mtp, rest, _TREE])
+        return "".join([*sections, _TRANSLATE * translates, _MTP * mtp, rest, _TREE])
     return "".join([*sections, _NO_DRAFT, rest])
 
 

@@ -29,6 +29,7 @@ _CALIBRATIONS = {"none": ("none", "no", "off", "false"), "auto": ("auto", "yes",
 _WHOLE = r"\+?(\d{1,18}|\d{1,3}([,_ ]\d{3}){1,5})(\.0)?"  # but not 4.000, which may be thousands
 _MULTIPLE = r"(\d{1,9}(\.\d{1,2})?) ?([kKmM])"
 _SIZE = r"(\d{1,18}(\.\d{1,9})?) ?([kKmMgGtT][iI]?)?[bB]?"
+_SHARE = r"(\d{0,3}[.,]?\d{1,17}(?:[eE]-\d{1,2})?) ?(?:(%)|/ ?([1-9]\d{0,8}))?"
 _LEAST_BARE_SIZE = 10**6  # below it, a unit was forgotten
 
 
@@ -83,6 +84,15 @@ def _calibration(value: Any) -> Any:
     return next((name for name, words in _CALIBRATIONS.items() if word in words), value)
 
 
+def _share(value: Any) -> Any:
+    """0.3, 30% and 3/10 are one share. So is 0,3, since no share has thousands."""
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(_SHARE, value.strip())):
+        raise ValueError(f"{value!r:.40} is not a share; write one such as 0.3 or 30%")
+    return float(match[1].replace(",", ".")) / (100 if match[2] else int(match[3] or 1))
+
+
 def whole(
     least: int, most: int, read: Callable[[Any], Any] = _whole, pattern: str = _WHOLE
 ) -> BeforeValidator:
@@ -112,6 +122,13 @@ ExpertsName = Literal["auto", "chosen", "all"]
 Experts = Annotated[ExpertsName, _spelt(ExpertsName, {})]
 AttentionName = Literal["auto", "fused", "primitives"]
 Attention = Annotated[AttentionName, _spelt(AttentionName, {"primitive": "primitives"})]
+VocabularyName = Literal["shared", "translate"]
+Vocabulary = Annotated[
+    VocabularyName, _spelt(VocabularyName, {"shared": ("same",), "translate": ("translated",)})
+]
+Weight = Annotated[
+    float, Field(gt=0, lt=1), BeforeValidator(_share, json_schema_input_type=float | str)
+]
 Kind = Annotated[KindName, _spelt(KindName, {})]
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 Calibration = Annotated[Text, BeforeValidator(_calibration, json_schema_input_type=Text | bool)]

@@ -88,6 +88,8 @@ ssdc_error* ssdc_options_set_ignore_eos(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_set_prompt_logprobs(ssdc_options* options, int32_t value);
 ssdc_error* ssdc_options_add_stop_token(ssdc_options* options, int32_t token);
 ssdc_error* ssdc_options_set_logit_bias(ssdc_options* options, int32_t token, double value);
+/* The text is copied. */
+ssdc_error* ssdc_options_set_cache_salt(ssdc_options* options, const char* salt);
 
 /* As ssdc::MaskFunction, for the `count` tokens of `output`. It returns 0, or fails with any other
  * number. It is not called for a session that has been freed. */

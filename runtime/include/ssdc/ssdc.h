@@ -128,8 +128,13 @@ struct Options {
   MaskFunction mask{};
   std::map<Token, double> logit_bias{};  // added to the logits, before the penalties
   int min_tokens = 0;  // tokens that would end it sooner are barred, unless `mask` allows no other
+
+  // A request reuses cached tokens only from requests with the same salt, so that its timing tells
+  // nothing of the prompts of others.
+  std::string cache_salt{};
 };
 
+inline constexpr std::size_t kLongestCacheSalt = 1024;  // bytes
 inline constexpr int kMostLogprobs = 20;
 
 // Natural logarithms of the target's probabilities, before any option has changed them.
@@ -201,7 +206,8 @@ class Model {
 
   // For checking a bundle: the logits of the "target" or the "draft" for a tree, from one pass.
   // Node 0 is the last token of `prompt`, and node i + 1 is `tokens[i]` under the earlier node
-  // `parents[i]`. The result has one row for each node. The tree must fit the bundle's.
+  // `parents[i]`. The result has one row for each node. The tree must fit the bundle's. In an
+  // ensemble the "target" is the mixture, and the further members are "ensemble1" and so on.
   std::vector<float> logits(const std::string& role, const std::vector<Token>& prompt,
                             const std::vector<Token>& tokens = {},
                             const std::vector<int>& parents = {}) const;

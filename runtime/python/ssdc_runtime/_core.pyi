@@ -197,6 +197,8 @@ class Options:
 
     stop_token_ids: list[int]
 
+    cache_salt: str
+
     ignore_eos: bool
 
     prompt_logprobs: int | None

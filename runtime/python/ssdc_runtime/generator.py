@@ -12,7 +12,7 @@ from numbers import Integral, Number
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ssdc_runtime import _core
+from ssdc_runtime import _core, names
 from ssdc_runtime.backends import Backend
 from ssdc_runtime.backends.native import unwrapped
 from ssdc_runtime.backends.onnx_runtime import MOST_THREADS
@@ -74,6 +74,7 @@ class Generator:
         if missing := manifest["placements"].keys() - backend.keys():
             raise ValueError(f"no backend was given for the placement {min(missing)}")
         self._loaded: _core.Model | None = _core.Model(folder, lambda n: unwrapped(backend[n]))
+        self._roles = [*dict.fromkeys([names.TARGET, names.DRAFT, *manifest["models"]])]
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._vocabulary: Vocabulary | None = None  # made for the first constraint
         self._vocabulary_lock = threading.Lock()
@@ -186,13 +187,15 @@ class Generator:
         """For checking a bundle: [1 + len(tokens), vocabulary] logits, from one pass.
 
         Row 0 follows the prompt. Row i + 1 follows `tokens[i]`, which hangs under the row
-        `parents[i]`; by default they make a chain. The tree must fit the bundle's.
+        `parents[i]`; by default they make a chain. The tree must fit the bundle's. An ensemble's
+        target is its mixture.
         """
         require_numpy("Generator.logits")
         import numpy as np
 
-        if role not in ("target", "draft"):
-            raise ArgumentError(f"role is {shown(role)}, and must be target or draft", "role")
+        if role not in self._roles:
+            roles = " or ".join(self._roles)
+            raise ArgumentError(f"role is {shown(role)}, and must be {roles}", "role")
         tokens = _nodes("tokens", tokens, self._model.vocabulary - 1)
         parents = _nodes("parents", range(len(tokens)) if parents is None else parents, len(tokens))
         data = self._model.logits(role, self.tokenizer.fit(prompt, self.context), tokens, parents)

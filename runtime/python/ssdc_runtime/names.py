@@ -7,6 +7,7 @@ values for good. A `{}` stands for a scope, which `format` fills in both languag
 
 TARGET = "target"
 DRAFT = "draft"
+MEMBER = "ensemble{}"  # of an ensemble, from 1, unless it is the target or the draft
 
 # A decoder's pass. The scope is its role.
 TOKENS = "{}.tokens"
@@ -45,6 +46,13 @@ TARGET_FEATURES = "target.features"
 DRAFT_FEATURES = "draft.features"
 DRAFT_FOLLOWS = "draft.follows"
 DRAFT_STATES = "draft.states"
+
+# An ensemble. The scope is the role of a further member.
+MIX = "ensemble.mix"  # a step
+UNMIXED = "ensemble.first"
+MIXED = "ensemble.mixed"
+RING = "{}.ring"
+PICKED = "{}.picked"
 
 # Sampling. The scope is PROPOSE or VERIFY.
 PROPOSE = "propose"
@@ -105,3 +113,4 @@ VERIFY_SCORES, VERIFY_STATUS = "verify.scores", "verify.status"
 
 TEXT_TABLES = "text.tables"  # a file, from which the C++ library reads and writes text
 TEXT_FORMAT = 1
+PIECES = "draft.pieces"  # a file, for a draft with another tokenizer

@@ -1,5 +1,6 @@
 """A request's keyword arguments, checked for type. The core checks their ranges."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from itertools import islice
@@ -17,6 +18,7 @@ _OUR_OWN = (  # the core knows only ids
     *("stop", "parse_special", "template_kwargs", "continue_final_message", "split_reasoning"),
     *("json_schema", "regex", "grammar", "tools", "tool_choice", "parallel_tool_calls"),
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MOST_IDS = 2**20  # more than any vocabulary has
 _WHOLE_NUMBERS = (
     *("max_tokens", "min_tokens", "top_k", "seed", "depth", "guesses"),
@@ -58,6 +60,7 @@ class Options(TypedDict, total=False):
     ignore_eos: bool | None
     stop_token_ids: Sequence[int] | None
     prompt_logprobs: int | None
+    cache_salt: str | None
     template_kwargs: Mapping[str, Any] | None
     continue_final_message: bool | None
     split_reasoning: bool | None
@@ -118,6 +121,10 @@ def _convert(name: str, value: object) -> object:
         return _choice(name, value, _CHOICES[name])
     if name in ("deterministic", "ignore_eos"):
         return flag(name, value)
+    if name == "cache_salt":
+        if not isinstance(value, str) or _SURROGATE.search(value):  # it is a secret, so not shown
+            raise ArgumentError(f"{name} must be a string of valid text", name)
+        return value
     if name == "stop_token_ids":
         if not isinstance(value, Collection) or isinstance(value, str | bytes | Mapping):
             raise ArgumentError(f"{name} is {shown(value)}, and must be a list of token ids", name)

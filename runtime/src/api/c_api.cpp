@@ -142,6 +142,10 @@ ssdc_error* ssdc_options_set_logit_bias(ssdc_options* options, int32_t token, do
   return guard([&] { NEED(options).value.logit_bias[token] = value; });
 }
 
+ssdc_error* ssdc_options_set_cache_salt(ssdc_options* options, const char* salt) {
+  return guard([&] { NEED(options).value.cache_salt = &NEED(salt); });
+}
+
 ssdc_error* ssdc_options_set_mask(ssdc_options* options, ssdc_mask_function function,
                                   void* context) {
   const auto mask = [=](const auto& output, std::size_t unchanged, std::uint32_t* allowed) {

@@ -33,7 +33,7 @@ const std::vector<Token>& Model::end_tokens() const { return runtime_->manifest.
 std::vector<float> Model::logits(const std::string& role, const std::vector<Token>& prompt,
                                  const std::vector<Token>& tokens,
                                  const std::vector<int>& parents) const {
-  if (role != names::TARGET && (role != names::DRAFT || !runtime_->manifest.draft))
+  if (!runtime_->manifest.model(role))
     throw std::invalid_argument("the bundle has no model called " + role);
   if (tokens.size() != parents.size())
     throw std::invalid_argument("each of the tree's tokens needs one parent");

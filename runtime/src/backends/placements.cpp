@@ -142,7 +142,8 @@ BackendFactory native_backends(const Manifest& manifest, const Hardware& hardwar
     const Driver driver = driver_for(manifest, platform, libraries);
     const auto tensorrt = platform == "cuda" ? nullptr : libraries.tensorrt(platform);
     const Gpu gpu = driver->gpu(device);
-    check_precision((is_draft ? *manifest.draft : manifest.target).precision, gpu);
+    check_precision((manifest.model(role) ? *manifest.model(role) : manifest.target).precision,
+                    gpu);
     if (tensorrt) check_engines(manifest, placement, role, tensorrt->version(), gpu, device);
     auto& backend = opened[{platform, device, is_draft && own}];
     if (backend) return backend;

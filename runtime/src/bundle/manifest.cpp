@@ -109,8 +109,9 @@ class Reader {
 
     for (const auto& [name, buffer] : root_["buffers"].members()) {
       const DType dtype = read_dtype(buffer["dtype"]);
-      manifest_.buffers[name] = {buffer["placement"].text(), dtype,
-                                 tensor_size(dtype, read_shape(buffer["shape"], {}))};
+      const auto shape = read_shape(buffer["shape"], {});
+      manifest_.buffers[name] = {buffer["placement"].text(), dtype, tensor_size(dtype, shape),
+                                 shape};
     }
     manifest_.folder = bundle_;
     manifest_.platform = root_["platform"].text();
@@ -142,6 +143,10 @@ class Reader {
     const Field models = root_["models"];
     manifest_.target = read_model(models[names::TARGET], kMostRows);
     if (models.has(names::DRAFT)) read_draft(models[names::DRAFT], tree);
+    for (const auto& [role, model] : models.members()) {
+      if (manifest_.model(role) || !model.has("weight")) continue;
+      manifest_.members.emplace(role, read_member(model));
+    }
     for (const Field& step : root_["steps"].items()) manifest_.steps.push_back(read_step(step));
     if (root_.has("checksums")) {
       std::map<std::string, std::string> checksums;
@@ -182,9 +187,8 @@ class Reader {
                     field["capacity"].integer(manifest_.context, kMostRows),
                     {}};
     for (const Field& cache : field["caches"].items()) {
-      buffer(cache);
       // The loop writes up to the capacity, and not every operator checks a row that it is given.
-      const auto shape = read_shape(root_["buffers"][cache.text()]["shape"], {});
+      const auto& shape = buffer(cache).shape;
       if (std::find(shape.begin(), shape.end(), model.capacity) == shape.end())
         cache.fail("does not have its model's capacity of " + std::to_string(model.capacity));
       model.caches.push_back(cache.text());
@@ -215,14 +219,31 @@ class Reader {
     return found;
   }
 
+  ModelSpec read_member(const Field& field) const {
+    ModelSpec member = read_model(field, manifest_.target.vocabulary);
+    member.ring = field["ring"].integer(manifest_.tree.nodes + 1, kMostWidth);
+    return member;
+  }
+
   void read_draft(const Field& field, const Field& tree) {
     TreeLimits& limits = manifest_.tree;
-    ModelSpec& draft = manifest_.draft.emplace(read_model(field, manifest_.target.vocabulary));
+    ModelSpec& draft = manifest_.draft.emplace(
+        field.has("weight") ? read_member(field) : read_model(field, manifest_.target.vocabulary));
     if (field.has("kind")) draft.kind = field["kind"].text();
     if (field.has("features")) draft.features = field["features"].integer(1, kMostRows);
     draft.levels = field.has("levels") ? field["levels"].integer(1, 32) : limits.depth;
+    if (field.has("block"))
+      draft.block = {field["block"]["size"].integer(1, 32),
+                     field["block"]["mask"].integer(0, draft.vocabulary - 1)};
+    if (field.has("pieces")) {
+      if (draft.features > 0 || draft.is_member())
+        field["pieces"].fail("cannot be given to heads, or to a member of an ensemble");
+      draft.inputs = field["inputs"].integer(manifest_.target.vocabulary, kMostRows);
+      draft.pieces.emplace(file(field["pieces"]), manifest_.target.vocabulary, draft.inputs);
+    }
     limits.candidates = tree["candidates"].integer(limits.branching, 256);
-    limits.chain = tree["chain"].integer(0, draft.features > 0 ? 0 : limits.depth);
+    limits.chain =
+        tree["chain"].integer(0, draft.features > 0 || draft.is_member() ? 0 : limits.depth);
     limits.guesses = tree["guesses"].integer(1, 255);
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "bundle/pieces.h"
 #include "names.h"
 #include "ssdc/backend.h"
 
@@ -34,6 +35,7 @@ struct BufferSpec {
   std::string placement;
   DType dtype;
   std::size_t size;  // bytes
+  std::vector<std::int64_t> shape{};
 };
 
 struct PlacedCall {
@@ -47,7 +49,7 @@ struct StepSpec {
   std::vector<PlacedCall> calls;
 };
 
-// docs/bundle.md defines the fields of these two.
+// docs/bundle.md defines the fields of these three.
 struct NearSpec {
   std::vector<std::string> caches;
   int capacity, limit, kept, reach;
@@ -56,6 +58,11 @@ struct NearSpec {
 struct RecurrentSpec {
   std::vector<std::string> states, tables;
   int rows, history;
+};
+
+struct BlockSpec {
+  int size;
+  Token mask;
 };
 
 struct ModelSpec {
@@ -71,7 +78,12 @@ struct ModelSpec {
   std::optional<RecurrentSpec> recurrent{};
   // Of a mixture of experts: the parameters that passes of 1, 2 and more tokens should read.
   std::vector<double> reads{};
+  std::optional<BlockSpec> block{};
+  int inputs = vocabulary;         // ids that its graph takes
+  std::optional<Pieces> pieces{};  // of a draft with another tokenizer
+  int ring = 0;                    // of a further member of an ensemble: logits that a slot keeps
 
+  bool is_member() const { return ring > 0; }
   double parameters_read(std::size_t tokens) const {
     return reads.empty() ? parameters : reads[std::min(tokens, reads.size()) - 1];
   }
@@ -103,6 +115,12 @@ struct Placement {
 
 struct Manifest {
   bool has_masks() const { return buffers.count(names::MASK.format(names::VERIFY)); }
+  // Null if there is none.
+  const ModelSpec* model(const std::string& role) const {
+    if (role == names::TARGET) return &target;
+    if (role == names::DRAFT) return draft ? &*draft : nullptr;
+    return members.count(role) ? &members.at(role) : nullptr;
+  }
 
   std::string platform;  // the target's
   std::map<std::string, Placement> placements;
@@ -114,6 +132,7 @@ struct Manifest {
   Options defaults;
   ModelSpec target;
   std::optional<ModelSpec> draft;
+  std::map<std::string, ModelSpec> members;  // of an ensemble, by role, but for those two
   std::map<std::string, BufferSpec> buffers;
   std::vector<StepSpec> steps;
   std::filesystem::path folder;

@@ -1,7 +1,5 @@
 #include "decode/loop.h"
 
-#include <numeric>
-
 #include "decode/draft_thread.h"
 #include "passes/features.h"
 
@@ -44,24 +42,25 @@ Loop::Loop(const Manifest& manifest, const BackendFactory& backends)
       target_(needs_features(manifest) ? std::make_unique<FeatureDecoder>(target_side_, manifest)
                                        : std::make_unique<Decoder>(target_side_, manifest,
                                                                    names::TARGET, manifest.target)),
+      targets_(target_side_, manifest, *target_),
       verifier_(target_side_, manifest),
-      drafters_(draft_side_, manifest, *target_) {}
+      drafters_(draft_side_, manifest, targets_) {}
 
 int Loop::shared_with(int slot, const Request& request) const {
-  return target_->cache(slot).shared_with(request.tokens);
+  return target_->cache(slot).shared_with(request, request.size());
 }
 
 void Loop::begin(Job& job) {
   // A reused prefix was computed at other widths, where a GPU's kernels round differently.
-  target_->cache(job.slot).begin(/*reuse=*/!job.request.options.deterministic);
+  const bool reuse = !job.request.options.deterministic;
+  targets_.for_all([&](Decoder& target) { target.cache(job.slot).begin(reuse); });
   for (Drafter* drafter : drafters_.serving(job.request)) drafter->begin(job.request, job.slot);
   if (!job.policy) job.policy = drafters_.make_policy(job.request);
 }
 
 bool Loop::is_ready(const Job& job) {
-  Cache& cache = target_->cache(job.slot);
-  cache.rewind(job.request);
-  if (job.restarts || cache.held() < job.request.size() - 1) return false;
+  targets_.for_all([&](Decoder& target) { target.rewind(job.slot, job.request); });
+  if (job.restarts || target_->cache(job.slot).held() < job.request.size() - 1) return false;
   for (Drafter* drafter : drafters_.serving(job.request))
     if (!drafter->is_ready(job.request, job.slot)) return false;
   return true;
@@ -80,8 +79,9 @@ std::optional<RoundResult> Loop::prefill(Job& job) {
   const auto read_chunk = [&] {
     const Pass pass = target_->read_chunk(job.slot, request, count);
     job.stats.prefill_tokens += static_cast<int>(pass.entries.size());
+    targets_.read(job.slot, request, cache.held());
     if (cache.held() < request.size()) return;
-    target_->select_logits(pass);
+    select_logits(pass);
     verdict = verifier_.verify(request, job.slot, root);
   };
   const auto has_failed = [&] { return cache.held() == request.size() && !verdict; };
@@ -96,13 +96,13 @@ std::optional<RoundResult> Loop::prefill(Job& job) {
   // give it again, on a zeroed cache, would the target alone have failed. No other pass may come
   // between those chunks, because an idle slot attends for the tokens of others.
   if (has_failed()) {
-    target_->clear(job.slot);
+    clear(job.slot);
     while (cache.held() < count && !request.cancelled) read_chunk();
   }
   job.stats.prefill_seconds += watch.lap();
   if (verdict) return emit(job, root, std::move(*verdict));
   if (!has_failed()) return std::nullopt;
-  target_->clear(job.slot);
+  clear(job.slot);
   return numeric_failure(request);
 }
 
@@ -114,11 +114,9 @@ std::optional<RoundResult> Loop::score_prompt(Job& job) {
   if (cache.held() > static_cast<int>(scored.size())) cache.begin(/*reuse=*/false);
   const int start = cache.held();
   const int end = std::min(request.size() - 1, start + manifest_.tree.nodes + 1);
-  std::vector<Pass> passes{cache.text(request, end)};
-  passes[0].wanted.resize(end - start);
-  std::iota(passes[0].wanted.begin(), passes[0].wanted.end(), 0);
-  target_->run(passes);
-  target_->select_logits(passes[0]);
+  const Pass pass = target_->score_text(job.slot, request, end);
+  targets_.read_all(job.slot, request, start, end);
+  select_logits(pass);
   const auto next = request.tokens.begin() + 1;
   const auto chunk =
       verifier_.logprobs({next + start, next + end}, *request.options.prompt_logprobs);
@@ -131,7 +129,7 @@ std::optional<RoundResult> Loop::score_prompt(Job& job) {
     return std::nullopt;
   }
   const bool is_own_fault = cache.is_clean();
-  target_->clear(job.slot);
+  clear(job.slot);
   return is_own_fault ? std::optional(numeric_failure(request)) : std::nullopt;
 }
 
@@ -150,7 +148,7 @@ std::vector<std::optional<RoundResult>> Loop::round(const std::vector<Job*>& job
       });
     });
   score(round);
-  timer.scored();
+  timer.scored(manifest_.draft && manifest_.draft->is_member());
   verify(round);
   timer.verified();
   ssd.finish();
@@ -188,17 +186,21 @@ void Loop::choose(Round& round) {
 }
 
 void Loop::score(Round& round) {
+  std::vector<Ensemble::Part> parts;
   for (std::size_t index = 0; index < round.jobs.size(); ++index) {
+    const Draft& draft = round.drafts[index];
     const Tree& tree = round.trees[index];
-    round.passes.push_back(target_->cache(round.jobs[index]->slot).nodes(tree, tree.all()));
+    round.passes.push_back(target_->cache(draft.slot).nodes(tree, tree.all()));
+    parts.push_back({draft.slot, draft.request, draft.tree, round.chosen[index]});
   }
   target_->run(round.passes);
+  targets_.score(parts);
 }
 
 void Loop::verify(Round& round) {
   for (std::size_t index = 0; index < round.jobs.size(); ++index) {
     const Job& job = *round.jobs[index];
-    target_->select_logits(round.passes[index]);
+    select_logits(round.passes[index]);
     round.verdicts.push_back(verifier_.verify(job.request, job.slot, round.trees[index]));
   }
 }
@@ -209,13 +211,15 @@ void Loop::commit(Round& round, const RoundTimer& timer) {
     const Draft& draft = round.drafts[index];
     const auto& verdict = round.verdicts[index];
     if (!verdict) {
-      target_->clear(draft.slot);
+      clear(draft.slot);
       round.jobs[index]->restarts = true;
       continue;
     }
     target_->keep(draft.slot, round.trees[index], verdict->path);
+    const std::vector<int> path = draft.tree.path(round.chosen[index][verdict->path.back()]);
+    targets_.keep(draft.slot, draft.tree, path);
     if (draft.depth == 0) continue;
-    const Outcome outcome{draft.tree.path(round.chosen[index][verdict->path.back()]),
+    const Outcome outcome{path,
                           verdict->token,
                           round.nodes,
                           timer.drafting,
@@ -243,7 +247,7 @@ RoundResult Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
       count_accepted(job.stats, next - 1, node->evidence, 1);
     }
     result.tokens.push_back(token);
-    request.tokens.push_back(token);
+    request.append(token);
     if (request.ends_at(token)) {
       result.reason = FinishReason::stop;
     } else if (request.size() == request.limit) {
@@ -259,11 +263,22 @@ RoundResult Loop::emit(Job& job, const Tree& tree, Verdict verdict) const {
   return result;
 }
 
+void Loop::select_logits(const Pass& pass) {
+  target_->select_logits(pass);
+  targets_.mix(pass.slot);
+}
+
+void Loop::clear(int slot) {
+  targets_.for_all([&](Decoder& target) { target.clear(slot); });
+}
+
 std::vector<float> Loop::logits(const std::string& role, int slot, const Request& request,
                                 const Tree& tree) {
-  if (role == names::TARGET || needs_features(manifest_)) target_->read_prompt(slot, request);
-  return role == names::TARGET ? target_->logits(slot, tree)
-                               : drafters_.learned().logits(slot, request, tree);
+  if (role == names::DRAFT) {
+    if (needs_features(manifest_)) target_->read_prompt(slot, request);
+    return drafters_.learned().logits(slot, request, tree);
+  }
+  return targets_.logits(role, slot, request, tree);
 }
 
 }  // namespace ssdc

@@ -4,7 +4,7 @@
 #include "decode/job.h"
 #include "decode/round_timer.h"
 #include "drafters/drafters.h"
-#include "passes/decoder.h"
+#include "passes/ensemble.h"
 #include "sampling/verifier.h"
 
 namespace ssdc {
@@ -51,11 +51,15 @@ class Loop {
   void verify(Round& round);
   void commit(Round& round, const RoundTimer& timer);
   RoundResult emit(Job& job, const Tree& tree, Verdict verdict) const;
+  // Puts a part's logits where the verifier reads them.
+  void select_logits(const Pass& pass);
+  void clear(int slot);
 
   const Manifest& manifest_;
   Executor target_side_;
   Executor draft_side_;  // SSD uses it on another thread
   const std::unique_ptr<Decoder> target_;
+  Ensemble targets_;  // that one, and any further ones
   Verifier verifier_;
   Drafters drafters_;
 };

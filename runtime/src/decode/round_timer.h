@@ -14,7 +14,10 @@ class RoundTimer {
   }
 
   void drafted() { drafting = draft_.take_busy_seconds(); }
-  void scored() { scoring = target_.take_busy_seconds(); }
+  // `with_draft` says that the draft scored too, as a member of an ensemble.
+  void scored(bool with_draft) {
+    scoring = target_.take_busy_seconds() + (with_draft ? draft_.take_busy_seconds() : 0);
+  }
   void verified() {
     verifying = target_.take_busy_seconds();
     whole_ += watch_.lap();

@@ -9,10 +9,10 @@ class AssistantDecoder final : public HeadDecoder {
  public:
   using HeadDecoder::HeadDecoder;
 
-  void rewind(int slot, const Request& request) override {
+  void rewind(int slot, const Sequence& text) override {
     cache(slot).drop_scratch();
-    cache(slot).assume(request, request.size() - 1);
-    roots_[slot] = request.size() - 1;
+    cache(slot).assume(text, text.size() - 1);
+    roots_[slot] = text.size() - 1;
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "drafters/branching.h"
 #include "drafters/lookup.h"
+#include "passes/ensemble.h"
 
 namespace ssdc {
 namespace {
@@ -17,33 +18,20 @@ int favourite(const Tree& tree, int node = 0) {
 }  // namespace
 
 std::unique_ptr<LearnedDrafter> make_draft_model(Executor& executor, const Manifest& manifest) {
+  const ModelSpec& spec = *manifest.draft;
   return std::make_unique<DraftModel>(
       executor, manifest,
-      std::make_unique<Decoder>(executor, manifest, names::DRAFT, *manifest.draft));
+      spec.is_member() ? std::make_unique<MemberDecoder>(executor, manifest, names::DRAFT, spec)
+                       : std::make_unique<Decoder>(executor, manifest, names::DRAFT, spec));
 }
 
 DraftModel::DraftModel(Executor& draft_executor, const Manifest& manifest,
                        std::unique_ptr<Decoder> own)
-    : executor(draft_executor),
-      decoder(std::move(own)),
+    : CachedDrafter(std::move(own)),
+      executor(draft_executor),
       proposer(executor, manifest),
       manifest_(manifest),
-      log_(executor, manifest),
-      broken_(manifest.slots) {}
-
-void DraftModel::begin(const Request& request, int slot) {
-  // Under rejection sampling even the draft's rounding can change a seed's text.
-  decoder->cache(slot).begin(/*reuse=*/!request.must_repeat());
-  broken_[slot] = false;
-}
-
-bool DraftModel::is_ready(const Request& request, int slot) {
-  return holds(request, slot, request.prompt_size);
-}
-
-void DraftModel::prefill(const Request& request, int slot) {
-  decoder->read_chunk(slot, request, request.prompt_size);
-}
+      log_(executor, manifest) {}
 
 void DraftModel::grow(const Drafts& drafts, int) {
   log_.clear();
@@ -109,29 +97,19 @@ void DraftModel::accept(const Draft& draft, const Outcome& outcome) {
 }
 
 std::vector<float> DraftModel::logits(int slot, const Request& request, const Tree& tree) {
-  decoder->read_prompt(slot, request);
+  decoder->read_prompt(slot, request.for_draft());
   return decoder->logits(slot, tree);
 }
 
-bool DraftModel::holds(const Request& request, int slot, int count) {
-  decoder->rewind(slot, request);
-  return broken_[slot] || decoder->cache(slot).held() >= count;
-}
-
-void DraftModel::fail(Draft& draft) {
-  broken_[draft.slot] = decoder->cache(draft.slot).is_clean();
-  draft.stats.draft_failed |= broken_[draft.slot];
-  decoder->clear(draft.slot);
-}
-
 Pass DraftModel::catch_up(const Draft& draft, const std::vector<int>& frontier, bool alone) {
-  const int size = draft.request.size();
+  const Sequence& text = draft.request.for_draft();
+  const int size = text.size();
   const int others = static_cast<int>(frontier.size()) - 1;
   const int most = alone && others == 0 ? manifest_.chunk : decoder->widest_span() - others;
   Cache& cache = decoder->cache(draft.slot);
-  decoder->rewind(draft.slot, draft.request);
-  while (size - cache.held() > most) decoder->read_chunk(draft.slot, draft.request, size - 1);
-  return cache.text_and_nodes(draft.request, draft.tree, frontier);
+  decoder->rewind(draft.slot, text);
+  while (size - cache.held() > most) decoder->read_chunk(draft.slot, text, size - 1);
+  return cache.text_and_nodes(text, draft.tree, frontier);
 }
 
 }  // namespace ssdc

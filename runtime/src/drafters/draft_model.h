@@ -1,34 +1,22 @@
 // Drafting with a smaller language model. Each pass deepens the trees.
 #pragma once
 
-#include "drafters/drafter.h"
-#include "passes/decoder.h"
+#include "drafters/cached_drafter.h"
 #include "sampling/proposer.h"
 
 namespace ssdc {
 
 // SSD's drafters work on its caches too, and a head with caches gives it a decoder of its own.
-class DraftModel final : public LearnedDrafter {
+class DraftModel final : public CachedDrafter {
  public:
   DraftModel(Executor& draft_executor, const Manifest& manifest, std::unique_ptr<Decoder> own);
 
-  void begin(const Request& request, int slot) override;
-  bool is_ready(const Request& request, int slot) override;
-  void prefill(const Request& request, int slot) override;
   void grow(const Drafts& drafts, int batch) override;
   void accept(const Draft& draft, const Outcome& outcome) override;
   Timeable& passes() override { return *decoder; }
   std::vector<float> logits(int slot, const Request& request, const Tree& tree) override;
 
-  // Whether it holds the request's first `count` tokens, or has broken down and never will.
-  bool holds(const Request& request, int slot, int count);
-  bool is_broken(int slot) const { return broken_[slot]; }
-  // After logits that are not finite. They may have been left by another request, so the cache is
-  // zeroed. If they came from a clean one, they are this request's own, and it gets no more drafts.
-  void fail(Draft& draft);
-
   Executor& executor;
-  const std::unique_ptr<Decoder> decoder;
   Proposer proposer;
 
  private:
@@ -47,7 +35,6 @@ class DraftModel final : public LearnedDrafter {
 
   const Manifest& manifest_;
   CandidateLog log_;
-  std::vector<bool> broken_;  // by slot
 };
 
 }  // namespace ssdc

@@ -11,15 +11,20 @@ namespace ssdc {
 std::unique_ptr<Drafter> make_ssd_chains(DraftModel&, const Manifest&);
 std::unique_ptr<Drafter> make_ssd_lookahead(DraftModel&, const Manifest&, PolicyState&);
 
-Drafters::Drafters(Executor& executor, const Manifest& manifest, Timeable& target)
+Drafters::Drafters(Executor& executor, const Manifest& manifest, Ensemble& targets)
     : manifest_(manifest),
-      target_(target),
+      target_(targets),
       kind_(draft_kind(manifest)),
       learned_(kind_ ? kind_->make(executor, manifest) : nullptr),
       state_(manifest.tree.adaptive ? make_state(/*timed=*/true) : nullptr) {
   if (state_) all_.push_back(std::make_shared<LookupDrafter>());
+  auto* model = dynamic_cast<DraftModel*>(learned_.get());
+  if (manifest.draft && manifest.draft->is_member()) {
+    auto* member = dynamic_cast<MemberDecoder*>(model ? model->decoder.get() : nullptr);
+    if (!member) throw BundleError("the manifest gives a weight to a draft that is not a model");
+    targets.join(*member);
+  }
   if (manifest.tree.chain > 0) {
-    auto* model = dynamic_cast<DraftModel*>(learned_.get());
     if (!model) throw BundleError("the manifest gives SSD's chains to a draft that cannot run SSD");
     all_.push_back(make_ssd_chains(*model, manifest));
     if (state_) all_.push_back(make_ssd_lookahead(*model, manifest, *state_));

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "drafters/table.h"
+#include "passes/ensemble.h"
 #include "policies/state.h"
 
 namespace ssdc {
 
 class Drafters {
  public:
-  // If the bundle's tree is adaptive, this times the passes of the target and of the draft.
-  Drafters(Executor& executor, const Manifest& manifest, Timeable& target);
+  // If the bundle's tree is adaptive, this times the passes of the targets and of the draft. A
+  // draft that is one of the targets joins them.
+  Drafters(Executor& executor, const Manifest& manifest, Ensemble& targets);
 
   std::unique_ptr<Policy> make_policy(const Request& request) const;
   // The deepest tree that is of use to it now.

@@ -13,7 +13,7 @@ struct DraftKind {
 };
 
 // Each is defined in its drafter's file.
-MakeDrafter make_draft_model, make_eagle3, make_medusa, make_assistant;
+MakeDrafter make_draft_model, make_eagle3, make_medusa, make_assistant, make_dflash;
 
 inline constexpr DraftKind kDraftKinds[] = {
     {"model", make_draft_model, Reach::any_nodes, false},
@@ -21,6 +21,7 @@ inline constexpr DraftKind kDraftKinds[] = {
     {"medusa", make_medusa, Reach::all_levels, true},
     {"mtp", make_eagle3, Reach::one_level, true},
     {"assistant", make_assistant, Reach::one_level, true},
+    {"dflash", make_dflash, Reach::all_levels, true},
 };
 
 // The row for the bundle's draft, or null if it has none. Throws BundleError.

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "passes/request.h"
+#include "passes/sequence.h"
 #include "passes/tree.h"
 
 namespace ssdc {
@@ -38,39 +38,48 @@ class Cache {
 
   int held() const { return static_cast<int>(held_.size()); }
   int end() const { return held() + static_cast<int>(scratch_.size()); }
-  // How many of the leading `tokens` it holds, and could go on from.
-  int shared_with(const std::vector<Token>& tokens) const {
+  bool has(int node) const { return scratch_.count(node); }
+  int row_of(int node) const { return scratch_.at(node); }
+  // How many of a text's leading tokens it holds, and could go on from, up to `most`.
+  int shared_with(const Sequence& text, int most) const {
+    if (text.salt != salt_) return 0;
+    const auto& tokens = text.tokens;
     const auto end = std::mismatch(held_.begin(), held_.end(), tokens.begin(), tokens.end()).first;
-    return reusable(static_cast<int>(end - held_.begin()));
+    return reusable(std::min(most, static_cast<int>(end - held_.begin())));
   }
 
   // Whether all in it was computed since it was last zeroed, and for this request.
   bool is_clean() const { return clean_; }
 
-  // When a request takes the slot.
+  // When a request takes the slot. With `reuse`, it may go on from what this or another slot holds.
   void begin(bool reuse) {
     clean_ = false;
+    borrows_ = reuse;
     scratch_.clear();
     if (!reuse) shorten(0);
   }
 
-  // Drops the scratch, and whatever is not among the request's tokens before its newest.
-  void rewind(const Request& request) {
-    shorten(reusable(std::min(shared_with(request.tokens), request.size() - 1)));
+  // A check must exercise this slot's own graphs, so it takes nothing from the others.
+  void begin_check() { begin(/*reuse=*/true), borrows_ = false; }
+
+  // Drops the scratch, and whatever is not among the text's tokens before its newest.
+  void rewind(const Sequence& text) {
+    shorten(shared_with(text, text.size() - 1));
+    salt_ = text.salt;
     scratch_.clear();
   }
 
   void drop_scratch() { scratch_.clear(); }
   // For a model that keeps nothing of its own: holds a request's leading tokens, with no pass.
-  void assume(const Request& request, int count) {
-    held_.assign(request.tokens.begin(), request.tokens.begin() + count);
+  void assume(const Sequence& all, int count) {
+    held_.assign(all.tokens.begin(), all.tokens.begin() + count);
   }
 
   // A pass over the request's next tokens, up to `count`, with logits for the last.
-  Pass text(const Request& request, int count) const {
-    Pass pass{slot_, held(), {}, {count - held() - 1}, count - held(), count == request.size()};
+  Pass text(const Sequence& all, int count) const {
+    Pass pass{slot_, held(), {}, {count - held() - 1}, count - held(), count == all.size()};
     for (int row = held(); row < count; ++row)
-      pass.entries.push_back({request.tokens[row], row, row, {row}, row - 1});
+      pass.entries.push_back({all.tokens[row], row, row, {row}, row - 1});
     return pass;
   }
 
@@ -83,9 +92,9 @@ class Cache {
   }
 
   // Both in one: the rest of the request's tokens, which end with the root, and the other `nodes`.
-  Pass text_and_nodes(const Request& request, const Tree& tree, const std::vector<int>& nodes) {
-    Pass pass = text(request, request.size());
-    append(pass, request.size(), tree, {nodes.begin() + 1, nodes.end()});
+  Pass text_and_nodes(const Sequence& all, const Tree& tree, const std::vector<int>& nodes) {
+    Pass pass = text(all, all.size());
+    append(pass, all.size(), tree, {nodes.begin() + 1, nodes.end()});
     return pass;
   }
 
@@ -133,7 +142,9 @@ class Cache {
   int slot_;
   std::vector<Token> held_;
   std::map<int, int> scratch_;  // the cache row of each tree node there
+  std::string salt_;
   bool clean_ = true;
+  bool borrows_ = false;
 };
 
 }  // namespace ssdc

@@ -3,6 +3,7 @@
 
 #include "passes/near_caches.h"
 #include "passes/recurrence.h"
+#include "passes/request.h"
 #include "passes/timing.h"
 
 namespace ssdc {
@@ -26,6 +27,7 @@ class Decoder : public Timeable {
     }
   }
 
+  const std::string& role() const { return role_; }
   int slots() const { return static_cast<int>(caches_.size()); }
   Cache& cache(int slot) { return caches_[slot]; }
   const Cache& cache(int slot) const { return caches_[slot]; }
@@ -41,7 +43,7 @@ class Decoder : public Timeable {
       // Only a draft can meet an id that it lacks, and a stand-in costs it nothing but accuracy.
       for (const Pass::Entry& entry : pass.entries) {
         if (entry.token < 0) logged.emplace_back(tokens.size(), ~entry.token);
-        tokens.push_back(entry.token >= 0 && entry.token < spec_.vocabulary ? entry.token : 0);
+        tokens.push_back(entry.token >= 0 && entry.token < spec_.inputs ? entry.token : 0);
       }
       needed.span = std::max(needed.span, static_cast<int>(pass.entries.size()));
       needed.window = std::max(needed.window, pass.start);
@@ -111,8 +113,10 @@ class Decoder : public Timeable {
     return logits;
   }
 
-  // Computes and holds a chunk of the request's tokens before `count`. Returns that pass.
-  Pass read_chunk(int slot, const Request& request, int count) {
+  // Computes and holds a chunk of the text's tokens before `count`, from as far on as any slot
+  // holds them. Returns that pass.
+  Pass read_chunk(int slot, const Sequence& text, int count) {
+    borrow(slot, text, count - 1);
     const Cache& cache = caches_[slot];
     int tokens = std::min(count - cache.held(), chunk_);
     // Where most of a large chunk would be padding, a few narrow passes are cheaper.
@@ -123,25 +127,34 @@ class Decoder : public Timeable {
     if (const int left = count - cache.held() - tokens;
         spec_.recurrent && left > 0 && left < chunk_ / 4)
       tokens = std::max(1, tokens + left - chunk_ / 4);
-    std::vector<Pass> passes{cache.text(request, cache.held() + tokens)};
+    std::vector<Pass> passes{cache.text(text, cache.held() + tokens)};
     run(passes);
-    if (cache.held() == request.prompt_size) memories_[slot]->end_prompt();
+    if (cache.held() == text.prompt_size) memories_[slot]->end_prompt();
     return passes.front();
   }
 
   // As many chunks as that takes.
-  void extend(int slot, const Request& request, int count) {
-    while (caches_[slot].held() < count) read_chunk(slot, request, count);
+  void extend(int slot, const Sequence& text, int count) {
+    while (caches_[slot].held() < count) read_chunk(slot, text, count);
   }
 
-  // Drops whatever is not among the request's tokens before its newest.
-  virtual void rewind(int slot, const Request& request) { caches_[slot].rewind(request); }
+  // Computes and holds them in one pass, with logits for each, so they must be as few as a tree's.
+  Pass score_text(int slot, const Sequence& text, int count) {
+    std::vector<Pass> passes{caches_[slot].text(text, count)};
+    passes[0].wanted.resize(passes[0].entries.size());
+    std::iota(passes[0].wanted.begin(), passes[0].wanted.end(), 0);
+    run(passes);
+    return passes.front();
+  }
+
+  // Drops whatever is not among the text's tokens before its newest.
+  virtual void rewind(int slot, const Sequence& text) { caches_[slot].rewind(text); }
 
   // For checks: holds all but the newest of its tokens, whatever the slot held before.
-  void read_prompt(int slot, const Request& request) {
-    caches_[slot].begin(/*reuse=*/true);
-    rewind(slot, request);
-    extend(slot, request, request.size() - 1);
+  void read_prompt(int slot, const Sequence& text) {
+    caches_[slot].begin_check();
+    rewind(slot, text);
+    extend(slot, text, text.size() - 1);
   }
 
   // Holds the nodes of an accepted path, as far as they were computed.
@@ -219,6 +232,7 @@ class Decoder : public Timeable {
   virtual void before_pass(const std::vector<Pass>&, const Sizes&) {}
   virtual void after_pass(const Pass&, int /*first_token*/) {}
   virtual void before_keeping(int /*slot*/, const std::vector<int>& /*rows*/) {}
+  virtual void after_borrowing(int /*slot*/, int /*lender*/, int /*first*/, int /*end*/) {}
   virtual int position_of(const Pass&, const Pass::Entry& entry) const { return entry.position; }
 
   Executor& executor_;
@@ -235,6 +249,27 @@ class Decoder : public Timeable {
     if (spec_.near)
       return std::make_unique<NearCaches>(executor_, *spec_.near, scope, cache, depth_);
     return std::make_unique<Memory>();
+  }
+
+  // Copies the longest prefix of the text that another slot holds, if it is longer than its own.
+  // That happens before each chunk, so prompts that arrive together also compute a prefix once.
+  void borrow(int slot, const Sequence& text, int most) {
+    Cache& own = caches_[slot];
+    const int first = own.held();
+    int lender = slot, end = first;
+    for (int other = 0; own.borrows_ && other < slots(); ++other)
+      if (const int shared = caches_[other].shared_with(text, most); other != slot && shared > end)
+        lender = other, end = shared;
+    if (lender == slot) return;
+
+    own.shorten(0);  // in case a copy fails
+    for (const std::string& name : buffers_[slot].caches)
+      executor_.copy_cache(name, twin_in(buffers_[lender].scope, name), spec_.capacity, first,
+                           end - first);
+    after_borrowing(slot, lender, first, end);
+    memories_[slot]->copy(*memories_[lender]);
+    own.held_ = caches_[lender].held_;
+    own.shorten(end);
   }
 
   void write_attention(const Pass& pass, int span) {

@@ -60,7 +60,7 @@ class Executor {
     for (const auto& [name, spec] : manifest.buffers) {
       Device& owner = device_of(spec.placement);
       owner.backend->allocate(name, spec.size);
-      program_->buffers[name] = {spec.size, {&owner}};
+      program_->buffers[name] = {spec.size, spec.shape, {&owner}};
     }
     for (const StepSpec& spec : manifest.steps) {
       Step step{spec.sizes, {}};
@@ -146,8 +146,20 @@ class Executor {
 
   // The first `count` of the `rows` that a buffer has, or by default all of it.
   void copy_start(const std::string& to, const std::string& from, int count = 1, int rows = 1) {
-    const std::size_t size = program_->buffers.at(from).size / rows * count;
+    const std::size_t size = size_of(from) / rows * count;
     copy(home(to, size), to, 0, home(from, size), from, 0, size);
+  }
+
+  // Between two caches of one shape: `count` of the rows that each has for every head.
+  void copy_cache(const std::string& to, const std::string& from, int capacity, int first,
+                  int count) {
+    const auto& shape = program_->buffers.at(to).shape;
+    const bool is_by_head = shape.size() == 4 && shape[2] == capacity;
+    if (!is_by_head && shape[0] != capacity) return copy_start(to, from);
+    const std::size_t size = size_of(to), run = is_by_head ? size / shape[0] / shape[1] : size;
+    const std::size_t row = run / capacity;
+    for (std::size_t start = row * first; start < size; start += run)
+      copy(home(to, size), to, start, home(from, size), from, start, row * count);
   }
 
   // Graphs that cannot update a cache in place leave its new rows in the buffer `<cache>.new`.
@@ -181,6 +193,7 @@ class Executor {
  private:
   struct Buffer {
     std::size_t size;
+    std::vector<std::int64_t> shape;
     std::vector<Device*> holders;  // its home, then its mirrors
   };
 
@@ -194,7 +207,7 @@ class Executor {
 
   Leg prepare(Device& device, const std::vector<Call>& calls) {
     const auto is_mirrored = [&](const Binding& binding) {
-      auto& [size, holders] = program_->buffers.at(binding.buffer);
+      auto& [size, shape, holders] = program_->buffers.at(binding.buffer);
       if (std::find(holders.begin(), holders.end(), &device) == holders.end()) {
         device.backend->allocate(binding.buffer, size);
         holders.push_back(&device);
@@ -221,6 +234,11 @@ class Executor {
     if (found == program_->buffers.end() || found->second.size < end)
       throw BundleError("the manifest's buffer " + buffer + " is missing or too small");
     return *found->second.holders.front();
+  }
+
+  std::size_t size_of(const std::string& buffer) const {
+    home(buffer, 0);
+    return program_->buffers.at(buffer).size;
   }
 
   void copy(Device& receiver, const std::string& to, std::size_t to_offset, Device& sender,

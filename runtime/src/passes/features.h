@@ -27,6 +27,11 @@ class FeatureTable {
                        count);
   }
 
+  // The other way, to the start of `buffer`.
+  void load(Executor& executor, int slot, int row, const std::string& buffer, int count) const {
+    executor.copy_rows({buffer, 0, size_}, {names::DRAFT_FEATURES, after(slot, row), size_}, count);
+  }
+
  private:
   int rows_;
   int size_;
@@ -38,6 +43,7 @@ class FeatureDecoder final : public Decoder {
   FeatureDecoder(Executor& executor, const Manifest& manifest)
       : Decoder(executor, manifest, names::TARGET, manifest.target),
         table_(*manifest.draft),
+        staged_(manifest.chunk),
         first_nodes_(manifest.slots) {}
 
  private:
@@ -57,7 +63,17 @@ class FeatureDecoder final : public Decoder {
     }
   }
 
+  // A backend copies only between two buffers.
+  void after_borrowing(int slot, int lender, int first, int end) override {
+    for (int row = first; row < end; row += staged_) {
+      const int count = std::min(staged_, end - row);
+      table_.load(executor_, lender, row, names::TARGET_FEATURES, count);
+      table_.store(executor_, slot, row, names::TARGET_FEATURES, 0, count);
+    }
+  }
+
   const FeatureTable table_;
+  const int staged_;              // rows that TARGET_FEATURES has room for
   std::vector<int> first_nodes_;  // by slot: where its tree began in the latest pass
 };
 

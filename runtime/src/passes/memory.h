@@ -15,6 +15,11 @@ inline std::vector<std::string> in_scope(const std::vector<std::string>& buffers
   return own;
 }
 
+// The buffer that is to the scope `other` as `name` is to its own.
+inline std::string twin_in(const std::string& other, const std::string& name) {
+  return other + name.substr(name.find('.'));
+}
+
 // This base is for a model that keeps nothing more.
 class Memory {
  public:
@@ -33,6 +38,8 @@ class Memory {
   // Whether so many more nodes fit, with `padding` rows after them.
   virtual bool has_room(int /*count*/, int /*padding*/) const { return true; }
   virtual void zero() {}
+  // Becomes as another slot's is, which is of the same class.
+  virtual void copy(const Memory&) {}
 };
 
 }  // namespace ssdc

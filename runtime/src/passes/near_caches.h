@@ -44,6 +44,12 @@ class NearCaches final : public Memory {
     for (const std::string& name : caches_) executor_.zero(name);
   }
 
+  void copy(const Memory& lender) override {
+    const auto& other = static_cast<const NearCaches&>(lender);
+    for (const std::string& name : caches_) executor_.copy_start(name, twin_in(other.scope_, name));
+    move_base(other.base_);
+  }
+
  private:
   void move_base(int base) {
     executor_.write(names::BASE.format(scope_), std::vector{base});

@@ -66,6 +66,17 @@ class Recurrence final : public Memory {
     for (const std::string& name : tables_) executor_.zero(name);
   }
 
+  void copy(const Memory& lender) override {
+    const auto& other = static_cast<const Recurrence&>(lender);
+    for (const auto* buffers : {&states_, &tables_})
+      for (const std::string& own : *buffers)
+        for (const std::string& name : {own, names::SAVED.format(own)})
+          executor_.copy_start(name, twin_in(other.scope_, name));
+    places_ = other.places_, used_ = other.used_;
+    cache_.floor = other.cache_.floor;
+    cache_.saved_from = other.cache_.saved_from, cache_.saved_to = other.cache_.saved_to;
+  }
+
  private:
   void restore() {
     cache_.floor = cache_.saved_from;

@@ -48,6 +48,10 @@ void check(const Options& options, const Manifest& manifest) {
   const bool ssd = options.mode == Mode::ssd;
   if (options.depth && !manifest.draft)
     refuse("depth", " is for a draft model, and this bundle has none");
+  if (ssd && manifest.draft && manifest.draft->is_member())
+    refuse("mode",
+           " ssd needs a draft that is free while the target works, and this bundle's is a ",
+           "member of its ensemble");
   if (ssd && manifest.tree.chain == 0)
     refuse("mode", " ssd needs a draft model, and this bundle has ",
            manifest.draft ? "heads, which must wait for the target's features" : "none");
@@ -102,6 +106,9 @@ void check_options(const Options& options) {
   if (options.logprobs) check_range("logprobs", *options.logprobs, 0, kMostLogprobs);
   if (options.prompt_logprobs)
     check_range("prompt_logprobs", *options.prompt_logprobs, 0, kMostLogprobs);
+  if (options.cache_salt.size() > kLongestCacheSalt)
+    refuse("cache_salt", " has ", options.cache_salt.size(), " bytes, and may have at most ",
+           kLongestCacheSalt);
   if (options.min_tokens < 0)
     refuse("min_tokens", " is ", options.min_tokens, ", and must be 0 or more");
   if (options.max_tokens && options.min_tokens > *options.max_tokens)
@@ -122,15 +129,16 @@ std::string step_name(const std::string& graph, Rule rule) {
 
 Request::Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest,
                  std::uint64_t number)
-    : id(number),
-      tokens(std::move(prompt)),
-      prompt_size(size()),
+    : Sequence{std::move(prompt), 0, requested.cache_salt},
+      id(number),
       options(requested),
       seed(requested.seed ? *requested.seed : random_seed()),
       speculation(speculation_of(*this, manifest)) {
   check_options(options);
   check(tokens, manifest);
   check(options, manifest);
+  prompt_size = size();
+  if (manifest.draft && manifest.draft->pieces) translation_.emplace(*this, manifest);
   const int room = manifest.context - prompt_size;
   limit = prompt_size + std::min(room, options.max_tokens.value_or(room));
   ends = options.stop_token_ids;
@@ -139,6 +147,11 @@ Request::Request(std::vector<Token> prompt, const Options& requested, const Mani
   std::sort(ends.begin(), ends.end());
   if (options.mask || options.min_tokens > 0)
     masks = std::make_unique<Masks>(*this, manifest.target.vocabulary);
+}
+
+void Request::append(Token token) {
+  tokens.push_back(token);
+  if (translation_) translation_->append(token);
 }
 
 bool Request::has_penalties() const {

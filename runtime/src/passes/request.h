@@ -5,6 +5,7 @@
 
 #include "bundle/manifest.h"
 #include "passes/masks.h"
+#include "passes/translation.h"
 
 namespace ssdc {
 
@@ -20,12 +21,13 @@ std::string step_name(const std::string& graph, Rule rule);
 // What holds for any bundle. Throws ArgumentError.
 void check_options(const Options& options);
 
-struct Request {
+struct Request : Sequence {
   // Throws ArgumentError.
   Request(std::vector<Token> prompt, const Options& requested, const Manifest& manifest,
           std::uint64_t number);
 
-  int size() const { return static_cast<int>(tokens.size()); }
+  void append(Token token);
+  const Sequence& for_draft() const { return translation_ ? translation_->text() : *this; }
   bool ends_at(Token token) const { return std::binary_search(ends.begin(), ends.end(), token); }
   bool has_penalties() const;
   bool is_unfiltered() const;  // whether it is coupled sampling, by temperature alone
@@ -33,9 +35,7 @@ struct Request {
   // Whether its trees may depend on nothing that varies between runs.
   bool must_repeat() const;
 
-  const std::uint64_t id;     // from 1, among its model's requests
-  std::vector<Token> tokens;  // the prompt, then the output
-  const int prompt_size;
+  const std::uint64_t id;  // from 1, among its model's requests
   const Options options;
   const std::uint64_t seed;
   Speculation speculation;
@@ -43,6 +43,9 @@ struct Request {
   std::vector<Token> ends;       // the tokens at which it ends with the reason `stop`, in order
   std::unique_ptr<Masks> masks;  // null if it bars no token
   std::atomic<bool> cancelled{false};
+
+ private:
+  std::optional<Translation> translation_;
 };
 
 }  // namespace ssdc

@@ -17,6 +17,7 @@ from ssdc_runtime import BundleError, DeviceError, Generator, NumericError, Resu
 from ssdc_runtime.backends.placements import open_backends
 from ssdc_runtime.bundle import UNSCORED, platform_of, probe_file, read_manifest
 from ssdc_runtime.check.cpu_process import cpu_backend
+from ssdc_runtime.check.ensembles import ensemble_weights, mixture
 from ssdc_runtime.check.report import Comparison, Report
 from ssdc_runtime.check.sampling import compare_sampling
 from ssdc_runtime.machine import find_gpus, require_gpus
@@ -131,9 +132,14 @@ class _Subject:
         if self._reads_features:  # its error adds to theirs
             self._margin += _margin(manifest, names.TARGET)
             rounding += _read_probe(bundle, manifest, names.TARGET)[2]
+        roles = {role, names.TARGET} if self._reads_features else {role}
+        if role == names.TARGET and (weights := ensemble_weights(manifest)):
+            probes = {each: _read_probe(bundle, manifest, each) for each in weights}
+            self._saved = mixture([(weights[each], probes[each][1]) for each in weights])
+            self._margin = max(_margin(manifest, each) for each in weights)
+            rounding, roles = max(probe[2] for probe in probes.values()), {*weights}
         if rounding:
             self._margin = min(self._margin + _ROUNDINGS * rounding, _WIDEST_MARGIN)
-        roles = {role, names.TARGET} if self._reads_features else {role}
         rounded = [each for each in roles if "cache" in manifest["models"][each]]
         self._saved_margin = self._margin + _INT8_CACHE_MARGIN * bool(rounded)
         if any(platform_of(manifest, each) != "cpu" for each in rounded):
@@ -147,6 +153,8 @@ class _Subject:
         yield replace(self._result("saved logits", ours, self._saved), margin=self._saved_margin)
         sizes = [step["sizes"] for step in self._manifest["steps"] if step["name"] == self._role]
         widths = {min(s["rows"], s.get("span", s["rows"])) for s in sizes if "rows" in s}
+        if "levels" in self._manifest["models"][self._role]:  # its pass reads no tree
+            widths = set()
         filled = 0
         for window in sorted({size.get("window", 0) for size in sizes}):
             place = f", window {window}" if window else ""

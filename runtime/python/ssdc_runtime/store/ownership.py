@@ -15,9 +15,10 @@ from ssdc_runtime.textfile import read_json
 _LITTER = re.compile(
     r"(?i)\..*|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|@eadir|.*:zone\.identifier|.*~"
 )
-_MODEL = rf"({names.TARGET}|{names.DRAFT})"
+_MODEL = rf"({names.TARGET}|{names.DRAFT}|{names.MEMBER.format('[0-9]+')})"
 _BUILT = re.compile(
-    rf"{re.escape(names.TEXT_TABLES)}|{_MODEL}\.probe\.npz|({_MODEL}(\.\d+|\.projection)?"
+    rf"{re.escape(names.TEXT_TABLES)}|{re.escape(names.PIECES)}|{_MODEL}\.probe\.npz"
+    rf"|({_MODEL}(\.\d+|\.projection)?|{re.escape(names.MIX)}"
     rf"|({names.VERIFY}|{names.PROPOSE}|compact)\.[\w.-]+)\.(onnx|data|plan)"
 )
 

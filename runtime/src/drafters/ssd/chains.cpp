@@ -25,11 +25,11 @@ class SsdChains final : public Drafter {
   }
 
   bool is_ready(const Request& request, int slot) override {
-    return model_.holds(request, slot, request.size() - 1);
+    return model_.holds(request.for_draft(), slot, request.for_draft().size() - 1);
   }
 
   void prefill(const Request& request, int slot) override {
-    model_.decoder->read_chunk(slot, request, request.size() - 1);
+    model_.decoder->read_chunk(slot, request.for_draft(), request.for_draft().size() - 1);
   }
 
   // Gives each request a chain: the one that is ready, on a hit, or else the fallback's.
@@ -204,8 +204,9 @@ class SsdChains final : public Drafter {
       for (Draft* draft : drafts) {
         extend_forced(*draft);
         if (draft->tree.size() > draft->depth || model_.is_broken(draft->slot)) continue;
-        const int settled = draft->request.size() - 1;
-        model_.decoder->extend(draft->slot, draft->request, settled);  // only after a failure
+        const Sequence& text = draft->request.for_draft();
+        const int settled = text.size() - 1;
+        model_.decoder->extend(draft->slot, text, settled);  // only after a failure
         Cache& cache = model_.decoder->cache(draft->slot);
         std::vector<int> fresh = draft->tree.all();
         fresh.erase(fresh.begin(), fresh.begin() + (cache.end() - settled));
@@ -244,7 +245,7 @@ class SsdChains final : public Drafter {
       speculations_[draft->slot] = {};
       if (model_.is_broken(draft->slot)) continue;
       Cache& cache = model_.decoder->cache(draft->slot);
-      cache.rewind(draft->request);
+      cache.rewind(draft->request.for_draft());
       passes.push_back(cache.nodes(draft->tree, draft->tree.all()));
       scored.push_back(draft);
     }

@@ -54,8 +54,9 @@ class Lookahead final : public Drafter {
       for (Draft* draft : std::exchange(going, {})) {
         Cache& cache = model_.decoder->cache(draft->slot);
         if (pass == 0) {
-          cache.rewind(draft->request);
-          model_.decoder->extend(draft->slot, draft->request, draft->request.size() - 1);
+          const Sequence& text = draft->request.for_draft();
+          cache.rewind(text);
+          model_.decoder->extend(draft->slot, text, text.size() - 1);
         }
         if (!model_.decoder->has_room(draft->slot, count)) continue;
         for (int node : likeliest(*draft, pass > 0 ? kLookups : 0)) {

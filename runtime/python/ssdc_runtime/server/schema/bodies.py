@@ -88,6 +88,7 @@ class Body(Constrained):
     min_tokens: int | None = None
     ignore_eos: bool | None = None
     stop_token_ids: Annotated[list[int], FAIL_FAST] | None = None
+    cache_salt: str | None = None
     deterministic: bool | None = None
     mode: str | None = None
     verify: str | None = None
