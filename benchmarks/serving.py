@@ -140,6 +140,47 @@ def turns(bench: Bench) -> str:
     )
 
 
+def prefixes(bench: Bench) -> str:
+    """Four clients with one system prompt of 1,000 tokens. Salts of their own stop the sharing."""
+    generator, lines = Generator(bench.pair(4), bench.threads), []
+    words = itertools.cycle(generator.tokenizer.encode(" ".join(BUILT_IN)))
+    system = generator.tokenizer.decode([*itertools.islice(words, 1000)])
+    chats = [
+        [{"role": "system", "content": system}, {"role": "user", "content": text}]
+        for text in BUILT_IN[:4]
+    ]
+
+    def ask(chat: list[dict[str, str]], salt: str) -> Result:
+        return generator.generate(chat, max_tokens=bench.limit, ignore_eos=True, cache_salt=salt)
+
+    def run(salts: list[str], arrival: str) -> tuple[float, int]:
+        """The median wait of the later three, and the prompt tokens computed for all four."""
+        first = generator.stream(chats[0], max_tokens=256, ignore_eos=True, cache_salt=salts[0])
+        if arrival != "all at once":
+            next(first)
+        with ThreadPoolExecutor(4) as pool:
+            answering = pool.submit(first.result)
+            if arrival == "one after another":
+                later = [*map(ask, chats[1:], salts[1:])]
+            else:
+                later = [*pool.map(ask, chats[1:], salts[1:])]
+        wait = statistics.median(result.stats.first_token_seconds for result in later)
+        return wait, sum(each.stats.prefill_tokens for each in (answering.result(), *later))
+
+    for arrival in ("one after another", "three at once", "all at once"):
+        ratios = []
+        for repeat in range(bench.repeats):
+            salt = f"{arrival} {repeat}"
+            apart, apart_tokens = run([f"{salt} {client}" for client in range(4)], arrival)
+            shared, shared_tokens = run([salt] * 4, arrival)
+            ratios.append(apart / shared)
+        lines.append(
+            f"{arrival}: first token {_spread(ratios)} sooner; last run {apart:.2f} s and "
+            f"{apart_tokens} tokens computed apart, {shared:.2f} s and {shared_tokens} shared"
+        )
+    return "\n  ".join(lines)
+
+
 def drops(bench: Bench) -> str:
     """1,000 streamed requests from 8 clients to `ssdc serve`. Every tenth leaves mid-stream."""
     with _server(bench.tiny()) as url, httpx2.Client(trust_env=False, timeout=120) as http:
@@ -199,13 +240,18 @@ def _spread(ratios: Sequence[float]) -> str:
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-BENCHMARKS: dict[str, Callable[[Bench], str]] = {"slots": slots, "turns": turns, "drops": drops}
+BENCHMARKS: dict[str, Callable[[Bench], str]] = {
+    "slots": slots,
+    "turns": turns,
+    "prefixes": prefixes,
+    "drops": drops,
+}
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--max-tokens", "limit", default=64)
-@click.option("--repeats", default=2, help="Of `slots`.")
+@click.option("--repeats", default=2, help="Of `slots` and `prefixes`.")
 @click.option("--threads", default=2)
 @click.option("--work", type=click.Path(path_type=Path), default="artifacts/benchmarks")
 def main(names: Sequence[str], limit: int, repeats: int, threads: int, work: Path) -> None:

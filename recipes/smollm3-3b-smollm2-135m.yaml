@@ -7,3 +7,4 @@ draft:
   precision: int8
   vocabulary: translate
 context: 2048
+platform: cpu

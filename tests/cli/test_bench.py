@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from ssdc.bench import report
 from ssdc.bench.prompts import read_prompts
 from ssdc.cli import main
-from ssdc_runtime import Result, Stats
+from ssdc_runtime import Generator, Result, Stats
 
 PAIR = {"models": {"target": {}, "draft": {}}, "tree": {"adaptive": True}}
 
@@ -36,6 +36,33 @@ def test_modes_and_depths_are_reported_side_by_side(toy_bundle, tmp_path):
     assert rows["ssd"]["ssd"]["hit_rate"] == 1
     printed = bench(*arguments).stdout
     assert all(text in printed for text in ("100% 100%", "Hit rate", "Predicted speed-up"))
+
+
+def test_several_bundles_take_turns_at_the_prompts_that_fit_them_all(
+    toy_bundle, build, target, tmp_path, monkeypatch
+):
+    (tmp_path / "prompts.txt").write_text("One\n" + "long" * 20 + "\nTwo")
+    order, generate = [], Generator.generate
+
+    def watched(self, prompt, **options):
+        order.append((self.context, options.get("mode")))
+        return generate(self, prompt, **options)
+
+    monkeypatch.setattr(Generator, "generate", watched)
+    arguments = [build(target, context=64), toy_bundle("perfect", "chain"), "--depths", 2]
+    arguments += ["--prompts", tmp_path / "prompts.txt", "--max-tokens", 16]
+    result = bench(*arguments, "--json")
+    rows = json.loads(result.stdout)["modes"]
+    assert [(row["bundle"], row["mode"]) for row in rows] == [
+        *(("bundle (1)", mode) for mode in ("plain", "sd")),
+        *(("bundle (2)", mode) for mode in ("plain", "sd", "ssd", "depth 2")),
+    ]
+    assert "Skipping prompt 2" in result.stderr
+    assert order[6:] == order[1:6] + order[:1]
+    for row in rows:
+        speeds = row["tokens_per_second"], rows[0]["tokens_per_second"]
+        assert row["speedup"] == pytest.approx(speeds[0] / speeds[1])
+    assert "bundle (2) depth 2" in bench(*arguments).stdout
 
 
 def run(tokens, seconds, rounds, looked_up=0):

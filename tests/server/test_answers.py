@@ -184,6 +184,14 @@ def test_a_chat_reuses_its_cache_and_its_answer_depends_on_the_request_alone(sta
     assert second.choices[0].message.content == merging.generate(messages, max_tokens=10).text
 
 
+def test_a_salt_keeps_a_prompt_from_other_clients(served):
+    def cached(salt):
+        answer = served.chat(max_tokens=1, extra_body={"cache_salt": salt})
+        return answer.usage.prompt_tokens_details.cached_tokens
+
+    assert [cached(salt) > 0 for salt in ("ada", "ada", "bob")] == [False, True, False]
+
+
 def test_models_and_metrics_describe_the_server(served, solo):
     assert [(model.id, model.max_model_len) for model in served.client.models.list()] == [
         ("toy", 192)

@@ -1,6 +1,6 @@
 """A DFlash head in plain torch, with the members of those in heads.py.
 
-benchmarks/dflash.py holds ssdc to the authors' own code, which pins too much to be installed here.
+benchmarks/blocks.py holds ssdc to the authors' own code, which pins too much to be installed here.
 """
 
 import torch

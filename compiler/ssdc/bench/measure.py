@@ -1,27 +1,46 @@
 """Running each prompt in each mode, interleaved, so that a drifting machine favours none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from ssdc.bench.prompts import encode_prompt
 from ssdc.progress import Progress
 from ssdc_runtime import Generator, Result
 from ssdc_runtime.options import Options
 
+Name = TypeVar("Name", bound=Hashable)
+
+
+class Side(NamedTuple):
+    """One of the things that are compared. All have the same prompts, each in its own ids."""
+
+    generator: Generator
+    prompts: Sequence[list[int]]
+    options: Options
+
 
 def encode_prompts(
     generator: Generator, prompts: Sequence[str], progress: Progress
 ) -> list[list[int]]:
-    """Through the chat template, if there is one. Those that leave no room are left out."""
+    return encode_for_each([generator], prompts, progress)[0]
+
+
+def encode_for_each(
+    generators: Sequence[Generator], prompts: Sequence[str], progress: Progress
+) -> list[list[list[int]]]:
+    """Through the chat template, if there is one. One that leaves any no room is left out."""
     encoded = []
     for number, text in enumerate(prompts, start=1):
-        tokens = encode_prompt(generator.tokenizer, text)
-        if len(tokens) + 2 <= generator.context:
-            encoded.append(tokens)
+        each = [(encode_prompt(own.tokenizer, text), own.context) for own in generators]
+        if full := [len(tokens) for tokens, context in each if len(tokens) + 2 > context]:
+            progress.note(f"Skipping prompt {number}: its {full[0]} tokens fill the context.")
         else:
-            progress.note(f"Skipping prompt {number}: its {len(tokens)} tokens fill the context.")
+            encoded.append([tokens for tokens, _ in each])
     if not encoded:
-        raise ValueError(f"no prompt leaves room for an answer in a context of {generator.context}")
-    return encoded
+        context = min(generator.context for generator in generators)
+        raise ValueError(f"no prompt leaves room for an answer in a context of {context}")
+    return [list(own) for own in zip(*encoded, strict=True)]
 
 
 def measure(
@@ -30,14 +49,20 @@ def measure(
     modes: Mapping[str, Options],
     progress: Progress,
 ) -> dict[str, list[Result]]:
-    results: dict[str, list[Result]] = {name: [] for name in modes}
-    for index, prompt in enumerate(progress.track(prompts, "Measuring")):
-        for name in in_turn(modes, index):
-            results[name].append(generate_afresh(generator, prompt, modes[name]))
+    return measure_sides({n: Side(generator, prompts, own) for n, own in modes.items()}, progress)
+
+
+def measure_sides(sides: Mapping[Name, Side], progress: Progress) -> dict[Name, list[Result]]:
+    results: dict[Name, list[Result]] = {name: [] for name in sides}
+    count = len(next(iter(sides.values())).prompts)
+    for index in progress.track(range(count), "Measuring"):
+        for name in in_turn(sides, index):
+            generator, prompts, options = sides[name]
+            results[name].append(generate_afresh(generator, prompts[index], options))
     return results
 
 
-def in_turn(sides: Iterable[str], index: int) -> list[str]:
+def in_turn(sides: Iterable[Name], index: int) -> list[Name]:
     """Their order for the prompt at `index`, so that each goes first equally often."""
     names = list(sides)
     turn = index % len(names)
@@ -45,6 +70,5 @@ def in_turn(sides: Iterable[str], index: int) -> list[str]:
 
 
 def generate_afresh(generator: Generator, prompt: list[int], options: Options) -> Result:
-    """First push the last prompt out of the caches, or its tokens would come free."""
-    generator.generate([0 if prompt[0] else 1], **(options | {"max_tokens": 3}))
-    return generator.generate(prompt, **options)
+    """Under a salt of its own, or the tokens of an earlier prompt would come free."""
+    return generator.generate(prompt, **(options | {"cache_salt": uuid.uuid4().hex}))

@@ -21,7 +21,7 @@ def check_plot_path(path: Path) -> None:
 def plot(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(10, 1.6 + 0.45 * len(rows)), layout="constrained")
     speed, time = figure.subplots(1, 2, sharey=True)
-    modes = [row.mode for row in rows]
+    modes = [row.label for row in rows]
 
     spread = [
         [max(0, row.speedup - row.speedup_min) for row in rows],

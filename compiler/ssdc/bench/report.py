@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -38,12 +38,27 @@ class Row:
     round_seconds: float
     time_shares: dict[str, float]  # of a round
     ssd: SsdFigures | None = None
+    bundle: str | None = None  # if several are compared
+
+    @property
+    def label(self) -> str:
+        return f"{self.bundle} {self.mode}" if self.bundle else self.mode
 
 
 def summarise(results: Mapping[str, Sequence[Result]]) -> list[Row]:
     """A row for each mode. The first is the baseline."""
     baseline = next(iter(results.values()))
     return [_row(mode, runs, baseline) for mode, runs in results.items()]
+
+
+def compare(results: Mapping[str, Mapping[str, Sequence[Result]]]) -> list[Row]:
+    """A row for each mode of each bundle. The first bundle's first mode is the baseline of all."""
+    baseline = next(runs for modes in results.values() for runs in modes.values())
+    return [
+        replace(_row(mode, runs, baseline), bundle=bundle if len(results) > 1 else None)
+        for bundle, modes in results.items()
+        for mode, runs in modes.items()
+    ]
 
 
 def warnings(rows: Sequence[Row], manifest: Mapping[str, Any]) -> list[str]:

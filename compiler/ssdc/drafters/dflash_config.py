@@ -10,6 +10,7 @@ from ssdc.models.qwen import Qwen3
 Config = Mapping[str, Any]
 
 _MOST_LAYERS, _LARGEST_BLOCK = 64, 32
+_NAMING = ("speculators_model_type", "architectures", "projector_type")
 
 
 class BlockLayers(Qwen3):
@@ -41,7 +42,7 @@ class Settings:
 
 def describes(config: Config) -> str:
     """The algorithm that it names, in lower case, among other words."""
-    return f"{config.get('speculators_model_type')} {config.get('architectures')}".lower()
+    return " ".join(str(config.get(key)) for key in _NAMING).lower()
 
 
 def read_settings(config: Config, target_layers: int, context: int) -> Settings:
