@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection
 
-from ssdc.bundle.specification import Networks
+from ssdc.bundle.networks import Networks
 from ssdc.checkpoint.adapter import AdaptedSource
 from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.source import FolderSource, Source

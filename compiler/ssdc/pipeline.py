@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.specification import read_models
+from ssdc.bundle.networks import read_models
 from ssdc.calibration.job import advice, read_request
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme

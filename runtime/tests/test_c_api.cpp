@@ -60,6 +60,19 @@ struct Handles {
 
 }  // namespace
 
+TEST_CASE_FIXTURE(Handles, "a salt from C hides a prefix") {
+  std::vector<double> computed;
+  for (const char* salt : {"ada", "ada", "bob"}) {
+    OK(ssdc_options_set_cache_salt(options, salt));
+    OK(open());
+    OK(ssdc_session_step(session, &tokens, &count));
+    computed.push_back(stat(SSDC_STAT_PREFILL_TOKENS));
+    ssdc_session_free(std::exchange(session, nullptr));
+  }
+  const double whole = kPrompt.size();
+  CHECK(computed == std::vector<double>{whole, 1, whole});
+}
+
 TEST_CASE_FIXTURE(Handles, "C gets the tokens and statistics that C++ does") {
   ssdc::Options same;
   OK(ssdc_options_set_max_tokens(options, *(same.max_tokens = 40)));

@@ -12,7 +12,7 @@ import transformers
 from click.testing import CliRunner
 
 import ssdc
-from ssdc.bundle.specification import Networks
+from ssdc.bundle.networks import Networks
 from ssdc.checkpoint import weights as reader
 from ssdc.checkpoint.gguf.tokenizer import read_tokenizer
 from ssdc.checkpoint.opening import open_model

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import ssdc
-from ssdc.bundle.specification import read_models, specify
+from ssdc.bundle.networks import read_models
+from ssdc.bundle.specification import specify
 from ssdc.checkpoint.source import open_source
 from ssdc.decoder.shapes import decoder_shapes
 from ssdc.platforms import PLATFORMS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ssdc.bundle.specification import Networks
+from ssdc.bundle.networks import Networks
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source

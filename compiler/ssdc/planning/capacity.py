@@ -6,7 +6,8 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from ssdc.bundle.specification import LEAST_CHUNK, Networks, specify
+from ssdc.bundle.networks import Networks
+from ssdc.bundle.specification import LEAST_CHUNK, specify
 from ssdc.calibration.job import folder_of, torch_problem
 from ssdc.errors import BuildError
 from ssdc.lowering.caches import INT8
