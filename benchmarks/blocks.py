@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def make_head(folder: Path, layers: dict[str, Any], settings: dict[str, Any]) -> Any:
-    from dflash.model import DFlashDraftModel  # type: ignore[import-not-found]
+    from dflash.model import DFlashDraftModel
 
     own = {"block_size": BLOCK, "num_target_layers": 8, "num_hidden_layers": 2}
     keys = {"mask_token_id": 95, **settings}
@@ -112,7 +112,7 @@ def engines(precision: str) -> None:
     own = {"block_size": 16, "dflash_config": {"mask_token_id": 9, "target_layer_ids": [*range(5)]}}
     with tempfile.TemporaryDirectory() as work:
         write_target(folder := Path(work))  # for its tokenizer
-        configs = {"target": thin | {"tie_word_embeddings": True}, "draft": own}
+        configs: dict[str, Any] = {"target": thin | {"tie_word_embeddings": True}, "draft": own}
         for role, more in configs.items():
             config = transformers.Qwen3Config(num_hidden_layers=5, **QWEN3_8B | more)
             config.save_pretrained(folder / role)

@@ -181,12 +181,10 @@ def plan(
 def _warn_of_double_work(recipe: Recipe, folder: Path) -> None:
     if not recipe.draft or not recipe.ensemble or names.DRAFT in recipe.members:
         return
-    draft = (folder / recipe.draft.model).resolve()
-    for section in (recipe.target, *recipe.ensemble):
-        if (folder / section.model).resolve() == draft and recipe.draft.kind in (
-            None,
-            DEFAULT_KIND,
-        ):
+    draft, found = recipe.draft, (folder / recipe.draft.model).resolve()
+    for section in (recipe.target, *recipe.ensemble) if draft.kind in (None, DEFAULT_KIND) else ():
+        is_alike = (section.adapter, section.revision) == (draft.adapter, draft.revision)
+        if is_alike and (folder / section.model).resolve() == found:
             warnings.warn(
                 f"{section.model} will be computed twice; for once, list it under `ensemble` by "
                 "the draft's name, with no settings that differ from the draft's",

@@ -8,6 +8,7 @@ from ssdc.bench import report
 from ssdc.bench.prompts import read_prompts
 from ssdc.cli import main
 from ssdc_runtime import Generator, Result, Stats
+from toys import checkpoints
 
 PAIR = {"models": {"target": {}, "draft": {}}, "tree": {"adaptive": True}}
 
@@ -45,7 +46,7 @@ def test_several_bundles_take_turns_at_the_prompts_that_fit_them_all(
     order, generate = [], Generator.generate
 
     def watched(self, prompt, **options):
-        order.append((self.context, options.get("mode")))
+        order.extend([(self.context, options.get("mode"))] * (len(prompt) > 1))
         return generate(self, prompt, **options)
 
     monkeypatch.setattr(Generator, "generate", watched)
@@ -63,6 +64,17 @@ def test_several_bundles_take_turns_at_the_prompts_that_fit_them_all(
         speeds = row["tokens_per_second"], rows[0]["tokens_per_second"]
         assert row["speedup"] == pytest.approx(speeds[0] / speeds[1])
     assert "bundle (2) depth 2" in bench(*arguments).stdout
+    assert "bundle (2): depth is 9" in bench(*arguments, "--depths", 9).stderr
+
+
+def test_recipes_of_one_name_get_a_bundle_each(target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipes = [
+        checkpoints.write_recipe(tmp_path / n, target, context=int(n)) for n in ("96", "128")
+    ]
+    rows = json.loads(bench(*recipes, "--max-tokens", 4, "--json").stdout)["modes"]
+    assert [row["bundle"] for row in rows] == ["toy-1", "toy-1", "toy-2", "toy-2"]
+    assert [Generator(f"artifacts/toy-{n}").context for n in (1, 2)] == [96, 128]
 
 
 def run(tokens, seconds, rounds, looked_up=0):

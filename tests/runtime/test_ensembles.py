@@ -105,6 +105,16 @@ def test_a_prompt_is_scored_by_the_mixture_and_masks_apply_to_it(bundle_of):
     assert masks.finish(start(deterministic=True)) == masks.finish(start(mode="plain"))
 
 
+def test_what_only_a_member_must_compute_again_is_counted(bundle_of):
+    generator, text = Generator(bundle_of("the draft is a member")), reference.random_prompt(180)
+    generator.generate(text, max_tokens=1)
+    prompt = [*text[:100], 1, 2, 3]  # too far back for the hybrid
+    result = generator.generate(prompt, max_tokens=5, logprobs=1)
+    assert result.stats.prefill_tokens == len(prompt)
+    afresh = generator.generate(prompt, max_tokens=5, logprobs=1, deterministic=True)
+    assert result.logprobs == afresh.logprobs
+
+
 def test_a_draft_that_is_a_member_is_stored_once_and_scores_each_token_once(bundle_of):
     bundle, scored = bundle_of("the draft is a member"), []
     assert [*read_manifest(bundle)["models"]] == ["target", "draft", "ensemble2"]
@@ -157,6 +167,7 @@ def test_sampled_text_has_the_mixtures_distribution(bundle_of, case, verify):
 def test_the_check_passes_on_each_lowering(tmp_path, monkeypatch, platform, precision):
     remove_gpus(monkeypatch)
     weights, settings = {"other": 0.5, "draft": 0.2}, {"speculation": {"depth": 2, "nodes": 4}}
+    settings["slots"] = 1 + (platform != "jetpack6")
     recipe = write_recipe(tmp_path, weights, precision, platform=platform, **settings)
     bundle = ssdc.build(recipe, tmp_path / "bundle")
     report, generator = check(bundle), parity.on_the_cpu(bundle)
@@ -180,7 +191,7 @@ def test_heads_draft_for_it_and_a_members_overflow_fails_only_its_request(tmp_pa
     recipe = heads.write_recipe(tmp_path, target, heads.Medusa(target), ensemble=members)
     generator = Generator(ssdc.build(recipe, tmp_path / "bundle"), threads=1)
     expected = generator.generate(PROMPT, max_tokens=8, mode="plain").tokens
-    with pytest.raises(NumericError):
+    with pytest.raises(NumericError, match="the ensemble's logits"):
         generator.generate([*PROMPT, 258, 3])
     assert generator.generate(PROMPT, max_tokens=8, depth=2).tokens == expected
 
@@ -210,6 +221,25 @@ def test_a_bad_ensemble_is_refused_by_name(tmp_path, members, message):
     (tmp_path / "r.yaml").write_text(f"target: a\nensemble: {members}\n")
     with pytest.raises(BuildError, match=message):
         read_recipe(tmp_path / "r.yaml")
+
+
+@pytest.mark.parametrize(
+    ("draft", "member", "role"),
+    [
+        ("{model: b, precision: int8}", "model: ./b/", "draft"),
+        ("{model: b, precision: int8}", "model: b, precision: INT8, cache: null", "draft"),
+        ("{model: b, precision: int8}", "model: b, precision: int4", "ensemble1"),
+        ("b", "model: b, adapter: lora", "ensemble1"),
+        ("{kind: mtp}", "model: a", "ensemble1"),
+    ],
+)
+def test_which_member_is_the_draft_never_changes_with_the_settings(tmp_path, draft, member, role):
+    (tmp_path / "r.yaml").write_text(
+        f"target: a\ndraft: {draft}\nensemble: [{{{member}, weight: 0.1}}]"
+    )
+    recipe = read_recipe(tmp_path / "r.yaml")
+    alike = {n: part.model_copy(update={"precision": "int4"}) for n, part in recipe.models.items()}
+    assert [*recipe.members] == [*recipe.changed(alike).members] == [role]
 
 
 def test_a_plan_counts_members_and_refuses_another_tokenizer(tmp_path):

@@ -127,6 +127,12 @@ def test_the_check_passes_and_a_draft_gets_the_start_that_the_target_lacks(
         assert_reads_the_same_text(generator, PROMPT[1:], opening=[256])
 
 
+@pytest.mark.slow
+def test_a_tiny_context_passes_its_check(tmp_path):
+    recipe = translations.write_recipe(tmp_path, context=4, target_starts=False)
+    assert check(ssdc.build(recipe, tmp_path / "bundle")).passed
+
+
 @pytest.mark.parametrize("theirs", [vocabularies.byte_level, vocabularies.byte_fallback])
 @pytest.mark.parametrize("own", [vocabularies.byte_level, vocabularies.byte_fallback])
 def test_pieces_spell_the_same_bytes_between_kinds_of_tokenizer(tmp_path, theirs, own):

@@ -70,5 +70,9 @@ def in_turn(sides: Iterable[Name], index: int) -> list[Name]:
 
 
 def generate_afresh(generator: Generator, prompt: list[int], options: Options) -> Result:
-    """Under a salt of its own, or the tokens of an earlier prompt would come free."""
+    """Under a salt of its own, or the tokens of an earlier prompt would come free.
+
+    A short request comes first, so that no side is timed cold after another has had the memory.
+    """
+    generator.generate(prompt[:1], **(options | {"max_tokens": 3}))
     return generator.generate(prompt, **(options | {"cache_salt": uuid.uuid4().hex}))

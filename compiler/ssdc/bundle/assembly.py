@@ -109,6 +109,10 @@ def _add_mix(program: Program, spec: Specification) -> None:
     for role, member in spec.recipe.members.items():
         rows = layout.slots * layout.tree.scratch(role)
         members[role] = Member(member.weight, rows, spec.models[role][1].outputs)
+        if layout.slots > 1 and role != names.DRAFT:  # only `ssdc check` takes a slot's rows alone
+            own = spec.models[role][1]
+            shape = [own.tree.rows(role), own.outputs]
+            program.add_buffer(names.LOGITS.format(role), own.placements[-1], "fp32", shape)
     write = partial(write_mix, vocabulary=layout.outputs, members=members)
     program.add_graph(names.MIX, layout.placements[-1], write, layout.platform.opset)
     shapes = _sampling_shapes(layout)

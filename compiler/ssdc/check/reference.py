@@ -38,6 +38,12 @@ def precision_warning(manifest: Mapping[str, Any], found: Agreement) -> str | No
     unrounded = "fp32" if platform_of(manifest, names.TARGET) == "cpu" else "fp16"
     finer = {"int4": "int8", "fp8": "int8", "int8": unrounded, "bf16": "fp16", "fp16": "bf16"}
     cost = f"KL {found.kl:.2f}, and the same likeliest token at {found.top1:.0%} of places"
+    if members := ensemble_weights(manifest):
+        listed = ", ".join(f"{role} {manifest['models'][role]['precision']}" for role in members)
+        return (
+            f"the ensemble is far from the mixture that transformers gives ({cost}); its members "
+            f"are {listed}, so give the coarsest a finer `precision`, and build again"
+        )
     if "cache" in manifest["models"][names.TARGET]:
         return (
             f"{precision} with `cache: int8` costs this target much of its quality ({cost}); "

@@ -13,9 +13,9 @@ from rich.table import Table
 from ssdc.bench import report
 from ssdc.bench.measure import Side, encode_for_each, measure_sides
 from ssdc.bench.prompts import BUILT_IN, read_prompts
-from ssdc.cli.bundles import METAVAR, bundle_for
+from ssdc.cli.bundles import METAVAR, bundles_for
 from ssdc.cli.terminal import TerminalProgress, figure_table, json_option, print_json
-from ssdc_runtime import Generator, Result, names
+from ssdc_runtime import ArgumentError, Generator, Result, names
 from ssdc_runtime.bundle import platform_of, read_manifest
 from ssdc_runtime.cli.options import device_options, ssd_options, verify_option
 from ssdc_runtime.options import Options
@@ -69,7 +69,7 @@ def bench(
 
         plotting.check_plot_path(plot)
     texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
-    folders = _by_label([bundle_for(named) for named in bundles])
+    folders = _by_label(bundles_for(bundles))
     manifests = {label: read_manifest(folder) for label, folder in folders.items()}
     # --depths and --draft-device are for those with a draft. If none has one, they are refused.
     drafting = {n for n, own in manifests.items() if names.DRAFT in own["models"]} or {*folders}
@@ -84,6 +84,11 @@ def bench(
         for (label, generator), own in zip(generators.items(), prompts, strict=True)
         for mode, options in _modes(manifests[label], flags, depths * (label in drafting)).items()
     }
+    for (label, _), (generator, own, options) in sides.items() if bundles[1:] else ():
+        try:
+            generator.stream(own[0], **options).close()
+        except ArgumentError as error:
+            raise ValueError(f"{label}: {error}") from error
     results: dict[str, dict[str, list[Result]]] = {label: {} for label in folders}
     for (label, mode), runs in measure_sides(sides, progress).items():
         results[label][mode] = runs

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -25,16 +26,29 @@ def building_first(command: click.Command) -> click.Command:
     return command
 
 
-def bundle_for(named: str) -> Path:
-    """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults."""
+def bundles_for(several: Sequence[str]) -> list[Path]:
+    """Where two have one name, a number keeps their builds from replacing each other."""
+    stems = [Path(named).resolve().stem for named in several]
+    return [
+        bundle_for(named, f"-{number}" if stems.count(stem) > 1 else "")
+        for number, (named, stem) in enumerate(zip(several, stems, strict=True), start=1)
+    ]
+
+
+def bundle_for(named: str, suffix: str = "") -> Path:
+    """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults.
+
+    `suffix` ends the name of any folder that it builds.
+    """
     path = Path(named)
     if is_checkpoint(path):
         folder = path.resolve()
-        return _build_model(str(folder), f"local/{folder.name}")
+        return _build_model(str(folder), f"local/{folder.name}{suffix}")
     if path.is_dir():
         return path
     if path.exists():
-        return pipeline.build(path, reread=False, progress=TerminalProgress())
+        output = Path("artifacts", path.stem + suffix)
+        return pipeline.build(path, output, reread=False, progress=TerminalProgress())
     # A mistyped path is not sent to the hub.
     is_path = path.parent.is_dir() or path.suffix.lower() in (".yaml", ".yml")
     if is_path or not names_hub_model(named):

@@ -109,6 +109,7 @@ class LanguageModel(Network):
             hidden = self._layer(Layer(ops, weights, layer), hidden, tokens, side)
         if layers in layout.taps:
             probe.taps.append(family.tap(ops, weights, layers, hidden))
+        hidden = hidden.slice(-probe.tokens.size(), hidden.size(), axis=0)  # without the opening
         last = hidden.slice(-SAVED_ROWS, hidden.size(), axis=0)
         return self.logits(probe.head_ops, weights, last, layout)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import pydantic
 
+from ssdc.decoder.network import DEFAULT_KIND
 from ssdc.drafters import DRAFTERS
 from ssdc.recipe import values
 from ssdc.recipe.values import whole
@@ -77,8 +78,8 @@ class Member(ModelSection):
         """Whether it names the draft's model, and no setting that the draft lacks."""
         stated = self.model_dump(exclude={"model", "weight"}, exclude_unset=True, exclude_none=True)
         is_alike = all(value == getattr(draft, key) for key, value in stated.items())
-        is_plain = (self.adapter, self.revision) == (draft.adapter, draft.revision)
-        return is_alike and is_plain and normpath(self.model) == normpath(draft.model)
+        own, drafts = ((normpath(s.model), s.adapter, s.revision) for s in (self, draft))
+        return is_alike and own == drafts and draft.kind in (None, DEFAULT_KIND)
 
 
 class Speculation(Section):
@@ -129,6 +130,8 @@ class Recipe(Section):
     """The most weights in one graph, which bounds the memory that a build takes."""
     stop_at_tokenizer_eos: bool = True
     """Whether the tokenizer's eos_token ends an answer, as the config's end tokens do."""
+    # The place in `ensemble` of the draft, from 1. A copy with other settings keeps it.
+    _drafting: int | None = None
 
     @property
     def models(self) -> dict[str, ModelSection]:
@@ -140,11 +143,10 @@ class Recipe(Section):
     @property
     def members(self) -> dict[str, Member]:
         """Of the ensemble, by role."""
-        members: dict[str, Member] = {}
-        for number, member in enumerate(self.ensemble or (), start=1):
-            is_draft = self.draft and names.DRAFT not in members and member.is_same_as(self.draft)
-            members[names.DRAFT if is_draft else names.MEMBER.format(number)] = member
-        return members
+        return {
+            names.DRAFT if number == self._drafting else names.MEMBER.format(number): member
+            for number, member in enumerate(self.ensemble or (), start=1)
+        }
 
     def changed(self, changes: Mapping[str, Any]) -> "Recipe":
         """A copy with other values for some keys, or other sections for some roles."""
@@ -152,9 +154,6 @@ class Recipe(Section):
         for role, member in members.items():
             if role != names.DRAFT:
                 members[role] = keys.pop(role, member)
-            elif draft := keys.get(role, self.draft):  # it must go on naming the draft
-                own = {key: getattr(draft, key) for key in ModelSection.model_fields}
-                members[role] = member.model_copy(update=own)
         return self.model_copy(
             update=keys | ({"ensemble": (*members.values(),)} if members else {})
         )
@@ -175,6 +174,14 @@ class Recipe(Section):
     def _speculation_has_a_draft(self) -> "Recipe":
         if self.speculation and not self.draft:
             raise ValueError("`speculation` sizes the draft's tree, so it needs a `draft`")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _find_draft_in_ensemble(self) -> "Recipe":
+        places = enumerate(self.ensemble or (), start=1)
+        self._drafting = self.draft and next(
+            (n for n, m in places if m.is_same_as(self.draft)), None
+        )
         return self
 
     @pydantic.field_validator("ensemble")

@@ -24,12 +24,14 @@ void count_round(Stats& stats, const Tree& tree) {
   for (std::size_t level = 0; level < deepest; ++level) stats.reached_by_depth[level] += 1;
 }
 
-RoundResult numeric_failure(const Request& request) {
+RoundResult numeric_failure(const Request& request, const Manifest& manifest) {
+  const bool is_mixed =
+      !manifest.members.empty() || (manifest.draft && manifest.draft->is_member());
   RoundResult result;
-  result.error = std::make_exception_ptr(
-      NumericError("the target's logits at position " + std::to_string(request.size() - 1) +
-                   " are not finite; if it is built in fp16 it has overflowed, so build it with "
-                   "`precision: bf16`"));
+  result.error = std::make_exception_ptr(NumericError(
+      std::string(is_mixed ? "the ensemble" : "the target") + "'s logits at position " +
+      std::to_string(request.size() - 1) + " are not finite; if " + (is_mixed ? "a member" : "it") +
+      " is built in fp16 it has overflowed, so build it with `precision: bf16`"));
   return result;
 }
 
@@ -60,7 +62,7 @@ void Loop::begin(Job& job) {
 
 bool Loop::is_ready(const Job& job) {
   targets_.for_all([&](Decoder& target) { target.rewind(job.slot, job.request); });
-  if (job.restarts || target_->cache(job.slot).held() < job.request.size() - 1) return false;
+  if (job.restarts || targets_.held(job.slot) < job.request.size() - 1) return false;
   for (Drafter* drafter : drafters_.serving(job.request))
     if (!drafter->is_ready(job.request, job.slot)) return false;
   return true;
@@ -86,7 +88,10 @@ std::optional<RoundResult> Loop::prefill(Job& job) {
   };
   const auto has_failed = [&] { return cache.held() == request.size() && !verdict; };
 
-  if (cache.held() < count) {
+  target_->borrow(job.slot, request, request.size() - 1);
+  if (const int caught_up = targets_.catch_up(job.slot, request)) {
+    job.stats.prefill_tokens += caught_up;
+  } else if (cache.held() < count) {
     read_chunk();
   } else {
     for (Drafter* drafter : drafters_.serving(request))
@@ -103,7 +108,7 @@ std::optional<RoundResult> Loop::prefill(Job& job) {
   if (verdict) return emit(job, root, std::move(*verdict));
   if (!has_failed()) return std::nullopt;
   clear(job.slot);
-  return numeric_failure(request);
+  return numeric_failure(request, manifest_);
 }
 
 std::optional<RoundResult> Loop::score_prompt(Job& job) {
@@ -130,7 +135,7 @@ std::optional<RoundResult> Loop::score_prompt(Job& job) {
   }
   const bool is_own_fault = cache.is_clean();
   clear(job.slot);
-  return is_own_fault ? std::optional(numeric_failure(request)) : std::nullopt;
+  return is_own_fault ? std::optional(numeric_failure(request, manifest_)) : std::nullopt;
 }
 
 std::vector<std::optional<RoundResult>> Loop::round(const std::vector<Job*>& jobs) {

@@ -113,6 +113,27 @@ class Decoder : public Timeable {
     return logits;
   }
 
+  // Copies the longest prefix of the text that another slot holds, if it is longer than its own.
+  // That happens before each chunk, so prompts that arrive together also compute a prefix once.
+  void borrow(int slot, const Sequence& text, int most) {
+    Cache& own = caches_[slot];
+    const int first = own.held();
+    int lender = slot, end = first;
+    for (int other = 0; own.borrows_ && other < slots(); ++other)
+      if (const int shared = caches_[other].shared_with(text, most); other != slot && shared > end)
+        lender = other, end = shared;
+    if (lender == slot) return;
+
+    own.shorten(0);  // in case a copy fails
+    for (const std::string& name : buffers_[slot].caches)
+      executor_.copy_cache(name, twin_in(buffers_[lender].scope, name), spec_.capacity, first,
+                           end - first);
+    after_borrowing(slot, lender, first, end);
+    memories_[slot]->copy(*memories_[lender]);
+    own.held_ = caches_[lender].held_;
+    own.shorten(end);
+  }
+
   // Computes and holds a chunk of the text's tokens before `count`, from as far on as any slot
   // holds them. Returns that pass.
   Pass read_chunk(int slot, const Sequence& text, int count) {
@@ -249,27 +270,6 @@ class Decoder : public Timeable {
     if (spec_.near)
       return std::make_unique<NearCaches>(executor_, *spec_.near, scope, cache, depth_);
     return std::make_unique<Memory>();
-  }
-
-  // Copies the longest prefix of the text that another slot holds, if it is longer than its own.
-  // That happens before each chunk, so prompts that arrive together also compute a prefix once.
-  void borrow(int slot, const Sequence& text, int most) {
-    Cache& own = caches_[slot];
-    const int first = own.held();
-    int lender = slot, end = first;
-    for (int other = 0; own.borrows_ && other < slots(); ++other)
-      if (const int shared = caches_[other].shared_with(text, most); other != slot && shared > end)
-        lender = other, end = shared;
-    if (lender == slot) return;
-
-    own.shorten(0);  // in case a copy fails
-    for (const std::string& name : buffers_[slot].caches)
-      executor_.copy_cache(name, twin_in(buffers_[lender].scope, name), spec_.capacity, first,
-                           end - first);
-    after_borrowing(slot, lender, first, end);
-    memories_[slot]->copy(*memories_[lender]);
-    own.held_ = caches_[lender].held_;
-    own.shorten(end);
   }
 
   void write_attention(const Pass& pass, int span) {

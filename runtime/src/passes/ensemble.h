@@ -70,6 +70,25 @@ class Ensemble final : public Timeable {
     for (Member& member : members_) action(member.decoder);
   }
 
+  // The tokens that all of them hold.
+  int held(int slot) const {
+    int least = first_.cache(slot).held();
+    for (const Member& member : members_)
+      least = std::min(least, member.decoder.cache(slot).held());
+    return least;
+  }
+
+  // A member may be able to reuse less than the first target. This computes a chunk of that, and
+  // returns how much further all of them now reach.
+  int catch_up(int slot, const Sequence& text) {
+    const int count = first_.cache(slot).held();
+    for (Member& member : members_) member.decoder.borrow(slot, text, count);
+    const int before = held(slot);
+    for (Member& member : members_)
+      if (member.decoder.cache(slot).held() < count) member.decoder.read_chunk(slot, text, count);
+    return held(slot) - before;
+  }
+
   // These three each choose rows for `mix`. This one holds `count` tokens, and chooses the last.
   void read(int slot, const Sequence& text, int count) {
     for (auto& [decoder, rows] : members_) {
