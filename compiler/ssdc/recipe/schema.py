@@ -179,9 +179,8 @@ class Recipe(Section):
     @pydantic.model_validator(mode="after")
     def _find_draft_in_ensemble(self) -> "Recipe":
         places = enumerate(self.ensemble or (), start=1)
-        self._drafting = self.draft and next(
-            (n for n, m in places if m.is_same_as(self.draft)), None
-        )
+        same = (number for number, member in places if self.draft and member.is_same_as(self.draft))
+        self._drafting = next(same, None)
         return self
 
     @pydantic.field_validator("ensemble")
