@@ -15,12 +15,12 @@ import ssdc
 from gpu_kernels import Kernel, list_kernels
 from scale_checkpoints import SIZES, write_config
 from ssdc.bundle.assembly import assemble
-from ssdc.bundle.networks import read_models
 from ssdc.bundle.program import Program
 from ssdc.bundle.specification import Specification, specify
 from ssdc.checkpoint.source import FolderSource
 from ssdc.checkpoint.weights import absent_weights
 from ssdc.graphs.builder import Graph
+from ssdc.networks import read_models
 from ssdc.platforms import PLATFORMS
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection
 
-from ssdc.bundle.networks import Networks
 from ssdc.checkpoint.adapter import AdaptedSource
 from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.source import FolderSource, Source
@@ -14,6 +13,7 @@ from ssdc.checkpoint.weights import absent_weights
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.drafters import shared_tokens
 from ssdc.models.family import Weights
+from ssdc.networks import Networks
 from ssdc_runtime import names
 
 

@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ssdc.bundle.networks import read_models
 from ssdc.calibration.job import advice, read_request
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
@@ -18,6 +17,7 @@ from ssdc.errors import BuildError, as_build_error
 from ssdc.export import compiler_key, export, libraries_key
 from ssdc.inputs import check_folders, check_tokenizers
 from ssdc.machine import choose_platform
+from ssdc.networks import read_models
 from ssdc.placements import recipe_placements
 from ssdc.planning.capacity import (
     device_limits,

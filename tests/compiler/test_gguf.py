@@ -12,13 +12,13 @@ import transformers
 from click.testing import CliRunner
 
 import ssdc
-from ssdc.bundle.networks import Networks
 from ssdc.checkpoint import weights as reader
 from ssdc.checkpoint.gguf.tokenizer import read_tokenizer
 from ssdc.checkpoint.opening import open_model
 from ssdc.cli import main
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.inputs import check_folders
+from ssdc.networks import Networks
 from ssdc_runtime import Generator
 from toys import checkpoints, ggufs, reference
 from toys.ggufs import Kind

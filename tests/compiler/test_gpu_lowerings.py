@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import ssdc
-from ssdc.bundle.networks import read_models
 from ssdc.bundle.specification import specify
 from ssdc.checkpoint.source import open_source
 from ssdc.decoder.shapes import decoder_shapes
+from ssdc.networks import read_models
 from ssdc.platforms import PLATFORMS
 from ssdc.quantisation.quantisers import FP8, HALVED_INT8, INT4, INT8
 from ssdc.recipe import read_recipe

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ssdc.bundle.networks import Networks, context_of
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.decoder.layout import Layout
@@ -12,6 +11,7 @@ from ssdc.drafters.drafter import Drafter
 from ssdc.errors import BuildError
 from ssdc.graphs.limits import fixed_tree, limits_for
 from ssdc.lowering.caches import INT8
+from ssdc.networks import Networks, context_of
 from ssdc.placements import Placements, placement_names, recipe_placements
 from ssdc.platforms import FUSED, PLATFORMS, PRIMITIVES, Platform
 from ssdc.recipe import Recipe

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from ssdc.bundle.networks import Networks
 from ssdc.checkpoint.opening import open_model
 from ssdc.checkpoint.scheme import read_scheme
 from ssdc.checkpoint.source import Source
@@ -20,6 +19,7 @@ from ssdc.drafters.translated import TranslatedModel
 from ssdc.errors import BuildError
 from ssdc.inputs import check_folders
 from ssdc.models import DEFAULT_CONTEXT
+from ssdc.networks import Networks
 from ssdc.recipe import json_schema
 from ssdc.recipe.starter import write_starter
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from ssdc.bundle.networks import Networks
 from ssdc.bundle.specification import LEAST_CHUNK, specify
 from ssdc.calibration.job import folder_of, torch_problem
 from ssdc.errors import BuildError
 from ssdc.lowering.caches import INT8
+from ssdc.networks import Networks
 from ssdc.planning.estimate import HOST, Plan, estimate
 from ssdc.platforms import Platform
 from ssdc.recipe import ModelSection, Recipe
