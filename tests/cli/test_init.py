@@ -70,7 +70,7 @@ def test_a_pair_that_cannot_work_gets_no_recipe():
     path.write_text(path.read_text().replace('"a":', '"aa":'))
     result = init(describe("big", 10), "small")
     assert result.exit_code == 1
-    assert "different vocabularies" in result.stderr
+    assert "turns 'the cat sat' into 'the ct st'" in result.stderr  # so it cannot be translated
     assert not Path("big.yaml").exists()
 
 

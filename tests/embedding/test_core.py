@@ -26,7 +26,7 @@ def test_the_cpp_tests_pass_under_address_and_behaviour_sanitizers(environment):
 def test_damaged_text_tables_and_any_bytes_are_clean_under_the_sanitizers(kind, tmp_path):
     program = native.sanitized_programs() / "ssdc-text-fuzz"
     (tmp_path / "tables").write_bytes(text.compiled(tmp_path, text.KINDS[kind]())[1])
-    printed = native.run(program, 100, 0, tmp_path / "tables")
+    printed = native.run(program, 200, 0, tmp_path / "tables")
     assert min(map(int, re.findall(r"\d+", printed))) > 10  # the damage left something to run
 
 

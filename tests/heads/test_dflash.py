@@ -36,10 +36,10 @@ def test_every_level_is_the_references_after_partly_accepted_rounds(
     generator_with, fitted, base, prompt
 ):
     generator, head = generator_with("dflash", "tree"), fitted("dflash")
-    result = generator.generate(prompt, max_tokens=60)
+    result = generator.generate(prompt, max_tokens=150)
     by_depth, text = result.stats.accepted_by_depth, prompt + result.tokens
     assert by_depth[0] - by_depth[-1] >= 3
-    for length in range(len(text), len(prompt), -5):  # from the caches that those rounds left
+    for length in range(len(text), len(prompt), -9):  # from the caches that those rounds left
         ours = generator.logits(text[:length], [1, 2], role="draft")
         theirs = [head.logits(base, text[:length], [0] * level) for level in range(3)]
         np.testing.assert_allclose(ours, np.stack(theirs), rtol=0, atol=1e-4)

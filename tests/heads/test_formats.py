@@ -16,7 +16,9 @@ from ssdc.checkpoint.source import FolderSource
 from ssdc.cli import main
 from ssdc_runtime import Generator
 from ssdc_runtime.bundle import read_manifest
-from toys import checkpoints, heads
+from toys import blocks, checkpoints, heads
+
+HEADS = {"medusa": heads.Medusa, "eagle3": heads.Eagle3, "dflash": blocks.DFlash}
 
 TREE = {"speculation": {"depth": 3, "nodes": 10}}
 
@@ -151,7 +153,7 @@ def test_an_eagle1_head_is_named(tmp_path, base, pickled):
 
 def test_heads_get_gemmas_features_at_their_true_size(tmp_path, kind):
     target = checkpoints.random_model(family="gemma3_text", num_hidden_layers=3, head_dim=16)
-    head = heads.Medusa(target) if kind == "medusa" else heads.Eagle3(target, hidden=64)
+    head = heads.Eagle3(target, hidden=64) if kind == "eagle3" else HEADS[kind](target)
     assert_matches(heads.write_recipe(tmp_path, target, head, **TREE), head, target)
 
 
@@ -162,7 +164,7 @@ def test_a_target_without_heads_has_no_more_outputs(toy_bundle):
 
 def test_a_head_for_another_target_is_refused_with_both_sizes(tmp_path, base, kind):
     other = checkpoints.random_model(hidden_size=32, vocab_size=300)
-    head = heads.Medusa(other) if kind == "medusa" else heads.Eagle3(other)
+    head = HEADS[kind](other)
     with pytest.raises(BuildError, match=r"size of 32 and 300 tokens, .* size of 64 and 259"):
         ssdc.plan(heads.write_recipe(tmp_path, base, head))
 
@@ -173,7 +175,7 @@ def test_a_head_for_another_target_is_refused_with_both_sizes(tmp_path, base, ki
         ({"eagle_aux_hidden_state_layer_ids": [1, 2, 9]}, r"\[1, 2, 9\], and the target has 3"),
         ({"eagle_aux_hidden_state_layer_ids": [1, 2]}, r"fc.weight has shape \(64, 192\)"),
         ({"norm_before_fc": True}, "input_norm.weight is missing"),
-        ({"speculators_model_type": "dflash"}, "of the type dflash"),
+        ({"speculators_model_type": "peagle"}, "of the type peagle"),
         ({"model_type": "gpt2"}, "its layers are 'gpt2'"),
     ],
 )
@@ -210,7 +212,7 @@ def test_a_recipe_must_not_contradict_its_heads(tmp_path, base):
 
 
 def test_init_takes_heads_as_a_draft(tmp_path, base, kind):
-    heads.write_recipe(tmp_path, base, (heads.Medusa if kind == "medusa" else heads.Eagle3)(base))
+    heads.write_recipe(tmp_path, base, HEADS[kind](base))
     paths = (tmp_path / "target", tmp_path / "draft", "-o", tmp_path / "new.yaml")
     assert CliRunner().invoke(main, ["init", *map(str, paths)]).exit_code == 0
     assert ssdc.plan(tmp_path / "new.yaml")["models"]["draft"]["kind"] == kind

@@ -32,7 +32,7 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 
 
 @click.command()
-@click.argument("bundles", metavar=f"{METAVAR}...", nargs=-1, required=True)
+@click.argument("bundle", metavar=f"{METAVAR}...", nargs=-1, required=True)
 @click.option(
     "--prompts",
     "prompt_file",
@@ -49,7 +49,7 @@ def _parse_depths(context: click.Context, option: click.Parameter, text: str | N
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw to this file.")
 @json_option
 def bench(
-    bundles: Sequence[str],
+    bundle: Sequence[str],
     prompt_file: Path | None,
     depths: list[int],
     repeats: int,
@@ -69,7 +69,7 @@ def bench(
 
         plotting.check_plot_path(plot)
     texts = read_prompts(prompt_file) if prompt_file else BUILT_IN
-    folders = _by_label(bundles_for(bundles))
+    folders = _by_label(bundles_for(bundle))
     manifests = {label: read_manifest(folder) for label, folder in folders.items()}
     # --depths and --draft-device are for those with a draft. If none has one, they are refused.
     drafting = {n for n, own in manifests.items() if names.DRAFT in own["models"]} or {*folders}
@@ -84,7 +84,7 @@ def bench(
         for (label, generator), own in zip(generators.items(), prompts, strict=True)
         for mode, options in _modes(manifests[label], flags, depths * (label in drafting)).items()
     }
-    for (label, _), (generator, own, options) in sides.items() if bundles[1:] else ():
+    for (label, _), (generator, own, options) in sides.items() if bundle[1:] else ():
         try:
             generator.stream(own[0], **options).close()
         except ArgumentError as error:
@@ -96,7 +96,7 @@ def bench(
     for label, manifest in manifests.items():
         alone, shares = report.summarise(results[label]), _shares_device(manifest, draft_device)
         found = report.warnings(alone, manifest) + report.ssd_warnings(alone, shares_device=shares)
-        warnings += [f"{label}: {warning}" if bundles[1:] else warning for warning in found]
+        warnings += [f"{label}: {warning}" if bundle[1:] else warning for warning in found]
 
     if as_json:
         rows_as_json = [asdict(row) for row in rows]
