@@ -163,7 +163,7 @@ def test_a_target_without_heads_has_no_more_outputs(toy_bundle):
 
 
 def test_a_head_for_another_target_is_refused_with_both_sizes(tmp_path, base, kind):
-    other = checkpoints.random_model(hidden_size=32, vocab_size=300)
+    other = checkpoints.random_model(num_hidden_layers=3, hidden_size=32, vocab_size=300)
     head = HEADS[kind](other)
     with pytest.raises(BuildError, match=r"size of 32 and 300 tokens, .* size of 64 and 259"):
         ssdc.plan(heads.write_recipe(tmp_path, base, head))

@@ -50,7 +50,7 @@ class DFlash(nn.Module):
         settled = self.hidden_norm(self.fc(torch.cat([states[n + 1] for n in self.taps], -1)))
         ids = torch.full((len(tokens), len(roots), self.block), MASK)
         ids[..., 0] = tokens[:, roots]
-        hidden = target.get_input_embeddings()(ids.flatten(1))
+        hidden = target.get_input_embeddings().weight[ids.flatten(1)]  # not scaled as in Gemma
         hidden = hidden * self.keys.get("input_embedding_scale", 1)
         owners, count = roots.repeat_interleave(self.block), settled.shape[1]
         own = owners + torch.arange(self.block).repeat(len(roots))
