@@ -46,6 +46,10 @@ from ssdc_runtime.textfile import read_json
 AnyPath = str | os.PathLike[str]
 
 
+def default_folder(recipe: Path, suffix: str = "") -> Path:
+    return Path("artifacts", recipe.stem + suffix)
+
+
 class _Job:
     """A recipe, with all that it leaves open decided."""
 
@@ -78,7 +82,7 @@ class _Job:
             )
             check_gpus(role, precision, self.placements, self.gpus)
         self.recipe = recipe.changed(sections)
-        self.bundle = Path("artifacts", path.stem) if output is None else Path(output).expanduser()
+        self.bundle = default_folder(path) if output is None else Path(output).expanduser()
         self.calibration = read_request(recipe, path.parent, self.bundle)
 
 

@@ -1,7 +1,6 @@
 """Calibration as a step of a build. Only `calibrate` imports torch."""
 
 import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -15,6 +14,7 @@ from ssdc.calibration.sample import PROMPTS, read_sample
 from ssdc.checkpoint.adapter import AdaptedSource
 from ssdc.checkpoint.files import PackedSource
 from ssdc.checkpoint.text import TextSettings
+from ssdc.checkpoint.tokenizer import runtime_tokenizer
 from ssdc.checkpoint.weights import absent_weights
 from ssdc.decoder.language_model import LanguageModel
 from ssdc.errors import BuildError
@@ -22,9 +22,7 @@ from ssdc.models.family import Weights
 from ssdc.progress import Progress
 from ssdc.recipe import Recipe
 from ssdc_runtime import names
-from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.store.cache import key_of
-from ssdc_runtime.text.tokenizer import Tokenizer
 
 AUTO = "auto"
 _DATE = datetime(2026, 1, 15)  # for a template that tells it, so that every day gives one bundle
@@ -112,9 +110,7 @@ def calibrate(
     folder = request.folder / f"{role}.{key[:16]}"
     for stale in {*request.folder.glob(f"{role}.*")} - {folder}:
         shutil.rmtree(stale)
-    with tempfile.TemporaryDirectory() as scratch:  # to encode text as the runtime will
-        Path(scratch, TOKENIZER).write_text(document, encoding="utf-8")
-        tokenizer = Tokenizer(Path(scratch), asdict(settings), _DATE)
+    tokenizer = runtime_tokenizer(document, asdict(settings), _DATE)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     own = spec.recipe.models[role].devices[0]
     device = torch.device("cuda", own if own < gpus else 0) if gpus else torch.device("cpu")

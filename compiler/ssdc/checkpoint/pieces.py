@@ -4,17 +4,13 @@ That is not always how it would split a whole text, which costs a draft a little
 a text's translation only ever grows at its end, and the runtime needs no tokenizer for it.
 """
 
-import tempfile
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.tokenizer import read_tokenizer
+from ssdc.checkpoint.tokenizer import read_tokenizer, runtime_tokenizer
 from ssdc.errors import BuildError
-from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.text.spelling import Spelling
-from ssdc_runtime.text.tokenizer import Tokenizer
 
 _MOST_PIECES = 64  # of one token, as the runtime reads them
 _LONGEST_PIECE = 32  # bytes that are tried, where a text cannot be encoded
@@ -32,9 +28,7 @@ class Spellings:
 class _Vocabulary:
     def __init__(self, source: Source, size: int) -> None:
         read = read_tokenizer(source)
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, TOKENIZER).write_text(read.document, encoding="utf-8")
-            tokenizer = Tokenizer(Path(folder), {"chat_template": None, "special_tokens": {}})
+        tokenizer = runtime_tokenizer(read.document, {"chat_template": None, "special_tokens": {}})
         self._library, spelling = tokenizer.vocabulary, Spelling(tokenizer)
         self.texts = [spelling.bytes_of(token) for token in range(size)]
         # SentencePiece may have a byte's token and a letter's for one text, and uses the letter's.
@@ -86,5 +80,5 @@ def spell_tokens(target: Source, target_size: int, draft: Source, draft_size: in
     start = own.end if own.start is None else own.start
     if theirs.start not in (None, theirs.end) and start is not None:
         pieces[theirs.start] = [start]
-    needs_start = theirs.start is None and own.start is not None
-    return Spellings(pieces, equals, [own.start] if needs_start and own.start is not None else [])
+    opening = [own.start] if theirs.start is None and own.start is not None else []
+    return Spellings(pieces, equals, opening)

@@ -7,13 +7,17 @@ and tokenizer_config.json may add tokens. The runtime has no transformers, so it
 import json
 import tempfile
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ssdc.checkpoint.source import TOKENIZER_SETTINGS, Source
 from ssdc.errors import BuildError, as_build_error
+from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.text.round_trip import lost_texts, refuse_lost_spaces
+from ssdc_runtime.text.tokenizer import Tokenizer as RuntimeTokenizer
 from ssdc_runtime.textfile import read_text
 
 
@@ -63,6 +67,15 @@ def read_tokenizer(source: Source) -> Tokenizer:
         text, back = next(iter(lost.items()))
         warnings.warn(f"the tokenizer of {source.name} turns {text!r} into {back!r}", stacklevel=1)
     return Tokenizer(backend.to_str(), dict(loaded.special_tokens_map), loaded.eos_token_id)
+
+
+def runtime_tokenizer(
+    document: str, manifest: Mapping[str, Any], now: datetime | None = None
+) -> RuntimeTokenizer:
+    """As a bundle with this tokenizer.json would load it."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, TOKENIZER).write_text(document, encoding="utf-8")
+        return RuntimeTokenizer(Path(folder), manifest, now)
 
 
 def _losses(loaded: Any) -> int:

@@ -47,7 +47,7 @@ def bundle_for(named: str, suffix: str = "") -> Path:
     if path.is_dir():
         return path
     if path.exists():
-        output = Path("artifacts", path.stem + suffix)
+        output = pipeline.default_folder(path, suffix)
         return pipeline.build(path, output, reread=False, progress=TerminalProgress())
     # A mistyped path is not sent to the hub.
     is_path = path.parent.is_dir() or path.suffix.lower() in (".yaml", ".yml")

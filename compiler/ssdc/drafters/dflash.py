@@ -4,12 +4,11 @@ A settled token's keys and values come from the target's features, in every laye
 Chen and others, arXiv 2602.06036.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ssdc.checkpoint.source import Source
-from ssdc.checkpoint.weights import EMBEDDING, HEAD
+from ssdc.checkpoint.weights import HEAD
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
 from ssdc.decoder.probe import SAVED_ROWS, Probe
@@ -17,7 +16,15 @@ from ssdc.decoder.shapes import Sizes, block_shapes
 from ssdc.drafters import eagle3_checkpoint as checkpoint
 from ssdc.drafters.dflash_config import describes, read_settings
 from ssdc.drafters.drafter import Drafter
-from ssdc.drafters.heads import check_target, match_or_borrow, own_columns, spread
+from ssdc.drafters.heads import (
+    check_target,
+    count_parameters,
+    match_or_borrow,
+    own_columns,
+    projection_stage,
+    read_table,
+    spread,
+)
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate, where
 from ssdc.lowering.eager import values_of
 from ssdc.models.family import Family, Layer, Operations, Weights
@@ -50,9 +57,7 @@ class DFlash(Drafter):
 
     @property
     def parameters(self) -> int:
-        """Without the embedding, which is the target's."""
-        shapes = self.tensor_shapes()
-        return sum(math.prod(shapes[name]) for name in shapes.keys() - {EMBEDDING, "d2t"})
+        return count_parameters(self.tensor_shapes())
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         size, scored = self.dimensions, self._settings.scored
@@ -70,7 +75,8 @@ class DFlash(Drafter):
         return block_shapes(layout, min(self.levels, layout.tree.depth + 1))
 
     def stages(self, layout: Layout, progress: Progress) -> list[Stage]:
-        projection = Stage(f"{names.DRAFT}.projection", self._write_projection, step=names.TARGET)
+        size = self.dimensions.hidden
+        projection = projection_stage(self.taps, size, size, self._project)
         return [Stage(names.DRAFT, self._write), projection]
 
     def reference(self, layout: Layout, probe: Probe) -> Tensor:
@@ -87,20 +93,11 @@ class DFlash(Drafter):
         return self._head(probe.head_ops, weights, concatenate(firsts, axis=0))
 
     def _write(self, graph: Graph, layout: Layout, weights: Weights) -> None:
-        ops, tokens, size = layout.attending(graph), layout.read_tokens(graph), self.dimensions
-        shape = (layout.slots * layout.capacity, size.hidden)
-        features = graph.input(names.DRAFT_FEATURES, FLOAT, shape)
-        follows = graph.input(names.DRAFT_FOLLOWS, INT32, ["width"])
+        ops, tokens = layout.attending(graph), layout.read_tokens(graph)
+        features, follows = read_table(graph, layout, self.dimensions.hidden)
         hidden = layout.wanted_rows(self._advance(ops, weights, tokens, features, follows))
         logits = self._head(layout.operations(graph, head=True), weights, hidden)
         graph.output(names.PACKED.format(names.DRAFT), logits, ("rows", layout.outputs))
-
-    def _write_projection(self, graph: Graph, layout: Layout, weights: Weights) -> None:
-        shape, dtype = ("width", self.dimensions.hidden), layout.format.dtype
-        taps = [graph.input(name, FLOAT, shape).cast(dtype) for name in self.taps.values()]
-        # A few of the taps' values are huge, so this matrix gets the output head's finer precision.
-        features = self._project(layout.operations(graph, head=True), weights, taps)
-        graph.output(names.TARGET_FEATURES, features.cast(FLOAT), shape)
 
     def _project(self, ops: Operations, weights: Weights, taps: Sequence[Tensor]) -> Tensor:
         joined = ops.linear(concatenate(taps), [weights["fc.weight"]])

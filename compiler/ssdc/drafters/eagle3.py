@@ -4,19 +4,26 @@ For settled tokens those are projected from three of the target's layers, and in
 the head's own output. Li and others, arXiv 2503.01840.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import INDEX
-from ssdc.checkpoint.weights import EMBEDDING, HEAD
+from ssdc.checkpoint.weights import HEAD
 from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Stage
 from ssdc.decoder.probe import Probe
 from ssdc.drafters import eagle3_checkpoint as checkpoint
 from ssdc.drafters.drafter import Drafter
-from ssdc.drafters.heads import check_target, match_or_borrow, own_columns, read_features, spread
+from ssdc.drafters.heads import (
+    check_target,
+    count_parameters,
+    match_or_borrow,
+    own_columns,
+    projection_stage,
+    read_features,
+    spread,
+)
 from ssdc.errors import BuildError
 from ssdc.graphs.builder import FLOAT, Graph, Tensor, concatenate
 from ssdc.models.family import Family, Layer, Operations, Weights
@@ -80,9 +87,7 @@ class Eagle3(Drafter):
 
     @property
     def parameters(self) -> int:
-        """Without the embedding, which is the target's."""
-        shapes = self.tensor_shapes()
-        return sum(math.prod(shapes[name]) for name in shapes.keys() - {EMBEDDING, "d2t"})
+        return count_parameters(self.tensor_shapes())
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         size, tapped = self.dimensions, len(self.taps) * self._target_hidden
@@ -104,7 +109,8 @@ class Eagle3(Drafter):
         return match_or_borrow(self.source, tensors, self.tensor_shapes(), self._target, target)
 
     def stages(self, layout: Layout, progress: Progress) -> list[Stage]:
-        projection = Stage(f"{names.DRAFT}.projection", self._write_projection, step=names.TARGET)
+        size = self.dimensions.hidden
+        projection = projection_stage(self.taps, self._target_hidden, size, self._project)
         return [Stage(names.DRAFT, self._write), projection]
 
     def reference(self, layout: Layout, probe: Probe) -> Tensor:
@@ -125,13 +131,6 @@ class Eagle3(Drafter):
         logits, states = self._head(head_ops, weights, layout.wanted_rows(hidden))
         layout.write_logits(logits)
         graph.output(names.DRAFT_STATES, states, ["rows", self.dimensions.hidden])
-
-    def _write_projection(self, graph: Graph, layout: Layout, weights: Weights) -> None:
-        shape, dtype = ("width", self._target_hidden), layout.format.dtype
-        taps = [graph.input(name, FLOAT, shape).cast(dtype) for name in self.taps.values()]
-        # A few of the taps' values are huge, so this matrix gets the output head's finer precision.
-        features = self._project(layout.operations(graph, head=True), weights, taps)
-        graph.output(names.TARGET_FEATURES, features.cast(FLOAT), ["width", self.dimensions.hidden])
 
     def _project(self, ops: Operations, weights: Weights, taps: Sequence[Tensor]) -> Tensor:
         """The features that the target's tapped layers leave for the next token."""

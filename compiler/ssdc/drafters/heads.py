@@ -1,6 +1,7 @@
 """What drafters that read the target's features share: checks, and the input of those features."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +10,47 @@ from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tensors import DTYPES, FLOATS, Stored
 from ssdc.checkpoint.weights import EMBEDDING, HEAD, Shapes, Weight
 from ssdc.decoder.layout import Layout
+from ssdc.decoder.network import Stage
 from ssdc.errors import BuildError, listing
 from ssdc.graphs.builder import FLOAT, INT32, Graph, Tensor, concatenate
-from ssdc.models.family import Family, Weights
+from ssdc.models.family import Family, Operations, Weights
 from ssdc_runtime import names
 from ssdc_runtime.bundle import UNSCORED
 
 
 def read_features(graph: Graph, layout: Layout, size: int) -> Tensor:
     """For each token, the row that it follows in a table that the loop fills."""
-    shape = (layout.slots * layout.capacity, size)
-    table = graph.input(names.DRAFT_FEATURES, FLOAT, shape)
-    return table.take(graph.input(names.DRAFT_FOLLOWS, INT32, ["width"])).cast(layout.format.dtype)
+    table, follows = read_table(graph, layout, size)
+    return table.take(follows).cast(layout.format.dtype)
+
+
+def read_table(graph: Graph, layout: Layout, size: int) -> tuple[Tensor, Tensor]:
+    """That table, and each token's row in it."""
+    table = graph.input(names.DRAFT_FEATURES, FLOAT, (layout.slots * layout.capacity, size))
+    return table, graph.input(names.DRAFT_FOLLOWS, INT32, ["width"])
+
+
+def projection_stage(
+    taps: Mapping[int, str],
+    tapped: int,
+    size: int,
+    project: Callable[[Operations, Weights, Sequence[Tensor]], Tensor],
+) -> Stage:
+    """Ends the target's pass: taps of `tapped` values each, to features of `size`."""
+
+    def write(graph: Graph, layout: Layout, weights: Weights) -> None:
+        shape, dtype = ("width", tapped), layout.format.dtype
+        inputs = [graph.input(name, FLOAT, shape).cast(dtype) for name in taps.values()]
+        # A few of the taps' values are huge, so this matrix gets the output head's finer precision.
+        features = project(layout.operations(graph, head=True), weights, inputs)
+        graph.output(names.TARGET_FEATURES, features.cast(FLOAT), ["width", size])
+
+    return Stage(f"{names.DRAFT}.projection", write, step=names.TARGET)
+
+
+def count_parameters(shapes: Shapes) -> int:
+    """Without the embedding, which is the target's."""
+    return sum(math.prod(shapes[name]) for name in shapes.keys() - {EMBEDDING, "d2t"})
 
 
 def check_target(source: Source, hidden: int, vocabulary: int, target: Family) -> None:

@@ -4,11 +4,10 @@ A build never fails for them. Where C++ could not do as Python does, they hold t
 """
 
 import json
-import tempfile
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 
+from ssdc.checkpoint.tokenizer import runtime_tokenizer
 from ssdc.progress import Progress
 from ssdc.text.chat import chat_part
 from ssdc.text.comparison import chat_difference, text_difference
@@ -17,7 +16,6 @@ from ssdc.text.encoder import Json, encoder, parsed
 from ssdc.text.packing import UnsupportedError, pack
 from ssdc_runtime import names
 from ssdc_runtime._core import TextTables
-from ssdc_runtime.bundle import TOKENIZER
 from ssdc_runtime.text.chat import ChatTemplate
 from ssdc_runtime.text.tokenizer import Tokenizer
 
@@ -41,9 +39,7 @@ def text_tables(
 def _compiled(document: str, settings: str) -> tuple[bytes, str]:
     manifest = json.loads(settings)
     parts = parsed(document)  # first, so that its peak of memory is over when the tokenizer loads
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, TOKENIZER).write_text(document, encoding="utf-8")
-        tokenizer = Tokenizer(Path(folder), manifest)
+    tokenizer = runtime_tokenizer(document, manifest)
     try:
         text = _text(parts, tokenizer)
     except Exception as error:  # a tokenizer raises nothing narrower

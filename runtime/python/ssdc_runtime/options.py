@@ -1,6 +1,5 @@
 """A request's keyword arguments, checked for type. The core checks their ranges."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from itertools import islice
@@ -8,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
 from ssdc_runtime import _core
-from ssdc_runtime.constraints.demands import read_demands
+from ssdc_runtime.constraints.demands import SURROGATE, read_demands
 from ssdc_runtime.errors import ArgumentError, flag, shown
 
 _INT32 = range(-(2**31), 2**31)
@@ -18,7 +17,6 @@ _OUR_OWN = (  # the core knows only ids
     *("stop", "parse_special", "template_kwargs", "continue_final_message", "split_reasoning"),
     *("json_schema", "regex", "grammar", "tools", "tool_choice", "parallel_tool_calls"),
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MOST_IDS = 2**20  # more than any vocabulary has
 _WHOLE_NUMBERS = (
     *("max_tokens", "min_tokens", "top_k", "seed", "depth", "guesses"),
@@ -122,7 +120,7 @@ def _convert(name: str, value: object) -> object:
     if name in ("deterministic", "ignore_eos"):
         return flag(name, value)
     if name == "cache_salt":
-        if not isinstance(value, str) or _SURROGATE.search(value):  # it is a secret, so not shown
+        if not isinstance(value, str) or SURROGATE.search(value):  # it is a secret, so not shown
             raise ArgumentError(f"{name} must be a string of valid text", name)
         return value
     if name == "stop_token_ids":

@@ -15,7 +15,7 @@ CONSTRAINTS = ("json_schema", "regex", "grammar")
 _MOST_CHARACTERS = 2**20  # of a schema, or of all the tools' schemas
 _MOST_SOURCE = 2**16  # characters of a regular expression or a grammar
 _DEEPEST = 64  # levels of objects and arrays in a schema
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _read_constraint(name: str, value: object) -> Schema | str:
         raise ArgumentError(f"{name} is {shown(value)}, and must be a string", name)
     if len(value) > _MOST_SOURCE:
         raise ArgumentError(f"{name} may have at most {_MOST_SOURCE} characters", name)
-    if _SURROGATE.search(value):
+    if SURROGATE.search(value):
         raise ArgumentError(f"{name} is not valid Unicode", name)
     return value
 
@@ -123,7 +123,7 @@ class _Copier:
             return {self._copy(k, depth): self._copy(v, depth + 1) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self._copy(item, depth + 1) for item in value]
-        if isinstance(value, str) and _SURROGATE.search(value):
+        if isinstance(value, str) and SURROGATE.search(value):
             raise self._refusal(f"holds {shown(value)}, which is not valid Unicode")
         is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
         if value is None or isinstance(value, str) or is_number:
