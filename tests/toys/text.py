@@ -1,6 +1,7 @@
 """Small tokenizers with the steps of each family's, and their text tables."""
 
 import json
+from collections import Counter
 from functools import cache
 from itertools import islice
 
@@ -108,9 +109,11 @@ def _trained(is_byte_level):
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(False, use_regex=False)
         settings = {"initial_alphabet": tokenizers.pre_tokenizers.ByteLevel.alphabet()}
     else:
-        texts = (text.replace(" ", "▁") for text in texts)
+        texts = [text.replace(" ", "▁") for text in texts]
         names = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]
-        settings = {"special_tokens": names, "limit_alphabet": 90}
+        # Left to choose, the trainer would break ties differently each time.
+        common = [letter for letter, _ in Counter("".join(texts)).most_common(90)]
+        settings = {"special_tokens": names, "initial_alphabet": common, "limit_alphabet": 90}
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=900, show_progress=False, **settings)
     tokenizer.train_from_iterator(texts, trainer)
     return json.loads(tokenizer.to_str())["model"]
