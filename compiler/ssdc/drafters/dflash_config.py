@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pydantic
+
+from ssdc.errors import describe_problems
 from ssdc.models.family import Attention
 from ssdc.models.qwen import Qwen3
 
@@ -11,6 +14,25 @@ Config = Mapping[str, Any]
 
 _MOST_LAYERS, _LARGEST_BLOCK = 64, 32
 _NAMING = ("speculators_model_type", "architectures", "projector_type")
+
+
+class _Types(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    """Of the keys that are read here, at whichever level of the config they stand."""
+
+    dflash_config: "_Types | None" = None
+    transformer_layer_config: "_Types | None" = None
+    num_hidden_layers: int = pydantic.Field(1, ge=1, le=_MOST_LAYERS)
+    num_target_layers: int = 0
+    layer_types: list[str] | None = None
+    target_layer_ids: list[int] | None = None
+    aux_hidden_state_layer_ids: list[int] | None = None
+    input_embedding_scale: float | None = None
+    output_multiplier: float | None = None
+    final_logit_softcapping: float | None = None
+    markov_rank: int | None = None
+    sample_from_anchor: bool | None = None
+    sliding_window_non_causal: bool | None = None
+    is_causal: bool | None = None
 
 
 class BlockLayers(Qwen3):
@@ -46,6 +68,10 @@ def describes(config: Config) -> str:
 
 
 def read_settings(config: Config, target_layers: int, context: int) -> Settings:
+    try:
+        _Types.model_validate(config)
+    except pydantic.ValidationError as error:
+        raise ValueError(describe_problems(error)) from error
     keys = {**config, **(config.get("dflash_config") or {})}
     is_dspark = _refuse_further_heads(keys)
     is_theirs = "speculators_model_type" in keys
@@ -92,8 +118,6 @@ def _read_layers(document: Config, keys: Config, context: int) -> BlockLayers:
     """They are Qwen3's, whatever type the config has kept from the target's."""
     import transformers  # slow to import
 
-    if document.get("num_hidden_layers", 0) > _MOST_LAYERS:
-        raise ValueError(f"it has more than {_MOST_LAYERS} layers")
     own = {**document, "model_type": "qwen3"}
     if "sliding_attention" in (own.get("layer_types") or ()):
         own["use_sliding_window"] = True

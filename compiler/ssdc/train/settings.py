@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from ssdc.errors import BuildError
+from ssdc.errors import BuildError, describe_problems
 
 Count = Annotated[int, pydantic.Field(ge=1)]
 
@@ -41,8 +41,7 @@ def read_settings(given: dict[str, Any]) -> Settings:
     try:
         settings = Settings(**given)
     except pydantic.ValidationError as error:
-        problems = (f"{p['loc'][0]} is {p['input']!r}: {p['msg']}" for p in error.errors())
-        raise BuildError("; ".join(problems)) from error
+        raise BuildError(describe_problems(error)) from error
     if settings.max_tokens <= settings.heads:
         raise BuildError(
             f"max_tokens is {settings.max_tokens}, and must be more than heads, {settings.heads}"
