@@ -10,10 +10,9 @@ from itertools import accumulate
 from ssdc.checkpoint.source import Source
 from ssdc.checkpoint.tokenizer import read_tokenizer, runtime_tokenizer
 from ssdc.errors import BuildError
-from ssdc_runtime.text.spelling import Spelling
+from ssdc_runtime.text.spelling import Spelling, split_greedily
 
 _MOST_PIECES = 64  # of one token, as the runtime reads them
-_LONGEST_PIECE = 32  # bytes that are tried, where a text cannot be encoded
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,8 @@ class _Vocabulary:
             stop = len(whole) - len(tail)
             if whole.endswith(text + tail) and stop in ends and stop - len(text) in ends:
                 return tokens[ends.index(stop - len(text)) : ends.index(stop)]
-        return self._greedily(text)
-
-    def _greedily(self, text: bytes) -> list[int]:
-        """For part of a character, or what a normaliser changes. Unknown bytes are left out."""
-        tokens = []
-        while text:
-            starts = (text[:length] for length in range(_LONGEST_PIECE, 0, -1))
-            piece = next((start for start in starts if start in self.ids), b"")
-            tokens += [self.ids[piece]] if piece else []
-            text = text[len(piece) or 1 :]
-        return tokens
+        # It is part of a character, or a normaliser changes it. Unknown bytes are left out.
+        return [token for token in split_greedily(text, self.ids) if token is not None]
 
 
 def spell_tokens(target: Source, target_size: int, draft: Source, draft_size: int) -> Spellings:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import llguidance
 
-from ssdc_runtime.text.spelling import Spelling
+from ssdc_runtime.text.spelling import Spelling, split_greedily
 from ssdc_runtime.text.tokenizer import Tokenizer
 
 _SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
@@ -47,17 +47,8 @@ class _Encoder:
                 if spelt == text:
                     return tokens[start:]
                 spelt = spelt[len(piece) :]
-        return self._greedily(text)  # it spells a special token, or a normaliser changes it
-
-    def _greedily(self, text: bytes) -> list[int]:
-        tokens, start = [], 0
-        while start < len(text):
-            pieces = (text[start : start + length] for length in range(32, 0, -1))
-            if not (piece := next((each for each in pieces if each in self._ids), None)):
-                break
-            tokens.append(self._ids[piece])
-            start += len(piece)
-        return tokens
+        # It spells a special token, or a normaliser changes it. An unknown byte ends it.
+        return [*iter(split_greedily(text, self._ids).__next__, None)]
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:

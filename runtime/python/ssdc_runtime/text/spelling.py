@@ -1,11 +1,12 @@
 """The bytes that each token stands for, which need not be whole characters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from ssdc_runtime.text.tokenizer import Tokenizer
 
 _NOT_TEXT = b"\xff"  # occurs in no UTF-8
+_LONGEST_PIECE = 32  # bytes that `split_greedily` tries
 
 
 class Spelling:
@@ -55,6 +56,19 @@ class Spelling:
         spelt = self.bytes_of(token)
         is_text = spelt and token not in self._tokenizer.markers.names
         return spelt if is_text else _NOT_TEXT + spelt
+
+
+def split_greedily(text: bytes, ids: Mapping[bytes, int]) -> Iterator[int | None]:
+    """The longest token at each place, for what a tokenizer cannot encode as it stands.
+
+    None stands for a byte that begins no token.
+    """
+    start = 0
+    while start < len(text):
+        pieces = (text[start : start + length] for length in range(_LONGEST_PIECE, 0, -1))
+        piece = next((each for each in pieces if each in ids), b"")
+        yield ids[piece] if piece else None
+        start += len(piece) or 1
 
 
 @cache
