@@ -18,7 +18,6 @@ from ssdc.decoder.layout import Layout
 from ssdc.decoder.network import Network
 from ssdc.decoder.probe import SAVED_ROWS, Probe, probe_tokens
 from ssdc.drafters.drafter import Drafter
-from ssdc.drafters.translated import TranslatedModel
 from ssdc.graphs.builder import INT64
 from ssdc.inputs import open_all_weights, read_target_text
 from ssdc.lowering.eager import EagerOperations, eager, values_of
@@ -54,7 +53,7 @@ def export(
             origins[role] += origins[names.TARGET]
         if sample := request.key(role):
             own_text = tokenizer, text
-            if isinstance(model, TranslatedModel):
+            if model.has_own_ids:
                 own_text = read_target_text(model, tokenizer_eos=True)
             rounded_for = form_of(layout.format), model.variant, *own_text
             origins[role].append(key := key_of(compiler, origins[role], sample, rounded_for))

@@ -10,14 +10,14 @@ from ssdc.checkpoint.text import TextSettings, read_text_settings
 from ssdc.checkpoint.tokenizer import read_tokenizer
 from ssdc.checkpoint.vocabulary import count_shared_tokens
 from ssdc.checkpoint.weights import absent_weights
-from ssdc.decoder.language_model import LanguageModel
+from ssdc.decoder.network import Network
 from ssdc.drafters import shared_tokens
 from ssdc.models.family import Weights
 from ssdc.networks import Networks
 from ssdc_runtime import names
 
 
-def read_target_text(target: LanguageModel, tokenizer_eos: bool) -> tuple[str, TextSettings]:
+def read_target_text(target: Network, tokenizer_eos: bool) -> tuple[str, TextSettings]:
     """The bundle's tokenizer.json, and the settings that go with it."""
     tokenizer = read_tokenizer(target.source)
     end_token = tokenizer.end_token if tokenizer_eos else None

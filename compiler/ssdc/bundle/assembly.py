@@ -115,6 +115,7 @@ def _add_mix(program: Program, spec: Specification) -> None:
             program.add_buffer(names.LOGITS.format(role), own.placements[-1], "fp32", shape)
     write = partial(write_mix, vocabulary=layout.outputs, members=members)
     program.add_graph(names.MIX, layout.placements[-1], write, layout.platform.opset)
+    # On a CPU it takes one row at a time, so that its rounding cannot depend on a tree's size.
     shapes = _sampling_shapes(layout)
     program.add_steps(names.MIX, [names.MIX], shapes if layout.platform.gpu else shapes[:1])
 

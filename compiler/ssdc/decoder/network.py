@@ -35,6 +35,7 @@ class Network(Model):
     has_caches = True  # of keys and values, for each layer
     can_fuse = True  # whether a GPU's fused attention can compute it
     is_divisible = False  # among several devices
+    has_own_ids = False  # whether its checkpoint numbers tokens otherwise than the target's
     features: int | None = None  # the size of the target's features, if it reads them
     levels: int | None = None  # of a tree, if one pass drafts them all
     block = 0  # the tokens that such a pass has for them, if it has more than the root

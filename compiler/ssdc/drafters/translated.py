@@ -25,6 +25,8 @@ TRANSLATE = "translate"  # a recipe's `draft.vocabulary`
 
 
 class TranslatedModel(DraftModel):
+    has_own_ids = True
+
     def __init__(self, source: Source, target: LanguageModel, context: int) -> None:
         super().__init__(source, target.family, context)
         self._target, self._size = target.source, target.dimensions.vocabulary

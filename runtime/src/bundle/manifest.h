@@ -115,6 +115,7 @@ struct Placement {
 
 struct Manifest {
   bool has_masks() const { return buffers.count(names::MASK.format(names::VERIFY)); }
+  bool draft_is_member() const { return draft && draft->is_member(); }  // of an ensemble
   // Null if there is none.
   const ModelSpec* model(const std::string& role) const {
     if (role == names::TARGET) return &target;

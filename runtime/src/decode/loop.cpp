@@ -25,8 +25,7 @@ void count_round(Stats& stats, const Tree& tree) {
 }
 
 RoundResult numeric_failure(const Request& request, const Manifest& manifest) {
-  const bool is_mixed =
-      !manifest.members.empty() || (manifest.draft && manifest.draft->is_member());
+  const bool is_mixed = !manifest.members.empty() || manifest.draft_is_member();
   RoundResult result;
   result.error = std::make_exception_ptr(NumericError(
       std::string(is_mixed ? "the ensemble" : "the target") + "'s logits at position " +
@@ -153,7 +152,7 @@ std::vector<std::optional<RoundResult>> Loop::round(const std::vector<Job*>& job
       });
     });
   score(round);
-  timer.scored(manifest_.draft && manifest_.draft->is_member());
+  timer.scored(manifest_.draft_is_member());
   verify(round);
   timer.verified();
   ssd.finish();

@@ -19,7 +19,7 @@ Drafters::Drafters(Executor& executor, const Manifest& manifest, Ensemble& targe
       state_(manifest.tree.adaptive ? make_state(/*timed=*/true) : nullptr) {
   if (state_) all_.push_back(std::make_shared<LookupDrafter>());
   auto* model = dynamic_cast<DraftModel*>(learned_.get());
-  if (manifest.draft && manifest.draft->is_member()) {
+  if (manifest.draft_is_member()) {
     auto* member = dynamic_cast<MemberDecoder*>(model ? model->decoder.get() : nullptr);
     if (!member) throw BundleError("the manifest gives a weight to a draft that is not a model");
     targets.join(*member);

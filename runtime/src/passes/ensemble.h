@@ -136,9 +136,8 @@ class Ensemble final : public Timeable {
     const std::string logits = names::LOGITS.format(names::TARGET);
     const int size = manifest_.target.vocabulary;
     const int count = static_cast<int>(members_.front().rows[slot].size());
-    // On a CPU the step takes one row, so that its rounding cannot depend on a tree's size.
-    const bool is_single = manifest_.platform == "cpu";
-    const auto& step = executor_.find(names::MIX, {0, is_single ? 1 : count});
+    const int rows_at_once = std::max(1, std::min(count, executor_.most_rows(names::MIX)));
+    const auto& step = executor_.find(names::MIX, {0, rows_at_once});
     for (int first = 0; first < count; first += step.sizes.rows) {
       const int taken = std::min(step.sizes.rows, count - first);
       for (auto& [decoder, rows] : members_)

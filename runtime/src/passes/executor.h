@@ -84,6 +84,10 @@ class Executor {
   }
 
   bool has(const std::string& step) const { return program_->steps.count(step); }
+  // Among the shapes of a step that has no width, or 0 if there is no such step.
+  int most_rows(const std::string& step) const {
+    return has(step) ? program_->steps.at(step).back().sizes.rows : 0;
+  }
   // The smallest shape of a step that has the width, rows and span needed, and whose window holds
   // `needed.window` filled rows as well as the rows that it writes.
   const Step& find(const std::string& name, Sizes needed = {}) const {

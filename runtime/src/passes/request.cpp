@@ -48,7 +48,7 @@ void check(const Options& options, const Manifest& manifest) {
   const bool ssd = options.mode == Mode::ssd;
   if (options.depth && !manifest.draft)
     refuse("depth", " is for a draft model, and this bundle has none");
-  if (ssd && manifest.draft && manifest.draft->is_member())
+  if (ssd && manifest.draft_is_member())
     refuse("mode",
            " ssd needs a draft that is free while the target works, and this bundle's is a ",
            "member of its ensemble");
