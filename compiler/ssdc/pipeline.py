@@ -46,8 +46,8 @@ from ssdc_runtime.textfile import read_json
 AnyPath = str | os.PathLike[str]
 
 
-def default_folder(recipe: Path, suffix: str = "") -> Path:
-    return Path("artifacts", recipe.stem + suffix)
+def default_folder(recipe: Path) -> Path:
+    return Path("artifacts", recipe.stem)
 
 
 class _Job:

@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+from ssdc import pipeline
 from ssdc.bench import report
 from ssdc.bench.prompts import read_prompts
 from ssdc.cli import main
+from ssdc.cli.bundles import bundles_for
 from ssdc_runtime import Generator, Result, Stats
 from toys import checkpoints
 
@@ -75,6 +77,27 @@ def test_recipes_of_one_name_get_a_bundle_each(target, tmp_path, monkeypatch):
     rows = json.loads(bench(*recipes, "--max-tokens", 4, "--json").stdout)["modes"]
     assert [row["bundle"] for row in rows] == ["toy-1", "toy-1", "toy-2", "toy-2"]
     assert [Generator(f"artifacts/toy-{n}").context for n in (1, 2)] == [96, 128]
+
+
+@pytest.mark.parametrize(
+    ("named", "folders"),
+    [
+        (["a/r.yaml", "b/r.yaml", "r-1.yaml"], ["r-1-1", "r-2", "r-1"]),
+        (["a/link.yaml", "b/link.yaml"], ["link-1", "link-2"]),
+        (["artifacts/r", "a/r.yaml", "artifacts/r"], ["r", "r-2", "r"]),
+        (["one/model", "two/model", "r-1.yaml"], ["one--model", "two--model", "r-1"]),
+    ],
+)
+def test_no_build_replaces_another_bundle_of_the_comparison(named, folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pipeline, "build", lambda recipe, output, **settings: output)
+    for folder in ("a", "b", "artifacts/r"):
+        (tmp_path / folder).mkdir(parents=True)
+    for recipe in ("a/r.yaml", "b/r.yaml", "r-1.yaml"):
+        (tmp_path / recipe).write_text("target: some/model")
+    (tmp_path / "a/link.yaml").symlink_to("r.yaml")
+    (tmp_path / "b/link.yaml").symlink_to("../r-1.yaml")
+    assert [bundle.name for bundle in bundles_for(named)] == folders
 
 
 def run(tokens, seconds, rounds, looked_up=0):

@@ -27,28 +27,33 @@ def building_first(command: click.Command) -> click.Command:
 
 
 def bundles_for(several: Sequence[str]) -> list[Path]:
-    """Where two have one name, a number keeps their builds from replacing each other."""
-    stems = [Path(named).resolve().stem for named in several]
-    return [
-        bundle_for(named, f"-{number}" if stems.count(stem) > 1 else "")
-        for number, (named, stem) in enumerate(zip(several, stems, strict=True), start=1)
-    ]
+    """Where two would have one folder, a number keeps their builds from replacing each other."""
+    folders = [_folder_for(named) for named in several]
+    usual = [folder.resolve() for folder in folders]
+    taken, bundles = set(usual), []
+    for number, (named, folder) in enumerate(zip(several, folders, strict=True), start=1):
+        is_shared = usual.count(folder.resolve()) > 1
+        while is_shared and folder.resolve() in taken:
+            folder = Path(f"{folder}-{number}")
+        taken.add(folder.resolve())
+        bundles.append(_build(named, folder))
+    return bundles
 
 
-def bundle_for(named: str, suffix: str = "") -> Path:
-    """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults.
+def bundle_for(named: str) -> Path:
+    """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults."""
+    return _build(named, _folder_for(named))
 
-    `suffix` ends the name of any folder that it builds.
-    """
+
+def _folder_for(named: str) -> Path:
+    """The owner in a model's folder keeps it apart from the bundle of a recipe for that model."""
     path = Path(named)
     if is_checkpoint(path):
-        folder = path.resolve()
-        return _build_model(str(folder), f"local/{folder.name}{suffix}")
+        return Path("artifacts", f"local--{path.resolve().name}")
     if path.is_dir():
-        return path
+        return path.resolve()
     if path.exists():
-        output = pipeline.default_folder(path, suffix)
-        return pipeline.build(path, output, reread=False, progress=TerminalProgress())
+        return pipeline.default_folder(path)
     # A mistyped path is not sent to the hub.
     is_path = path.parent.is_dir() or path.suffix.lower() in (".yaml", ".yml")
     if is_path or not names_hub_model(named):
@@ -56,13 +61,20 @@ def bundle_for(named: str, suffix: str = "") -> Path:
             f"{named!r} does not exist; name a bundle, a recipe, a model's folder, or a hub id "
             "such as owner/model"
         )
-    return _build_model(named, re.sub(r"^https?://[^/]+/", "", named).strip("/"))
+    return Path("artifacts", re.sub(r"^https?://[^/]+/", "", named).strip("/").replace("/", "--"))
 
 
-def _build_model(model: str, name: str) -> Path:
-    """The owner in the folder's name keeps it apart from the bundle of a recipe for that model."""
+def _build(named: str, output: Path) -> Path:
+    """A bundle stays where it is."""
+    path = Path(named)
+    if path.exists() and not is_checkpoint(path):
+        return path if path.is_dir() else _build_recipe(path, output)
+    model = str(path.resolve()) if path.exists() else named
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "model.yaml")
         recipe.write_text(f"target: {json.dumps(model, ensure_ascii=False)}", encoding="utf-8")
-        output = Path("artifacts", name.replace("/", "--"))
-        return pipeline.build(recipe, output, reread=False, progress=TerminalProgress())
+        return _build_recipe(recipe, output)
+
+
+def _build_recipe(recipe: Path, output: Path) -> Path:
+    return pipeline.build(recipe, output, reread=False, progress=TerminalProgress())
