@@ -191,7 +191,7 @@ def _warn_of_double_work(recipe: Recipe, folder: Path) -> None:
         if is_alike and (folder / section.model).resolve() == found:
             warnings.warn(
                 f"{section.model} will be computed twice; for once, list it under `ensemble` by "
-                "the draft's name, with no settings that differ from the draft's",
+                "the draft's name with only a weight, and give its settings under `draft`",
                 stacklevel=1,
             )
 

@@ -92,6 +92,7 @@ def test_a_block_may_be_longer_than_the_context(build_head, base):
         ({"architectures": ["Qwen3DSparkModel"], "markov_rank": 256}, "DSpark with a Markov head"),
         ({"block_size": 64}, "block_size is 64, and must be from 2 to 32"),
         ({"block_size": 3}, "depth is 3, but draft has only 2 levels in its block"),
+        ({"block_size": "4"}, "block_size is '4', and must be from 2 to 32"),
         ({"dflash_config": {}}, "mask_token_id is None"),
         ({"num_target_layers": 36}, "for a target of 36 layers, and this one has 3"),
         ({"dflash_config": {"mask_token_id": 1, "target_layer_ids": [3]}}, r"layers \[4\]"),

@@ -16,11 +16,11 @@ _MOST_LAYERS, _LARGEST_BLOCK = 64, 32
 _NAMING = ("speculators_model_type", "architectures", "projector_type")
 
 
-class _Types(pydantic.BaseModel, strict=True, allow_inf_nan=False):
-    """Of the keys that are read here, at whichever level of the config they stand."""
+class Section(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    """The types of the keys that are read here, at whichever level of the config they stand."""
 
-    dflash_config: "_Types | None" = None
-    transformer_layer_config: "_Types | None" = None
+    dflash_config: "Section | None" = None
+    transformer_layer_config: "Section | None" = None
     num_hidden_layers: int = pydantic.Field(1, ge=1, le=_MOST_LAYERS)
     num_target_layers: int = 0
     layer_types: list[str] | None = None
@@ -69,7 +69,7 @@ def describes(config: Config) -> str:
 
 def read_settings(config: Config, target_layers: int, context: int) -> Settings:
     try:
-        _Types.model_validate(config)
+        Section.model_validate(config)
     except pydantic.ValidationError as error:
         raise ValueError(describe_problems(error)) from error
     keys = {**config, **(config.get("dflash_config") or {})}
@@ -78,13 +78,13 @@ def read_settings(config: Config, target_layers: int, context: int) -> Settings:
     layers = _read_layers(keys.get("transformer_layer_config") or config, keys, context)
     size, block = layers.dimensions, keys.get("block_size", 8 if is_theirs else 16)
     if not _is_whole(block, 2, _LARGEST_BLOCK):
-        raise ValueError(f"block_size is {block}, and must be from 2 to {_LARGEST_BLOCK}")
+        raise ValueError(f"block_size is {block!r}, and must be from 2 to {_LARGEST_BLOCK}")
     if any(0 < (size.attention(n).sliding or 0) < block for n in range(size.layers)):
         raise ValueError(f"sliding_window is shorter than its block of {block} tokens")
     if not _is_whole(mask := keys.get("mask_token_id"), 0, size.vocabulary - 1):
-        raise ValueError(f"mask_token_id is {mask}, and must be an id below {size.vocabulary}")
+        raise ValueError(f"mask_token_id is {mask!r}, and must be an id below {size.vocabulary}")
     if not _is_whole(scored := keys.get("draft_vocab_size", size.vocabulary), 1, size.vocabulary):
-        raise ValueError(f"draft_vocab_size is {scored}, of {size.vocabulary} tokens")
+        raise ValueError(f"draft_vocab_size is {scored!r}, and must be from 1 to {size.vocabulary}")
     return Settings(
         layers=layers,
         taps=_read_taps(keys, target_layers, size.layers),
