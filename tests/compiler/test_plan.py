@@ -209,3 +209,16 @@ def test_each_graph_on_cuda_has_an_arena_of_its_own(tmp_path):
 @pytest.mark.parametrize(("graph", "measured"), [(0.245, 1.47), (2.04, 5.8)])
 def test_the_builders_peak_is_above_those_measured(graph, measured):
     assert measured < builder_peak(int(graph * 2**30)) / 2**30 < 1.2 * measured
+
+
+def test_the_time_of_a_calibration_counts_the_cores_that_it_may_use(tmp_path, monkeypatch):
+    write_config(tmp_path / "model", "0.6b")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("target: {model: model, precision: int4, calibration: auto}\nplatform: cpu")
+
+    def seconds(cores):
+        monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(cores)))
+        return ssdc.plan(recipe)["calibration"]["target"]["seconds"]
+
+    assert seconds(1) == pytest.approx(4 * seconds(4), abs=4)
+    assert seconds(64) == seconds(16)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from dataclasses import dataclass, replace
 
 from ssdc.calibration.choice import choose_finer
@@ -17,10 +18,10 @@ LENGTH = 160  # of a sequence from a file, and of a usual prompt with its answer
 _WIDEST = 8192  # inputs whose errors make up for one another
 _PART_MULTIPLE = 64
 
-# Fitted to benchmarks/calibration.py on an AMD EPYC with AVX-512.
-_OPERATIONS_PER_SECOND = 8e10  # of one core
-_READS_PER_SECOND = 2e9  # weights
-_COMPUTED_COST = 10
+# Of one core, fitted to benchmarks/calibration.py on an AMD EPYC that has AVX2 and no bf16.
+_OPERATIONS_PER_SECOND = 7e10
+_READS_PER_SECOND = 1.5e8  # weights
+_COMPUTED_PER_SECOND = 2e8  # weights, however many cores there are
 _USEFUL_CORES = 16
 _LIBRARY_BYTES = 1 << 30
 
@@ -60,16 +61,21 @@ def estimate_needs(
     # The layers run forwards twice and backwards once, and the moments cost about one more pass.
     operations = 2 * model.active_parameters * tokens * (4 + answers) + rounding
     reads = model.parameters * (3 + answers * ANSWER_TOKENS)
-    reads *= _COMPUTED_COST if is_computed else 1
-    cores = min(os.cpu_count() or 1, _USEFUL_CORES)
+    shared = operations / _OPERATIONS_PER_SECOND + reads / _READS_PER_SECOND
+    seconds = shared / _useful_cores() + is_computed * reads / _COMPUTED_PER_SECOND
     moments = sum(math.prod(moments_shape(weight)) for weight in matrices) // size.layers
     layer = values // size.layers + moments + 3 * max(widths.values(), default=0) ** 2
     return Needs(
         tokens=tokens,
-        seconds=math.ceil(operations / _OPERATIONS_PER_SECOND / cores + reads / _READS_PER_SECOND),
+        seconds=math.ceil(seconds),
         peak_bytes=_LIBRARY_BYTES + 4 * max(layer, size.vocabulary * (size.hidden + 1024)),
         disk_bytes=2 * tokens * size.hidden * (size.layers + 3) + values * 5 // 8,
     )
+
+
+def _useful_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(allowed or 1, _USEFUL_CORES)
 
 
 def as_if_calibrated(weights: Weights, form: Form) -> dict[str, Weight]:
