@@ -4,7 +4,8 @@ import copy
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -28,32 +29,34 @@ def building_first(command: click.Command) -> click.Command:
 
 def bundles_for(several: Sequence[str]) -> list[Path]:
     """Where two would have one folder, a number keeps their builds from replacing each other."""
-    folders = [_folder_for(named) for named in several]
-    usual = [folder.resolve() for folder in folders]
+    found = [_find(named) for named in several]
+    usual = [folder.resolve() for folder, _ in found]
     taken, bundles = set(usual), []
-    for number, (named, folder) in enumerate(zip(several, folders, strict=True), start=1):
+    for number, (folder, build) in enumerate(found, start=1):
         is_shared = usual.count(folder.resolve()) > 1
         while is_shared and folder.resolve() in taken:
             folder = Path(f"{folder}-{number}")
         taken.add(folder.resolve())
-        bundles.append(_build(named, folder))
+        bundles.append(build(folder))
     return bundles
 
 
 def bundle_for(named: str) -> Path:
     """A bundle, a recipe, or a model's folder or hub id, which gets the recipe of all defaults."""
-    return _build(named, _folder_for(named))
+    folder, build = _find(named)
+    return build(folder)
 
 
-def _folder_for(named: str) -> Path:
-    """The owner in a model's folder keeps it apart from the bundle of a recipe for that model."""
+def _find(named: str) -> tuple[Path, Callable[[Path], Path]]:
+    """The bundle's usual folder, and a function that builds it in that folder or another."""
     path = Path(named)
     if is_checkpoint(path):
-        return Path("artifacts", f"local--{path.resolve().name}")
+        model = path.resolve()
+        return _model_folder(f"local/{model.name}"), partial(_build_model, str(model))
     if path.is_dir():
-        return path.resolve()
+        return path.resolve(), lambda _: path  # a bundle stays where it is
     if path.exists():
-        return pipeline.default_folder(path)
+        return pipeline.default_folder(path), partial(_build_recipe, path)
     # A mistyped path is not sent to the hub.
     is_path = path.parent.is_dir() or path.suffix.lower() in (".yaml", ".yml")
     if is_path or not names_hub_model(named):
@@ -61,15 +64,16 @@ def _folder_for(named: str) -> Path:
             f"{named!r} does not exist; name a bundle, a recipe, a model's folder, or a hub id "
             "such as owner/model"
         )
-    return Path("artifacts", re.sub(r"^https?://[^/]+/", "", named).strip("/").replace("/", "--"))
+    name = re.sub(r"^https?://[^/]+/", "", named).strip("/")
+    return _model_folder(name), partial(_build_model, named)
 
 
-def _build(named: str, output: Path) -> Path:
-    """A bundle stays where it is."""
-    path = Path(named)
-    if path.exists() and not is_checkpoint(path):
-        return path if path.is_dir() else _build_recipe(path, output)
-    model = str(path.resolve()) if path.exists() else named
+def _model_folder(name: str) -> Path:
+    """The owner in the folder's name keeps it apart from the bundle of a recipe for that model."""
+    return Path("artifacts", name.replace("/", "--"))
+
+
+def _build_model(model: str, output: Path) -> Path:
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "model.yaml")
         recipe.write_text(f"target: {json.dumps(model, ensure_ascii=False)}", encoding="utf-8")
