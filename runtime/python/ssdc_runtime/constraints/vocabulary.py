@@ -47,8 +47,16 @@ class _Encoder:
                 if spelt == text:
                     return tokens[start:]
                 spelt = spelt[len(piece) :]
-        # It spells a special token, or a normaliser changes it. An unknown byte ends it.
-        return [*iter(split_greedily(text, self._ids).__next__, None)]
+        return self._greedily(text)  # it spells a special token, or a normaliser changes it
+
+    def _greedily(self, text: bytes) -> list[int]:
+        """Up to the first unknown byte."""
+        tokens = []
+        for token in split_greedily(text, self._ids):
+            if token is None:
+                break
+            tokens.append(token)
+        return tokens
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:
